@@ -1,0 +1,1 @@
+"""Files and stores: readers, cohorts, label tables and ingest."""

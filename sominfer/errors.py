@@ -1,0 +1,33 @@
+"""What sominfer raises, and warns with, when the input is at fault."""
+
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SominferError(ValueError):
+    """A mistake that the user can mend. The message names the file, the cause and the remedy."""
+
+
+class SominferWarning(UserWarning):
+    """The work went on, but the result deserves a second look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SominferWarning, stacklevel=3)
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Join items for a message, cutting a long list short."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def choices(given: object, valid: Iterable[object]) -> str:
+    """The sentence that follows a misspelt name: the nearest valid one, then all of them."""
+    texts = [str(item) for item in valid]
+    by_fold = {text.casefold(): text for text in texts}
+    near = get_close_matches(str(given).casefold(), by_fold, n=1)
+    hint = f'Did you mean "{by_fold[near[0]]}"? ' if near else ""
+    return f"{hint}Valid: {listing(texts, 40)}."

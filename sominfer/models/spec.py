@@ -1,0 +1,85 @@
+"""What a network is built from.
+
+Plain dataclasses, so that the models run where only torch is installed. Pydantic validates them
+when they are part of an experiment.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+
+class Block:
+    """Tells pydantic to refuse unknown keys."""
+
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
+
+    def _within(self, low: float, high: float, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
+                raise ValueError(f"{name} is {value}, but must be from {low:g} to {high:g}")
+
+
+class SignalShape(NamedTuple):
+    """A modality's array is (rows, rate * seconds), and its mask (mask_rows, seconds)."""
+
+    rows: int
+    rate: int
+    mask_rows: int
+
+
+@dataclass(frozen=True)
+class Node:
+    """One scalar variable as the network sees it, in standardised units.
+
+    parents: indices of other nodes. Nodes are listed in topological order.
+    points, shares: for a discrete node, each level's place and its share of the training rows.
+    bounds: the range that inference keeps to.
+    log_scale: for a gamma node, the standard deviation of the logarithm that was divided out.
+    """
+
+    family: Literal["gaussian", "gamma", "ordered", "categorical"] = "gaussian"
+    parents: tuple[int, ...] = ()
+    points: tuple[float, ...] = ()
+    shares: tuple[float, ...] = ()
+    bounds: tuple[float, float] = (-float("inf"), float("inf"))
+    log_scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Architecture(Block):
+    """The `model` block of an experiment."""
+
+    factor: Literal["npn", "tggm"] = "npn"
+    hidden: tuple[int, ...] = (50,)
+    orders: int = 3
+    likelihood: Literal["matched", "gaussian"] = "matched"
+    variance_floor: float = 0.001
+    encoder: str = "patch"
+    encoder_width: int = 32
+
+    def __post_init__(self) -> None:
+        self._within(1, 32, "orders")
+        self._within(1, 4096, "encoder_width")
+        self._within(1e-8, 1, "variance_floor")
+        if len(self.hidden) > 8 or not all(1 <= units <= 4096 for units in self.hidden):
+            raise ValueError("hidden takes at most 8 layers, each of 1 to 4096 units")
+
+
+@dataclass(frozen=True)
+class Composite(Block):
+    """The `cbin` block of an experiment.
+
+    subsets: names of the variables inferred in each subset; by default v1..vj for every j < N.
+    weight: the paper's lambda_c; by default 0.2 divided by the number of subsets.
+    """
+
+    subsets: tuple[tuple[str, ...], ...] | None = None
+    weight: float | None = None
+    warmup_epochs: int = 10
+    inner_steps: int = 5
+    inner_rate: float = 0.05
+
+    def __post_init__(self) -> None:
+        self._within(0, 100, "weight", "inner_rate")
+        self._within(0, 100_000, "warmup_epochs", "inner_steps")

@@ -1,0 +1,1 @@
+"""Methods to compare a model with."""
