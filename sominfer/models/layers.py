@@ -1,0 +1,87 @@
+"""Layers over time that ignore whatever is masked. Shapes are (B, steps, channels)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu
+
+
+class Standardise(nn.Module):
+    """Centres and scales each channel by fixed figures, measured once on training nights.
+
+    Batch normalisation would make a night's result depend on its neighbours and on the ranks.
+    `stage` orders the measuring: a layer's input depends on layers of earlier stages only.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, channels: int, stage: int, least_scale: float) -> None:
+        super().__init__()
+        self.stage, self.least_scale = stage, least_scale
+        self.register_buffer("centre", torch.zeros(channels))
+        self.register_buffer("scale", torch.ones(channels))
+
+    def forward(self, values: Tensor, usable: Tensor) -> Tensor:
+        # The clamp keeps one wild night from deciding an answer or a gradient.
+        return ((values - self.centre) / self.scale).clamp(-8, 8) * usable
+
+    @staticmethod
+    def sums(values: Tensor, usable: Tensor) -> Tensor:
+        """Count, sum and sum of squares of each channel's usable values: (3, channels)."""
+        weight = usable.expand_as(values).flatten(0, -2).double()
+        values = values.flatten(0, -2).double()
+        return torch.stack([(weight * values**power).sum(0) for power in range(3)])
+
+    def adopt(self, sums: Tensor) -> None:
+        mean, square = sums[1:] / sums[0].clamp(min=1)
+        spread = (square - mean**2).clamp(min=self.least_scale**2).sqrt()
+        self.centre.copy_(mean)
+        self.scale.copy_(torch.where(sums[0] > 1, spread, 1.0))
+
+
+class MaskedConvolution(nn.Module):
+    """A residual block. Masked steps stay zero, so padding looks like the night's edge."""
+
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.dilation = dilation
+        self.mix = nn.Linear(3 * channels, channels)
+
+    def forward(self, steps: Tensor, usable: Tensor) -> Tensor:
+        # One matrix product: oneDNN and cuDNN plan a convolution afresh for every new length.
+        reach, length = self.dilation, steps.shape[1]
+        wide = nn.functional.pad(steps, (0, 0, reach, reach))
+        taps = torch.cat([wide[:, :length], steps, wide[:, 2 * reach :]], dim=-1)
+        return (steps + gelu(self.mix(taps))) * usable
+
+
+class BothWays(nn.Module):
+    """A bidirectional LSTM whose backward pass starts at each night's last usable step."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.onward = nn.LSTM(channels, channels // 2, batch_first=True)
+        self.backward = nn.LSTM(channels, channels // 2, batch_first=True)
+
+    def forward(self, steps: Tensor, usable: Tensor) -> Tensor:
+        # Mirroring by index needs no lengths on the host, which packed sequences would.
+        time = torch.arange(steps.shape[1], device=steps.device).view(1, -1, 1)
+        last = (time * usable).amax(1, keepdim=True)
+        mirror = torch.where(time <= last, last - time, time)
+        back = self.backward(steps.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
+        return (steps + torch.cat([self.onward(steps)[0], back], dim=-1)) * usable
+
+
+class Attention(nn.Module):
+    """Weights (B, steps, 1) that sum to one over a night, or to zero if nothing is usable."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.score = nn.Linear(channels, 1, bias=False)
+        nn.init.zeros_(self.score.weight)
+
+    def forward(self, steps: Tensor, share: Tensor) -> Tensor:
+        """`share` (B, steps, 1) is how much of each step is usable."""
+        # Bounded scores cannot overflow, nor rest a whole night on one step.
+        weight = (4 * torch.tanh(self.score(steps).float() / 4)).exp() * share
+        return weight / weight.sum(1, keepdim=True).clamp(min=1e-12)

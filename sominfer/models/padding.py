@@ -1,0 +1,41 @@
+"""Nights of different lengths, as one set of tensors."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from sominfer.models.batch import Signal
+from sominfer.models.spec import SignalShape
+from sominfer.night import Night
+
+PATCH_SECONDS = 30
+
+
+def padded_seconds(seconds: int) -> int:
+    """The length that `pad` gives a batch whose longest night lasts `seconds`."""
+    return max(1, -(-seconds // PATCH_SECONDS)) * PATCH_SECONDS
+
+
+def pad(
+    nights: Sequence[Night | None], shapes: Mapping[str, SignalShape], pinned: bool = False
+) -> dict[str, Signal]:
+    """Stack nights, padded with masked zeros to a whole number of patches.
+
+    Every modality in `shapes` is in the result, even if no night has it, so that every step uses
+    the same weights. None is a row without a recording.
+    """
+    seconds = padded_seconds(max((night.seconds for night in nights if night), default=0))
+    signals = {}
+    for name, (rows, rate, mask_rows) in shapes.items():
+        size = (len(nights), rows, rate * seconds)
+        data = torch.empty(size, dtype=torch.float16, pin_memory=pinned)
+        mask = torch.zeros((len(nights), mask_rows, seconds), dtype=torch.bool, pin_memory=pinned)
+        for night, values, usable in zip(nights, data.numpy(), mask.numpy(), strict=True):
+            end = 0
+            if night and name in night.signals:
+                end = rate * night.seconds
+                values[:, :end] = night.signals[name]
+                usable[:, : night.seconds] = night.masks[name]
+            values[:, end:] = 0
+        signals[name] = Signal(data, mask)
+    return signals
