@@ -1,0 +1,192 @@
+"""A table's file as numbered rows of text: delimited text, Excel workbooks and Parquet."""
+
+import csv
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sominfer.errors import SominferError, choices, warn
+
+MAX_TABLE_BYTES = 2**29
+MAX_CELLS = 50_000_000
+# In order of preference: a comma is the likeliest to be part of a cell.
+_DELIMITERS = "\t;|,"
+
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows with their numbers in the file. `delimiter` is None unless the file is text."""
+
+    rows: list[Row]
+    delimiter: str | None = None
+    header_first: bool = False
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as a person would write it: 7.0 is 7, and an absent value is empty."""
+    if isinstance(value, str):
+        return value.strip()
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
+
+
+def read_grid(path: Path, sheet: str | None = None) -> Grid:
+    try:
+        _limit(path, path.stat().st_size)
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise SominferError(f"{path}: {error.strerror}. Check the path of the table.") from None
+    # By content, because exports named .xls are often text, and the reverse happens too.
+    readers = {b"PK\x03\x04": _xlsx, b"\xd0\xcf\x11\xe0": _xls, b"PAR1": _parquet}
+    if magic not in readers:
+        return _delimited(path)
+    try:
+        return readers[magic](path, sheet)
+    except SominferError:
+        raise
+    except Exception as error:  # each library has its own errors for a damaged file
+        raise SominferError(
+            f"{path}: damaged, locked or not a table ({error}). "
+            "Save it again as .xlsx, CSV or Parquet."
+        ) from None
+
+
+def _limit(path: Path, size_bytes: int = 0, cells: int = 0) -> None:
+    if size_bytes > MAX_TABLE_BYTES or cells > MAX_CELLS:
+        raise SominferError(
+            f"{path}: a table may have {MAX_TABLE_BYTES // 2**20} MiB and {MAX_CELLS:,} cells at "
+            "most. Keep only the columns that you need."
+        )
+
+
+def _delimited(path: Path) -> Grid:
+    remedy = 'Save it as "CSV UTF-8" or as .xlsx.'
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SominferError(f"{path}: row {line} is not UTF-8 text. {remedy}") from None
+    if "\0" in text:
+        raise SominferError(f"{path}: not UTF-8 text. {remedy}")
+    declared = re.match(r'"?sep=(.)"?\n', text)
+    if declared:
+        text = text[declared.end() - 1 :]
+    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda d: _evenness(text, d))
+    if not declared and not _evenness(text, delimiter):
+        delimiter = ","
+    _limit(path, cells=text.count(delimiter) + text.count("\n"))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows: list[Row] = []
+    try:
+        for number, cells in enumerate(reader, 1):
+            rows.append((number, [cell.strip() for cell in cells]))
+    except csv.Error as error:
+        raise SominferError(
+            f"{path}: row {len(rows) + 1} has a quotation mark out of place ({error}). "
+            "Close it or remove it."
+        ) from None
+    return Grid(rows, delimiter)
+
+
+def _evenness(text: str, delimiter: str) -> int:
+    """How many of the first rows this delimiter cuts into the same number of cells."""
+    lines = io.StringIO(text[:100_000])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    widths = Counter(len(cells) for cells in islice(reader, 200) if len(cells) > 1)
+    return max(widths.values(), default=0)
+
+
+def _pick_sheet(path: Path, names: list[str], sheet: str | None) -> str:
+    if sheet is not None and sheet not in names:
+        raise SominferError(f'{path}: no sheet "{sheet}" with cells. {choices(sheet, names)}')
+    if not names:
+        raise SominferError(f"{path}: every sheet is empty. Check that it is the right file.")
+    if sheet is None and len(names) > 1:
+        warn(
+            f'{path}: read "{names[0]}", the first of {len(names)} sheets. For another, '
+            "move it to the front or set labels.sheet in the cohort's YAML."
+        )
+    return sheet or names[0]
+
+
+def _numbered(path: Path, rows: Iterable[Iterable[object]]) -> list[Row]:
+    result, cells = [], 0
+    for number, row in enumerate(rows, 1):
+        result.append((number, [cell_text(value) for value in row]))
+        cells += len(result[-1][1]) or 1
+        _limit(path, cells=cells)
+    return result
+
+
+def _as_shown(value: object, number_format: str | None) -> object:
+    """Excel keeps the id 007 as the number 7 with the format 000."""
+    if isinstance(value, int | float) and re.fullmatch("00+", number_format or ""):
+        return cell_text(value).zfill(len(number_format or ""))
+    return value
+
+
+def _xlsx(path: Path, sheet: str | None) -> Grid:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        _limit(path, sum(part.file_size for part in archive.infolist()))
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it cannot keep
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        for page in book.worksheets:
+            page.reset_dimensions()  # some writers state a size that is too small
+        shown = [page for page in book.worksheets if page.sheet_state == "visible"]
+        names = [p.title for p in shown if any(v is not None for row in p.values for v in row)]
+        rows = book[_pick_sheet(path, names, sheet)].iter_rows()
+        return Grid(
+            _numbered(path, ((_as_shown(c.value, c.number_format) for c in r) for r in rows))
+        )
+
+
+def _xls(path: Path, sheet: str | None) -> Grid:
+    import xlrd
+
+    book = xlrd.open_workbook(path, formatting_info=True, logfile=io.StringIO())
+
+    def value(cell: xlrd.sheet.Cell) -> object:
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
+            return moment.time() if cell.value < 1 else moment
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return xlrd.error_text_from_code[cell.value]
+        style = book.format_map.get(book.xf_list[cell.xf_index].format_key)
+        return _as_shown(cell.value, style and style.format_str)
+
+    names = [page.name for page in book.sheets() if page.nrows and not page.visibility]
+    rows = book.sheet_by_name(_pick_sheet(path, names, sheet)).get_rows()
+    return Grid(_numbered(path, (map(value, row) for row in rows)))
+
+
+def _parquet(path: Path, sheet: str | None) -> Grid:
+    from pyarrow import parquet
+
+    about = parquet.read_metadata(path)
+    _limit(path, cells=about.num_rows * about.num_columns)
+    table = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    if any(table.index.names):
+        table = table.reset_index()
+    rows = _numbered(path, table.itertuples(index=False, name=None))
+    return Grid([(0, [cell_text(name) for name in table.columns]), *rows], header_first=True)
