@@ -96,7 +96,9 @@ def _keys(kind: type[Settings], place: tuple[int | str, ...]) -> list[str]:
             return []
         if "$ref" in node:
             return expand(schema["$defs"][node["$ref"].rsplit("/", 1)[1]])
-        return [n for option in node["anyOf"] for n in expand(option)] if "anyOf" in node else [node]
+        return (
+            [n for option in node["anyOf"] for n in expand(option)] if "anyOf" in node else [node]
+        )
 
     nodes = expand(schema)
     for step in place:

@@ -1,0 +1,50 @@
+"""The command line. Each module adds its commands, and imports the heavy parts only to run."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from sominfer import __version__
+from sominfer.cli import cohorts, evaluate, infer, ingest, simulate, study, train
+from sominfer.errors import SominferError, SominferWarning
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sominfer",
+        description="Infer unknown facts from a night's recording and the facts that are known.",
+        epilog="Exit status: 0 done; 1 some recordings were set aside; 2 nothing could be done.",
+    )
+    parser.add_argument("--version", action="version", version=f"sominfer {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (study, cohorts, ingest, train, evaluate, infer, simulate):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    with warnings.catch_warnings():
+        show_other = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *rest: Any, **named: Any) -> None:
+            if issubclass(category, SominferWarning):
+                print(f"warning: {message}", file=sys.stderr)
+            else:
+                show_other(message, category, *rest, **named)
+
+        warnings.showwarning = show
+        warnings.simplefilter("default", SominferWarning)
+        try:
+            return int(args.run(args) or 0)
+        except SominferError as error:
+            print(f"error: {error}", file=sys.stderr)
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            remedy = "Check the path, its permissions and the free space."
+            print(f"error: {place}{error.strerror or error}. {remedy}", file=sys.stderr)
+        except KeyboardInterrupt:
+            return 130
+    return 2

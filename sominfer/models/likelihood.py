@@ -1,0 +1,209 @@
+"""How a factor's output moments become a distribution over one kind of variable.
+
+A likelihood serves G like nodes at once. A *value* is a standardised number or a level's index,
+(..., G). Its *features*, (..., G, width), are what the node's children read and what gradient
+inference moves; for a discrete node they may lie between the levels.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid, one_hot, pad
+
+from sominfer.models.factor import Moments
+from sominfer.models.spec import Node
+
+
+class Gaussian(nn.Module):
+    """A continuous variable, and the base of the other kinds."""
+
+    low: Tensor
+    high: Tensor
+    # Whether only the levels themselves, and nothing between them, are answers.
+    exact_levels = False
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__()
+        ranges = [(n.points[0], n.points[-1]) if n.points else n.bounds for n in nodes]
+        self._keep("low", [[low] for low, _ in ranges])
+        self._keep("high", [[high] for _, high in ranges])
+
+    def _keep(self, name: str, values: object) -> None:
+        self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32), persistent=False)
+
+    def embed(self, values: Tensor) -> Tensor:
+        return values[..., None]
+
+    def project(self, x: Tensor) -> Tensor:
+        return x.clamp(self.low, self.high)
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        """Minus the log-density of features `x`, (..., G)."""
+        return _gaussian_nll(out, x)[..., 0]
+
+    def point(self, out: Moments) -> Tensor:
+        """The features of the forward prediction."""
+        return self.project(out.mean)
+
+    def spread(self, out: Moments) -> Moments:
+        """The features' mean and variance."""
+        return out
+
+    def draw(self, out: Moments, noise: Tensor) -> Tensor:
+        """The value at the quantile of standard normal `noise`, (..., G)."""
+        return self.project(out.mean + out.var.sqrt() * noise[..., None])[..., 0]
+
+    def log_weight(self, out: Moments, values: Tensor) -> Tensor:
+        """The log-density of a value, or the log-probability of a level."""
+        return -self.nll(out, self.embed(values))
+
+
+class Gamma(Gaussian):
+    """A positive variable, whose feature is its standardised logarithm.
+
+    The output mean is the feature of the gamma's mean, and the output variance is, to first
+    order, the feature's variance.
+    """
+
+    log_scale: Tensor
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        self._keep("log_scale", [[node.log_scale] for node in nodes])
+
+    def _shape(self, out: Moments) -> Tensor:
+        # In float64, because the terms of the density cancel when the shape is large.
+        return 1 / (out.var * self.log_scale**2).double()
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        shape, ratio = self._shape(out), ((x - out.mean) * self.log_scale).double().clamp_max(30)
+        log_density = shape * (ratio - ratio.exp() + shape.log()) - shape.lgamma()
+        return -(log_density.float() + self.log_scale.log())[..., 0]
+
+    def draw(self, out: Moments, noise: Tensor) -> Tensor:
+        shape = self._shape(out).clamp_min(0.05)
+        log_ratio = _log_gamma_quantile(shape, noise[..., None].double()) - shape.log()
+        return self.project(out.mean + log_ratio.float() / self.log_scale)[..., 0]
+
+
+class Relaxed(Gaussian):
+    """Ordered levels as in the paper: Gaussian in training and in MAP inference."""
+
+    points: Tensor
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        self._keep("points", [node.points for node in nodes])
+
+    def log_probs(self, out: Moments) -> Tensor:
+        """(..., G, levels)."""
+        return (-_gaussian_nll(out, self.points)).log_softmax(-1)
+
+    def embed(self, values: Tensor) -> Tensor:
+        return self.points.expand(*values.shape, -1).gather(-1, values.long()[..., None])
+
+    def draw(self, out: Moments, noise: Tensor) -> Tensor:
+        below = self.log_probs(out).exp().cumsum(-1)[..., :-1]
+        return (below < torch.special.ndtr(noise)[..., None]).sum(-1).float()
+
+    def log_weight(self, out: Moments, values: Tensor) -> Tensor:
+        return self.log_probs(out).gather(-1, values.long()[..., None])[..., 0]
+
+
+class Ordered(Relaxed):
+    """Binary or ordinal levels: a logistic with the output's moments, cut at fixed thresholds."""
+
+    cuts: Tensor
+    exact_levels = True
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        shares = torch.tensor([node.shares for node in nodes], dtype=torch.float64)
+        self._keep("cuts", torch.special.ndtri(shares.cumsum(-1)[:, :-1]))
+
+    def log_probs(self, out: Moments) -> Tensor:
+        steepness = out.var.rsqrt() * (math.pi / math.sqrt(3))
+        t = (self.cuts - out.mean) * steepness
+        log_probs = pad(logsigmoid(t), (0, 1)) + pad(logsigmoid(-t), (1, 0))
+        if t.shape[-1] == 1:
+            return log_probs
+        return log_probs + pad((-torch.expm1(-self.cuts.diff() * steepness)).log(), (1, 1))
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        """Linear between the levels."""
+        log_probs = self.log_probs(out)
+        passed = ((x - self.points[:, :-1]) / self.points.diff()).clamp(0, 1)
+        return -(log_probs[..., 0] + (passed * log_probs.diff()).sum(-1))
+
+    def point(self, out: Moments) -> Tensor:
+        return self.embed(self.log_probs(out).argmax(-1))
+
+    def spread(self, out: Moments) -> Moments:
+        probs = self.log_probs(out).exp()
+        mean = (probs * self.points).sum(-1, keepdim=True)
+        return Moments(mean, (probs * (self.points - mean).square()).sum(-1, keepdim=True))
+
+
+class Categorical(Relaxed):
+    """Unordered levels: a softmax, tempered by the output's variance. Features are one-hot."""
+
+    log_shares: Tensor
+    exact_levels = True
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        self._keep("log_shares", torch.tensor([node.shares for node in nodes]).log())
+
+    def log_probs(self, out: Moments) -> Tensor:
+        # The factor 2 lets outputs of unit size, which the weight penalty favours, be decisive.
+        logits = 2 * out.mean * (1 + math.pi / 8 * out.var).rsqrt()
+        return (logits + self.log_shares).log_softmax(-1)
+
+    def embed(self, values: Tensor) -> Tensor:
+        return one_hot(values.long(), self.log_shares.shape[-1]).float()
+
+    def project(self, x: Tensor) -> Tensor:
+        x = x.clamp_min(1e-9)
+        return x / x.sum(-1, keepdim=True)
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        return -(x * self.log_probs(out)).sum(-1)
+
+    def point(self, out: Moments) -> Tensor:
+        return self.embed(self.log_probs(out).argmax(-1))
+
+    def spread(self, out: Moments) -> Moments:
+        probs = self.log_probs(out).exp()
+        return Moments(probs, probs * (1 - probs))
+
+
+def likelihood_type(node: Node, matched: bool) -> type[Gaussian]:
+    if node.family == "ordered":
+        return Ordered if matched else Relaxed
+    if node.family == "gamma":
+        return Gamma if matched else Gaussian
+    return Categorical if node.family == "categorical" else Gaussian
+
+
+def _gaussian_nll(out: Moments, x: Tensor) -> Tensor:
+    return 0.5 * ((x - out.mean).square() / out.var + (2 * math.pi * out.var).log())
+
+
+def _log_gamma_quantile(shape: Tensor, noise: Tensor) -> Tensor:
+    """The logarithm of a unit-scale gamma's quantile, which torch lacks.
+
+    Newton's method on the log-CDF, which is concave in log x. It starts from the larger of the
+    Wilson-Hilferty approximation and a lower bound that is tight near zero.
+    """
+    noise = noise.clamp(-6, 6)
+    target = torch.special.log_ndtr(noise)
+    cube_root = (1 - 1 / (9 * shape) + noise / (3 * shape.sqrt())).clamp_min(1e-100)
+    bound = (target + (shape + 1).lgamma()) / shape
+    y = torch.maximum(shape.log() + 3 * cube_root.log(), bound)
+    for _ in range(4):
+        log_cdf = torch.special.gammainc(shape, y.exp()).clamp_min(1e-300).log()
+        slope = (shape * y - y.exp() - shape.lgamma() - log_cdf).exp()
+        y = torch.maximum(y - ((log_cdf - target) / slope).nan_to_num(0).clamp(-1, 1), bound)
+    return y
