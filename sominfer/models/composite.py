@@ -1,5 +1,6 @@
 """The training objectives: BIN's likelihood, and CBIN's composite likelihood on top of it."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,13 +34,16 @@ def row_loss(
     seed: int = 0,
     composite: Composite | None = None,
     subsets: Tensor | None = None,
+    gaps: bool | None = None,
 ) -> RowLoss:
     """The mean over the ensemble, in float32. A row's loss depends on that row and `seed` alone.
 
     values: (B, D), NaN where a label is missing.
     subsets: (J, D) from `subset_masks`; by default the first j nodes of each member's order.
+    gaps: whether `values` has a NaN. A caller that knows saves the host a wait for the device.
     """
-    gaps = bool(values.isnan().any())
+    if gaps is None:
+        gaps = bool(values.isnan().any())
     totals, nlls = [], []
     with torch.autocast(context.device.type, enabled=False):
         for network in model.members:
@@ -85,15 +89,15 @@ def _with_gaps(
 
     Its gradient estimates that of the known labels' likelihood, which is returned beside it.
     """
-    noise = normal_points(GAP_DRAWS, values.shape[1], seed).to(values.device)
+    noise = normal_points(GAP_DRAWS, values.shape[1], seed).to(values.device, non_blocking=True)
     drawn, log_weights = sweep(network, prepared, values, noise.expand(len(values), -1, -1))
     offset = torch.special.ndtr(normal_points(2, 1, seed + 1)[0, 0])
-    marks = ((torch.arange(GAP_KEPT) + offset) / GAP_KEPT).to(values.device)
+    marks = ((torch.arange(GAP_KEPT) + offset) / GAP_KEPT).to(values.device, non_blocking=True)
     picks = (log_weights.softmax(1).cumsum(1)[:, None, :-1] < marks[:, None]).sum(-1)
     kept = drawn.take_along_dim(picks[..., None], dim=1)
     terms = network.nll(prepared, network.embed(kept))
     expected = torch.where(network.informed(~values.isnan())[:, None], terms, 0).sum(-1).mean(1)
-    return expected, torch.tensor(GAP_DRAWS).log() - log_weights.logsumexp(1)
+    return expected, math.log(GAP_DRAWS) - log_weights.logsumexp(1)
 
 
 def _composite(
@@ -106,7 +110,7 @@ def _composite(
     nodes = values.shape[1]
     if subsets is None:
         subsets = subset_masks([network.order[:j] for j in range(1, nodes)], nodes)
-    known = ~values.isnan()[:, None] & ~subsets.to(values.device)
+    known = ~values.isnan()[:, None] & ~subsets.to(values.device, non_blocking=True)
     x = network.embed(values)[:, None].expand(-1, len(subsets), -1)
     start = forward_fill(network, prepared, x, known)
     descent = Descent(network, prepared, start, ~known, known | True)

@@ -15,7 +15,7 @@ Mode = Literal["map", "joint", "forward"]
 
 RATE, MAX_STEPS = 0.1, 500
 # A row's rate halves after PATIENCE steps without a gain of TOLERANCE, and it ends at HALVINGS.
-PATIENCE, TOLERANCE, HALVINGS = 4, 1e-5, 6
+PATIENCE, TOLERANCE, HALVINGS = 4, 1e-6, 4
 
 
 class Estimate(NamedTuple):
@@ -70,18 +70,16 @@ class Descent:
         self.count = 0
 
     @torch.no_grad()
-    def score(self) -> Tensor:
-        """The loss of the current iterate, (B, P), which is kept if it is the best."""
-        return self._note(self._loss(self.x))
-
-    @torch.no_grad()
     def step(self, rate: Tensor | float) -> Tensor:
-        """Score the current iterate, then move on."""
+        """Return the loss (B, P) of the current iterate, and move on."""
         with torch.enable_grad():
             x = self.x.detach().requires_grad_()
-            loss = self._loss(x)
+            loss = torch.where(self.counted, self.network.nll(self.prepared, x), 0).sum(-1)
             (gradient,) = torch.autograd.grad(loss.sum(), x)
-        loss = self._note(loss.detach())
+        loss = loss.detach()
+        better = loss < self.best_loss
+        self.best = torch.where(better[..., None], self.x, self.best)
+        self.best_loss = torch.where(better, loss, self.best_loss)
         self.count += 1
         self.momentum = self.momentum.lerp(gradient, 0.2)
         self.energy = self.energy.lerp(gradient.square(), 0.01)
@@ -90,20 +88,16 @@ class Descent:
         self.x = torch.where(self.free, self.network.project(moved), self.x)
         return loss
 
+    def restart(self, rows: Tensor) -> None:
+        """Put these rows back at their best iterate, at rest."""
+        self.x = torch.where(rows[:, None, None], self.best, self.x)
+        self.momentum = self.momentum * ~rows[:, None, None]
+
     def keep(self, rows: Tensor) -> None:
         """Go on with these rows only."""
         self.prepared = self.prepared[:, rows]
         for name in ("counted", "free", "x", "best", "best_loss", "momentum", "energy"):
             setattr(self, name, getattr(self, name)[rows])
-
-    def _loss(self, x: Tensor) -> Tensor:
-        return torch.where(self.counted, self.network.nll(self.prepared, x), 0).sum(-1)
-
-    def _note(self, loss: Tensor) -> Tensor:
-        better = loss < self.best_loss
-        self.best = torch.where(better[..., None], self.x, self.best)
-        self.best_loss = torch.where(better, loss, self.best_loss)
-        return loss
 
 
 @torch.no_grad()
@@ -157,6 +151,7 @@ def _converge(descent: Descent) -> tuple[Tensor, Tensor]:
         before = descent.best_loss[:, 0]
         loss = descent.step(RATE * 0.5 ** halvings[:, None, None])[:, 0]
         stalled = torch.where(loss < before - TOLERANCE, 0, stalled + 1)
+        descent.restart(stalled == PATIENCE)
         halvings, stalled = halvings + (stalled == PATIENCE), stalled % PATIENCE
         done = (halvings == HALVINGS) | (descent.count == MAX_STEPS)
         if done.any():
