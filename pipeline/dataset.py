@@ -16,12 +16,14 @@ from sominfer.errors import SominferError, listing, warn
 from sominfer.night import MODALITIES, Night
 from sominfer.pipeline import matching
 from sominfer.pipeline.labels import Pattern
-from sominfer.pipeline.tables import Missing, find_column, read_table, source_of
+from sominfer.pipeline.tables import Missing, codes_by_column, find_column, read_table
+from sominfer.schema import origin_of
 
 if TYPE_CHECKING:
+    from sominfer.pipeline.store import Entry, FeatureStore
+
     from sominfer.featurize.recipe import Recipe
     from sominfer.pipeline.channels import Channels
-    from sominfer.pipeline.store import Entry, FeatureStore
 
 
 class Dataset:
@@ -48,11 +50,15 @@ class Dataset:
             raise SominferError(f"Expected a pandas DataFrame, not {type(df).__name__}.")
         if df.columns.has_duplicates:
             twice = listing(df.columns[df.columns.duplicated()])
-            raise SominferError(f"{source_of(df)}: more than one column named {twice}. Rename one.")
+            raise SominferError(f"{origin_of(df)}: more than one column named {twice}. Rename one.")
         self.table = df
         self.id_column = None if id is None else find_column(df, id)
         self.person_column = None if person is None else find_column(df, person)
         self.pattern = pattern
+        # How the table's file was read, so that a later file can be read the same way.
+        self.missing: dict[str, list[str]] = {}
+        self.replace: dict[str, dict[str, str]] = {}
+        self.rename: dict[str, str] = {}
         self.excluded: list[tuple[str, str]] = []
         self.truth: str | None = None
         self.simulated = False
@@ -70,7 +76,7 @@ class Dataset:
 
     def _find(self, store: FeatureStore) -> list[str | None]:
         """Each row's recording."""
-        origin = source_of(self.table)
+        origin = origin_of(self.table)
         try:
             pattern = Pattern(self.pattern)
         except ValueError as error:
@@ -215,7 +221,9 @@ def load_table(
     table = read_table(path, missing, ids=[id, person])
     if id is not None and signals is not None:
         matching.refuse_duplicates(table, [id])
-    return Dataset(table, signals, id, person)
+    data = Dataset(table, signals, id, person)
+    data.missing = codes_by_column(missing)
+    return data
 
 
 def load_cohorts(yaml_paths: Iterable[str | Path]) -> Dataset:
@@ -227,6 +235,12 @@ def load_cohorts(yaml_paths: Iterable[str | Path]) -> Dataset:
     data._attach(pooled.stores, pooled.table["recording"], pooled.store_of, pooled.people)
     data.excluded, data.truth = pooled.excluded, pooled.truth
     data.id_column, data.person_column, data.pattern = pooled.naming
+    for labels in pooled.labels:
+        for name, codes in codes_by_column(labels.missing).items():
+            data.missing[name] = list(dict.fromkeys(data.missing.get(name, []) + codes))
+        for name, new in labels.replace.items():
+            data.replace.setdefault(name, {}).update(new)
+        data.rename.update(labels.rename)
     return data
 
 

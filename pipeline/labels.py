@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sominfer.settings import Location, Settings
 
@@ -82,8 +82,8 @@ class Labels(Settings):
     person_pattern: str | None = None
     population: str | None = None
     missing: tuple[str, ...] | dict[str, tuple[str, ...]] = ()
-    replace: dict[str, dict[str, str]] = {}
-    rename: dict[str, str] = {}
+    replace: dict[str, dict[str, str]] = Field(default_factory=dict)
+    rename: dict[str, str] = Field(default_factory=dict)
 
     @field_validator("pattern", "person_pattern")
     @classmethod

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import pandas as pd
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.grids import cell_text
 from sominfer.pipeline.labels import Key, Labels, Pattern
-from sominfer.pipeline.tables import find_column, read_table, source_of
+from sominfer.pipeline.tables import codes_by_column, find_column, read_table
+from sominfer.schema import origin_of
 
+_FOLDER = "--"  # between folder and stem, in the id of a recording whose stem is not unique
 _SUFFIXES = (".edf", ".bdf", ".rec", ".hea")
 
 
@@ -26,14 +27,11 @@ class Match:
 
 
 def read_labels(labels: Labels) -> pd.DataFrame:
-    """The cohort's table, with `missing` and `replace` applied, and no id twice."""
+    """The cohort's table, with its missing-value codes applied, and no id twice."""
     table = read_table(
         labels.table, labels.missing, ids=[*labels.key_columns, labels.person], sheet=labels.sheet
     )
-    for name, new in labels.replace.items():
-        column = find_column(table, name)
-        table[column] = table[column].replace(new)
-    for name in labels.rename:
+    for name in {*codes_by_column(labels.missing), *labels.replace, *labels.rename} - {"*"}:
         find_column(table, name)
     refuse_duplicates(table, labels.key_columns)
     return table
@@ -56,7 +54,7 @@ def refuse_duplicates(table: pd.DataFrame, columns: Sequence[str]) -> None:
     ]
     if twice:
         raise SominferError(
-            f"{source_of(table)}: the same {'/'.join(columns)} more than once: "
+            f"{origin_of(table)}: the same {'/'.join(columns)} more than once: "
             f"{listing(twice, 5)}. Keep one row for each. If they are different nights, name the "
             'recording by two columns, as in the cohort setting pattern: "{id}_{night}".'
         )
@@ -66,7 +64,8 @@ def row_keys(table: pd.DataFrame, columns: Sequence[str], pattern: Pattern) -> l
     """Each row's key, or None where a cell of it is empty. An id may be a whole file name."""
 
     def stem(cell: str) -> str:
-        return cell[:-4] if cell.casefold().endswith(_SUFFIXES) else cell
+        cell = cell[:-4] if cell.casefold().endswith(_SUFFIXES) else cell
+        return cell.replace("/", _FOLDER)
 
     rows = zip(*(texts(table, name) for name in columns), strict=True)
     return [pattern.key(map(stem, cells)) if all(cells) else None for cells in rows]
@@ -81,8 +80,8 @@ def recordings_by_key(
     found = defaultdict(list)
     for recording in recordings:
         fits = pattern.keys_in(recording, values) & known
-        if not fits and "/" in recording:
-            fits = pattern.keys_in(PurePosixPath(recording).name, values) & known
+        if not fits and _FOLDER in recording:
+            fits = pattern.keys_in(_stem(recording), values) & known
         if len(fits) > 1:
             raise SominferError(
                 f'{origin}: by the pattern "{pattern.text}", the recording "{recording}" fits more '
@@ -92,20 +91,24 @@ def recordings_by_key(
         for key in fits:
             found[key].append(recording)
     for key, named in found.items():
-        stems = {PurePosixPath(recording).name for recording in named}
-        if len(stems) < len(named) and "/" not in pattern.text:
+        stems = {_stem(recording) for recording in named}
+        if len(stems) < len(named) and _FOLDER not in pattern.text:
             raise SominferError(
                 f'{origin}: "{"/".join(key)}" fits recordings of one name in different folders: '
                 f"{listing(named)}. Write the whole id in the table, or put the folder in the "
-                'pattern, as in "{site}/{id}", or "*/{id}" if they are one person\'s nights.'
+                'pattern, as in "{site}--{id}", or "*--{id}" if they are one person\'s nights.'
             )
     return found
+
+
+def _stem(recording: str) -> str:
+    return recording.rpartition(_FOLDER)[2]
 
 
 def match_rows(table: pd.DataFrame, labels: Labels, recordings: Sequence[str]) -> Match:
     pattern = Pattern(labels.pattern)
     keys = row_keys(table, labels.key_columns, pattern)
-    found = recordings_by_key(recordings, keys, pattern, source_of(table))
+    found = recordings_by_key(recordings, keys, pattern, origin_of(table))
     cells = zip(table.index, *(texts(table, c) for c in labels.key_columns), strict=True)
     names = ["/".join(key) if all(key) else f"row {number}" for number, *key in cells]
     rows: dict[str, int] = {}
@@ -113,7 +116,7 @@ def match_rows(table: pd.DataFrame, labels: Labels, recordings: Sequence[str]) -
         for recording in found.get(key or (), []):
             if rows.setdefault(recording, position) != position:
                 raise SominferError(
-                    f"{source_of(table)}: rows {table.index[rows[recording]]} and "
+                    f"{origin_of(table)}: rows {table.index[rows[recording]]} and "
                     f'{table.index[position]} both name the recording "{recording}". Keep one.'
                 )
     return Match(
@@ -128,7 +131,7 @@ def people_of(table: pd.DataFrame, labels: Labels, match: Match) -> list[str]:
     """The person of each matched recording. Unless the settings say more, a row is a person."""
     if labels.person_pattern:
         pattern = Pattern(labels.person_pattern)
-        return [_person_in(recording, pattern, source_of(table)) for recording in match.rows]
+        return [_person_in(recording, pattern, origin_of(table)) for recording in match.rows]
     if labels.person:
         people = person_column(table.iloc[list(match.rows.values())], labels.person)
         return [person.casefold() for person in people]
@@ -142,14 +145,14 @@ def person_column(table: pd.DataFrame, name: str) -> list[str]:
     empty = [number for number, person in zip(table.index, people, strict=True) if not person]
     if empty:
         raise SominferError(
-            f'{source_of(table)}: "{name}" is empty in row {listing(dict.fromkeys(empty), 5)}. '
+            f'{origin_of(table)}: "{name}" is empty in row {listing(dict.fromkeys(empty), 5)}. '
             "Fill it in: it keeps one person's nights on one side of every split."
         )
     return people
 
 
 def _person_in(recording: str, pattern: Pattern, origin: str) -> str:
-    keys = pattern.keys_in(PurePosixPath(recording).name) or pattern.keys_in(recording)
+    keys = pattern.keys_in(_stem(recording)) or pattern.keys_in(recording)
     if len(keys) != 1:
         found = f"any of {listing(sorted(key[0] for key in keys), 4)}" if keys else "nobody"
         raise SominferError(

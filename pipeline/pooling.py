@@ -12,7 +12,7 @@ from sominfer.pipeline.store import FeatureStore
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline import matching
 from sominfer.pipeline.labels import Labels
-from sominfer.pipeline.tables import find_column, fold
+from sominfer.pipeline.tables import recode
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Pooled:
 
     table: pd.DataFrame
     stores: list[FeatureStore]
+    labels: list[Labels]
     store_of: list[int]
     people: list[str]
     excluded: list[tuple[str, str]]
@@ -58,6 +59,7 @@ def pool(files: Sequence[Path]) -> Pooled:
     return Pooled(
         table=_stack(parts),
         stores=[part.store for part in parts],
+        labels=[part.labels for part in parts],
         store_of=[position for position, part in enumerate(parts) for _ in part.people],
         people=people,
         excluded=[
@@ -93,11 +95,7 @@ def _join(file: Path) -> _Joined:
         )
     stored = [name in store.entries for name in match.rows]
     people = matching.people_of(table, labels, match)
-    rows = table.iloc[list(match.rows.values())]
-    rows = rows.rename(columns={find_column(table, old): new for old, new in labels.rename.items()})
-    if rows.columns.has_duplicates:
-        twice = listing(rows.columns[rows.columns.duplicated()])
-        raise SominferError(f"{file}: labels.rename makes two columns named {twice}. Mend it.")
+    rows = recode(table.iloc[list(match.rows.values())], labels.replace, labels.rename)
     added = {"recording": list(match.rows), "cohort": [cohort.name] * len(rows)}
     for name, cells in added.items():
         if name in rows.columns and rows[name].tolist() != cells:
@@ -123,10 +121,10 @@ def _stack(parts: list[_Joined]) -> pd.DataFrame:
     spelling: dict[str, str] = {}
     tables = []
     for part in parts:
-        table = part.table.rename(columns=lambda name: spelling.get(fold(name), name))
+        table = part.table.rename(columns={c: spelling.get(c.casefold(), c) for c in part.table})
         if table.columns.has_duplicates:
             table = part.table
-        spelling = {fold(name): name for name in table.columns} | spelling
+        spelling = {name.casefold(): name for name in table.columns} | spelling
         if len(parts) > 1 or not table.index.is_unique:
             prefix = f"{part.cohort.name}: " if len(parts) > 1 else ""
             table.index = [f"{n} ({prefix}{name})" for n, name in table["recording"].items()]

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from sominfer import schema
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.pipeline.decimals import is_number, plain, respellings
 from sominfer.pipeline.grids import MAX_CELLS, Grid, Row, cell_text, read_grid
+from sominfer.schema import origin_of
 
 Missing = Iterable[object] | Mapping[str, Iterable[object]]
 
@@ -27,9 +29,9 @@ def read_table(
     sheet: str | None = None,
     keep_empty: bool = False,
 ) -> pd.DataFrame:
-    """Read a table whose cells are text as saved, or NaN. The index is the row's number in the file.
+    """Read a table whose cells are text as saved, or NaN. The index is the row's number there.
 
-    missing: codes for an absent value, for every column or by column.
+    missing: codes for an absent value, for every column or by column ("*" is every column).
     ids: columns that hold names, to which no code and no number format applies.
     keep_empty: keep a row of empty cells, for a caller to whom it means "nothing is known".
     """
@@ -37,10 +39,13 @@ def read_table(
     grid = read_grid(path, sheet)
     table = _frame(grid, path, keep_empty)
     table.attrs["source"] = str(path)
-    names = {find_column(table, name) for name in ids if name is not None}
-    codes = _codes_by_column(table, missing)
+    names = {schema.find_column(table.columns, name) for name in ids if name is not None}
+    given = codes_by_column(missing)
+    codes = {schema.find_column(table.columns, name): given[name] for name in given}
     cells = {name: set(table[name].unique()) for name in table.columns if name not in names}
-    absent = {name: _absent(cells[name], codes[name]) for name in cells}
+    absent = {
+        name: _absent(cells[name], given.get("*", []) + codes.get(name, [])) for name in cells
+    }
     respelt: dict[str, dict[str, str]] = {}
     if not grid.header_first:
         present = {name: cells[name] - absent[name] for name in cells}
@@ -56,25 +61,32 @@ def read_table(
     return result
 
 
-def source_of(table: pd.DataFrame) -> str:
-    return str(table.attrs.get("source", "the table"))
-
-
-def fold(name: object) -> str:
-    """A column's name without the letter case and spacing that vary between saves."""
-    return " ".join(str(name).split()).casefold()
-
-
 def find_column(table: pd.DataFrame, name: str) -> str:
     """The table's own spelling of a column's name."""
-    if name in table.columns:
-        return name
-    alike = [column for column in table.columns if fold(column) == fold(name)]
-    if len(alike) != 1:
+    found = schema.find_column(table.columns, name)
+    if found is None:
         raise SominferError(
-            f'{source_of(table)}: no column "{name}". {choices(name, table.columns)}'
+            f'{origin_of(table)}: no column "{name}". {choices(name, table.columns)}'
         )
-    return alike[0]
+    return found
+
+
+def recode(
+    table: pd.DataFrame, replace: Mapping[str, Mapping[str, str]], rename: Mapping[str, str]
+) -> pd.DataFrame:
+    """Replace cells by column, then rename columns. A column that is absent is passed over."""
+    table = table.copy()
+    for name, new in replace.items():
+        if (column := schema.find_column(table.columns, name)) is not None:
+            table[column] = table[column].replace(dict(new))
+    found = {schema.find_column(table.columns, old): new for old, new in rename.items()}
+    table = table.rename(columns=found)
+    if table.columns.has_duplicates:
+        twice = listing(table.columns[table.columns.duplicated()])
+        raise SominferError(
+            f"{origin_of(table)}: labels.rename makes a second column named {twice}. Drop one."
+        )
+    return table
 
 
 def write_csv(table: pd.DataFrame, path: str | Path) -> None:
@@ -180,11 +192,11 @@ def _check_widths(body: list[Row], header: list[str], delimiter: str, path: Path
         )
 
 
-def _codes_by_column(table: pd.DataFrame, missing: Missing) -> dict[str, list[str]]:
-    if not isinstance(missing, Mapping):
-        return dict.fromkeys(table.columns, [cell_text(code) for code in missing])
-    given = {find_column(table, name): list(map(cell_text, c)) for name, c in missing.items()}
-    return {name: given.get(name, []) for name in table.columns}
+def codes_by_column(missing: Missing) -> dict[str, list[str]]:
+    """Missing-value codes in one form, in which "*" stands for every column."""
+    given = missing if isinstance(missing, Mapping) else {"*": missing}
+    codes = {name: [cell_text(code) for code in items] for name, items in given.items()}
+    return {name: items for name, items in codes.items() if items}
 
 
 def _absent(cells: set[str], codes: Sequence[str]) -> set[str]:

@@ -1,0 +1,8 @@
+description: Multi-Ethnic Study of Atherosclerosis, sleep study
+tested: no real file
+channels:
+  eeg: [EEG3]
+  ecg: [EKG]
+  airflow: [Flow]
+  abdomen: [Abdo]
+  thorax: [Thor]

@@ -1,0 +1,8 @@
+description: Osteoporotic Fractures in Men, sleep visits 1 and 2
+tested: no real file
+channels:
+  eeg: [C4 minus A1, C4 minus M1, C4-A1, C4-M1]
+  ecg: [ECG L minus ECG R, ECG L-ECG R]
+  airflow: [Airflow]
+  abdomen: [Abdominal, ABD]
+  thorax: [Thoracic, Chest]

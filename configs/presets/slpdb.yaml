@@ -1,0 +1,8 @@
+description: MIT-BIH Polysomnographic Database, whose EEG site differs between records
+tested: no real file
+channels:
+  eeg: [EEG (C4-A1), EEG (C3-O1), EEG (O2-A1)]
+  ecg: [ECG]
+  airflow: [Resp (nasal)]
+  abdomen: [Resp (abdominal), Resp (abdomen)]
+  thorax: [Resp (chest), Resp (sum)]

@@ -1,0 +1,69 @@
+"""`sominfer init` and `sominfer add`: a study folder and its DVC stages."""
+
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import warn
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("init", help="make a study folder with dvc.yaml and configs")
+    parser.add_argument("folder", metavar="DIR", type=Path)
+    parser.add_argument("--demo", action="store_true", help="add the simulated cohort's stages")
+    parser.set_defaults(run=_init)
+
+    parser = commands.add_parser("add", help="write a cohort's or an experiment's DVC stages")
+    parser.add_argument("files", metavar="FILE.yaml", type=Path, nargs="+")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--fetch", action="store_true", help="download the cohorts from PhysioNet")
+    how.add_argument("--check", action="store_true", help="only fail if the stages are out of date")
+    parser.set_defaults(run=_add)
+
+
+def _init(args: Namespace) -> int:
+    from sominfer.pipeline.study import create_study
+
+    create_study(args.folder, args.demo)
+    step = "dvc repro" if args.demo else "sominfer check FOLDER --out configs/cohorts/NAME.yaml"
+    print(f"Made a study in {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}\n  {step}")
+    if not shutil.which("sominfer"):
+        warn(
+            "the stages call `sominfer`, which is not on PATH. Activate its environment, or "
+            f"export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH"
+        )
+    return 0
+
+
+def _add(args: Namespace) -> int:
+    from sominfer.pipeline import stages
+
+    if args.check:
+        for file in args.files:
+            stages.refuse_stale(file)
+        return 0
+    for file in args.files:
+        _validate(file)
+    files = [needed for file in args.files for needed in (*stages.cohorts_of(file), file)]
+    new = {file.absolute(): stages.stages_for(file, args.fetch) for file in files}
+    for file, entries in new.items():
+        stages.write_stages(stages.study_of(file), entries)
+    names = [name for entries in new.values() for name in entries.stages]
+    print(f"Wrote {', '.join(names)} to dvc.yaml. Next:\n  dvc repro")
+    return 0
+
+
+def _validate(file: Path) -> None:
+    from sominfer.pipeline import stages
+    from sominfer.pipeline.cohort import load_cohort
+    from sominfer.settings import load_settings
+
+    if stages.is_experiment(file):
+        from sominfer.training.experiment import Experiment
+
+        load_settings(Experiment, file)
+    for cohort in stages.cohorts_of(file) if stages.is_experiment(file) else [file]:
+        load_cohort(cohort)
