@@ -1,0 +1,81 @@
+"""The `training` block of an experiment, and the machine that it runs on.
+
+Plain dataclasses, so that the training loop runs where only torch and Lightning are installed.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from sominfer.models.spec import Block
+
+# A Gaussian prior on the weights: the penalty on the mean loss is this divided by the rows.
+PRIOR_STRENGTH = 4.35
+
+
+@dataclass(frozen=True)
+class Training(Block):
+    """What changes the weights. None means a default that suits the number of rows.
+
+    epochs: the most passes over the rows. The learning rate falls to zero over them, as a cosine.
+    patience: stop after this many epochs without a better validation loss.
+    batch_rows, batch_hours: the limits of one step, over all devices together, padding included.
+    penalty: the weight of the factors' summed squared weights, beside the mean loss.
+    encoder_decay: AdamW's weight decay in the encoder.
+    crop_seconds: train on one random stretch of each night. Validation sees whole nights.
+    modality_dropout: the chance that a modality of a night is hidden. One is always left.
+    """
+
+    epochs: int | None = None
+    patience: int | None = None
+    batch_rows: int | None = None
+    batch_hours: float = 256.0
+    learning_rate: float = 0.005
+    penalty: float | None = None
+    encoder_decay: float = 0.1
+    crop_seconds: int | None = None
+    modality_dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._within(1, 100_000, "epochs", "patience")
+        self._within(1, 1_000_000, "batch_rows")
+        self._within(0.01, 1_000_000, "batch_hours")
+        self._within(1e-8, 1, "learning_rate")
+        self._within(0, 100, "penalty", "encoder_decay")
+        self._within(30, 7 * 86_400, "crop_seconds")
+        self._within(0, 0.9, "modality_dropout")
+
+    def rows_per_step(self, rows: int, signals: bool) -> int:
+        return self.batch_rows or (32 if signals else min(max(64, rows // 32), 512))
+
+    def settled(self, rows: int, steps_per_epoch: int, signals: bool, warmup: int) -> "Training":
+        """These settings with every default filled in. CBIN's `warmup` epochs come first."""
+        updates = 600 if signals else min(max(600, rows // 2), 4000)
+        epochs = self.epochs or max(-(-updates // steps_per_epoch), 30, 2 * warmup)
+        return replace(
+            self,
+            epochs=epochs,
+            patience=self.patience or max(epochs // 4, 5),
+            batch_rows=self.rows_per_step(rows, signals),
+            penalty=PRIOR_STRENGTH / rows if self.penalty is None else self.penalty,
+        )
+
+
+class Machine(NamedTuple):
+    """Where and how a run executes. Beyond rounding, none of it changes the weights.
+
+    accumulate: each device takes its share of a step in this many pieces, to save memory.
+    loader_workers: threads of each device that read nights ahead; with 0 they are read in turn.
+    checkpoints, logs: folders. Without them nothing is written.
+    """
+
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    devices: int = 1
+    num_nodes: int = 1
+    precision: Literal["32", "bf16", "16"] = "32"
+    accumulate: int = 1
+    loader_workers: int = 1
+    compile: bool = False
+    checkpoints: Path | None = None
+    checkpoint_seconds: float = 300.0
+    logs: Path | None = None

@@ -1,0 +1,86 @@
+"""What a run shows while it trains: a bar on a terminal, lines in a job's log, and log files."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
+from tqdm import tqdm
+
+LINE_SECONDS = 10
+
+
+def summary(record: dict[str, Any]) -> str:
+    text = f"{record['phase'].upper()} loss {record['train_loss']:.3f}"
+    if record["validation_loss"] is not None:
+        text += f", validation {record['validation_loss']:.3f}"
+    return text
+
+
+class Display(Callback):
+    """Shows nothing for a run that is over in a few seconds."""
+
+    bar: tqdm
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self.printed_at = time.monotonic()
+        self.bar = tqdm(
+            desc="Training",
+            total=module.data.epochs,
+            initial=module.data.place.epoch,
+            bar_format="{desc}: epoch {n:.1f} of {total} |{bar}| {elapsed}<{remaining}{postfix}",
+            disable=None if trainer.is_global_zero else True,
+            delay=1,
+            leave=False,
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        epoch, step, steps = module.data.place
+        latest = module.progress.history[-1:]
+        if not self.bar.disable:
+            self.bar.set_postfix_str("".join(map(summary, latest)), refresh=False)
+            self.bar.update(epoch + step / steps - self.bar.n)
+        elif trainer.is_global_zero and time.monotonic() - self.printed_at > LINE_SECONDS:
+            self.printed_at = time.monotonic()
+            where = f"Training: epoch {epoch + step / steps:.1f} of {module.data.epochs}"
+            print(where, *map(summary, latest), sep=", ", file=sys.stderr, flush=True)
+
+    def on_train_end(self, trainer: Trainer, *_: Any) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()
+
+    on_exception = on_train_end  # type: ignore[assignment]
+
+
+class Logs(Callback):
+    """metrics.csv and TensorBoard events in FOLDER/version_N, each holding the run from its start."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.written = folder, 0
+        self.loggers: list[CSVLogger | TensorBoardLogger] = []
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.is_global_zero:
+            table = CSVLogger(self.folder, name="")
+            events = TensorBoardLogger(self.folder, "", table.version, default_hp_metric=False)
+            self.loggers = [table, events]
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        for record in module.progress.history[self.written :]:
+            names = ("epoch", "train_loss", "validation_loss")
+            metrics = {name: record[name] for name in names if record[name] is not None}
+            for logger in self.loggers:
+                logger.log_metrics(metrics, record["updates"])
+        self.written = len(module.progress.history)
+        for logger in self.loggers[:1]:
+            logger.save()
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        self.on_train_epoch_start(trainer, module)
+        self.on_exception()
+
+    def on_exception(self, *_: Any) -> None:
+        for logger in self.loggers:
+            logger.finalize("finished")

@@ -1,0 +1,182 @@
+"""One training run under Lightning, on whatever machine it is given."""
+
+import logging
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from sominfer.errors import SominferError
+from sominfer.models.encoders import NightEncoder
+from sominfer.training.module import BINModule
+from sominfer.training.options import Machine
+
+PRECISIONS: dict[str, Any] = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
+
+
+def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
+    """Train `module.model` in place, and leave it on the CPU. True on the rank that saves it."""
+    data, encoder = module.data, module.model.encoder
+    accelerator = pick_accelerator(data.machine, signals=encoder is not None)
+    # Tables gain nothing from threads, and lose much when the cores are busy.
+    threads = 1 if encoder is None else torch.get_num_threads()
+    with _contained(threads, accelerator), _memory_advice(module):
+        module.train()
+        if encoder is not None:
+            if not any(weight.requires_grad for weight in encoder.parameters()):
+                encoder.eval()
+            elif isinstance(encoder, NightEncoder):
+                encoder.calibrate(data.calibration_sample)
+        trainer = Trainer(
+            accelerator=accelerator,
+            **_parallelism(data.machine),
+            precision=PRECISIONS[data.machine.precision],
+            accumulate_grad_batches=data.machine.accumulate,
+            callbacks=list(callbacks),
+            max_epochs=-1,
+            limit_val_batches=None if len(data.validation.rows) else 0,
+            num_sanity_val_steps=0,
+            use_distributed_sampler=False,
+            inference_mode=False,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        with compiled(encoder if data.machine.compile else None):
+            trainer.fit(module, datamodule=data)
+    module.eval().zero_grad()
+    return trainer.is_global_zero
+
+
+def pick_accelerator(machine: Machine, signals: bool) -> str:
+    """By default a GPU if there is one, but not for a plain table, whose steps are too small."""
+    if machine.accelerator == "cpu" or (machine.accelerator == "auto" and not signals):
+        return "cpu"
+    found = torch.cuda.device_count()
+    if machine.accelerator == "auto" and not found:
+        return "cpu"
+    if found < machine.devices:
+        raise SominferError(
+            f"--devices is {machine.devices}, but torch sees {found} CUDA devices. Lower it, or "
+            "use --accelerator cpu. A GPU needs a CUDA build of torch."
+        )
+    return "cuda"
+
+
+def _parallelism(machine: Machine) -> dict[str, Any]:
+    ranks = machine.devices * machine.num_nodes
+    cluster: ClusterEnvironment = LightningEnvironment()
+    if ranks == 1:
+        return {"devices": 1, "plugins": [cluster]}
+    if TorchElasticEnvironment.detect():
+        cluster = TorchElasticEnvironment()
+    elif _srun_tasks() > 1:
+        # Lightning's own requeueing would resume any hpc_ckpt file that it finds.
+        cluster = SLURMEnvironment(auto_requeue=False)
+    return {
+        "devices": machine.devices,
+        "num_nodes": machine.num_nodes,
+        "strategy": DDPStrategy(cluster_environment=cluster, broadcast_buffers=False),
+    }
+
+
+def check_launch(machine: Machine) -> None:
+    """Refuse flags that disagree with the launcher. The ranks would hang, or each train alone."""
+    ranks = machine.devices * machine.num_nodes
+    launcher, started = "srun", _srun_tasks()
+    if TorchElasticEnvironment.detect():
+        launcher, started = "torchrun", int(os.environ["WORLD_SIZE"])
+    elif started == 1:
+        if machine.num_nodes > 1 and "MASTER_ADDR" not in os.environ:
+            raise SominferError(
+                f"--num-nodes is {machine.num_nodes}, but nothing has started the other nodes. "
+                "Launch it with srun, one task for each device, or with torchrun."
+            )
+        return
+    if started != ranks:
+        raise SominferError(
+            f"{launcher} started {started} processes, but --devices {machine.devices} on "
+            f"--num-nodes {machine.num_nodes} makes {ranks}. Set --devices to the processes on "
+            "each node, and --num-nodes to the nodes."
+        )
+
+
+def _srun_tasks() -> int:
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+
+
+@contextmanager
+def compiled(encoder: torch.nn.Module | None) -> Iterator[None]:
+    """Compile the encoder for any length, and hand it back as it was."""
+    if encoder is None:
+        yield
+        return
+    encoder.forward = torch.compile(encoder.forward, dynamic=True)  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        del encoder.forward
+
+
+@contextmanager
+def _contained(threads: int, accelerator: str) -> Iterator[None]:
+    """Keep Lightning's chatter and its changes to the process away from the caller."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels, threads_before = [one.level for one in loggers], torch.get_num_threads()
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    gpus = [0] if accelerator == "cuda" and "LOCAL_RANK" not in os.environ else []
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=gpus):
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        torch.set_num_threads(threads)
+        try:
+            yield
+        except SIGTERMException:
+            raise SystemExit(128 + signal.SIGTERM) from None
+        except SystemExit as stop:
+            # Lightning turns Ctrl-C into an exit, which would end a notebook's kernel.
+            if isinstance(stop.__context__, KeyboardInterrupt):
+                raise stop.__context__ from None
+            raise
+        finally:
+            torch.set_num_threads(threads_before)
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+            if on_interrupt is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, on_interrupt)
+
+
+@contextmanager
+def _memory_advice(module: BINModule) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
+            words in str(error) for words in ("can't allocate memory", "out of memory")
+        ):
+            raise
+        settings, pieces = module.data.training, module.data.machine.accumulate
+        lower = f"training.batch_rows from {settings.batch_rows}"
+        if module.data.source.shapes:
+            lower = f"training.batch_hours from {settings.batch_hours:g}"
+        raise SominferError(
+            f"Out of memory. Lower {lower}, or train the same model in smaller pieces with "
+            f"--accumulate {2 * pieces}."
+        ) from None
