@@ -23,7 +23,7 @@ class OtherMethod:
 
 
 class RandomStart:
-    """Descends the whole loss from a start that is uniform over each variable's training range."""
+    """MAP inference from a start that is uniform over each variable's training range."""
 
     def __init__(self, model: Predictor, train: Rows, seed: int) -> None:
         self._model, self._seed = model, seed
@@ -39,5 +39,5 @@ class RandomStart:
         start = self._low + shares * (self._high - self._low + (network.levels > 0))
         start = torch.minimum(start, self._high)
         parts = zip(rows.context.split(1024), values.split(1024), start.split(1024), strict=True)
-        found = [estimate(network, c, v, "joint", s).features for c, v, s in parts]
+        found = [estimate(network, c, v, "map", s).features for c, v, s in parts]
         return model.point_answers(torch.cat(found), model.schema.positions(hidden))
