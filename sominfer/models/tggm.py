@@ -13,7 +13,7 @@ from sominfer.models.factor import ALL, Factor, Moments
 
 _NODES = 6
 _HIDDEN_SD = 0.3
-_OUTPUT_SD = 0.5
+_OUTPUT_SD = 0.03
 
 
 class TGGM(Factor):

@@ -19,6 +19,8 @@ _SEAM = {torch.float32: 2.5, torch.float64: 9.0}
 _FRACTION_DEPTH = 9
 # Above this, r is lost in rounding, and would soon be a denormal number, which is slow.
 _FLAT = 10.0
+# Beyond this, a square overflows in float32.
+_HUGE = 1e18
 
 
 def moments(mu: Tensor, sd: Tensor | float) -> Moments:
@@ -38,25 +40,24 @@ def hazard(t: Tensor) -> Tensor:
 
 
 def _direct(t: Tensor, slope: bool) -> list[Tensor]:
-    z = t.clamp(max=_FLAT).mul_(-math.sqrt(0.5))
-    r = torch.addcmul(t.new_full((), math.log(2 / math.pi) / 2), z, z, value=-1).exp_()
-    r.div_(z.erfc_())
-    mean = t + r
-    var = torch.addcmul(t.new_ones(()), r, mean.clamp(max=_FLAT), value=-1)
-    return [mean, var, r * (mean.clamp(max=_FLAT).square() - var)] if slope else [mean, var]
+    capped = t.clamp(max=_FLAT)
+    z = capped * -math.sqrt(0.5)
+    r = (z * z).neg_().exp_().div_(z.erfc_()).mul_(math.sqrt(2 / math.pi))
+    var = torch.ones_like(t).addcmul_(r, capped.add_(r), value=-1)
+    return [t + r, var, r * (capped.square() - var)] if slope else [t + r, var]
 
 
 def _fraction(u: Tensor, slope: bool) -> list[Tensor]:
     """The same at t = -u, from d_n = u + n / d_(n+1), of which the mean is 1 / d_2."""
-    one = u.new_ones(())
+    # torch vectorises addcdiv and addcmul only when no operand is broadcast.
+    one = torch.ones_like(u)
     # What is left of the fraction is close to the fixed point of d = u + (n - 1/2) / d.
-    rest = u.new_full((), _FRACTION_DEPTH + 0.5)
-    d4 = torch.addcmul(rest, u, u, value=0.25).sqrt_().add_(u, alpha=0.5)
+    d4 = (u * u).add_(4 * _FRACTION_DEPTH + 2).sqrt_().lerp_(u, 0.5)
     for n in range(_FRACTION_DEPTH, 3, -1):
         torch.addcdiv(u, one, d4, value=n, out=d4)
     d3 = torch.addcdiv(u, one, d4, value=3)
     mean = torch.addcdiv(u, one, d3, value=2).reciprocal_()
-    var = torch.addcdiv(mean, one, d3, value=-2).mul_(mean).neg_()
+    var = mean.neg().addcdiv_(one, d3, value=2).mul_(mean)
     if not slope:
         return [mean, var]
     return [mean, var, (u + mean) * mean * mean * 2 / d3 * (3 / d4 - 2 / d3)]
@@ -67,7 +68,7 @@ def _cumulants(t: Tensor, slope: bool) -> list[Tensor]:
     exact = t if t.dtype in _SEAM else t.float()
     seam = _SEAM[exact.dtype]
     near = _direct(exact.clamp(min=-seam), slope)
-    far = _fraction(exact.clamp(max=-seam).neg_(), slope)
+    far = _fraction(exact.clamp(-_HUGE, -seam).neg_(), slope)
     # A weight of 0 or 1 picks one side exactly, several times as fast as `where` on a CPU.
     is_far = torch.lt(exact, -seam, out=torch.empty_like(exact))
     return [a.lerp_(b, is_far).to(t.dtype) for a, b in zip(near, far, strict=True)]
