@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 from wfdb.io import download
-from wfdb.io._url import NetFileError
 
 from sominfer.errors import SominferError
 
@@ -86,7 +85,9 @@ def _download(database: str, name: str, folder: Path, afresh: bool) -> Path:
     inside = "/".join(path.parts[:-1])
     try:
         download.dl_pn_file((path.name, inside, database, str(folder / _UNFINISHED), True, afresh))
-    except NetFileError as error:
+    except OSError as error:
+        if error.errno:  # the disk, not the network
+            raise
         if isinstance(error, PermissionError):
             remedy = "Only open databases can be fetched: download this one with your own login."
         elif isinstance(error, FileNotFoundError):

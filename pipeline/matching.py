@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from sominfer.errors import SominferError, listing
+from sominfer.pipeline.decimals import is_number
 from sominfer.pipeline.grids import cell_text
 from sominfer.pipeline.labels import Key, Labels, Pattern
 from sominfer.pipeline.tables import codes_by_column, find_column, read_table
@@ -35,6 +36,18 @@ def read_labels(labels: Labels) -> pd.DataFrame:
         find_column(table, name)
     refuse_duplicates(table, labels.key_columns)
     return table
+
+
+def text_among_numbers(table: pd.DataFrame, skip: Iterable[str | None] = ()) -> list[str]:
+    """For each column of mostly numbers, its other cells with their rows."""
+    notes = []
+    for name in table.columns.difference([name for name in skip if name], sort=False):
+        cells = table[name].dropna()
+        words = cells[cells.isin([cell for cell in cells.unique() if not is_number(cell)])]
+        if 0 < len(words) <= len(cells) / 2:
+            places = listing((f'"{cell}" in row {row}' for row, cell in words.items()), 3)
+            notes.append(f'"{name}" is mostly numbers, but has {places}.')
+    return notes
 
 
 def texts(table: pd.DataFrame, name: str) -> list[str]:

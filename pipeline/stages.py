@@ -95,6 +95,9 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
             "params": [{own: ["physionet"]}],
             "outs": [{sources[0]: dict(_KEPT_IN_PLACE)}],
         }
+    features = _many(content.get("features"))
+    if "features" not in content and (study / "configs/features.yaml").is_file():
+        features = ["configs/features.yaml"]
     stages[f"ingest-{name}"] = {
         "cmd": [
             f"sominfer add --check {_word(own)}",
@@ -102,7 +105,7 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
         ],
         "deps": sources,
         # Whole files: a list of keys would overlook a key that is added later.
-        "params": [{path: None} for path in [own, *_many(content.get("features"))]],
+        "params": [{path: None} for path in [own, *features]],
         "outs": [{store: dict(_KEPT_IN_PLACE)}],
     }
     stages[f"qc-{name}"] = {

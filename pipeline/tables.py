@@ -18,6 +18,7 @@ Missing = Iterable[object] | Mapping[str, Iterable[object]]
 # What R, pandas, SQL and Excel write for an absent value. "None" is left out: it is often a level.
 ALWAYS_MISSING = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "#null!"})
 _HEADER_WITHIN = 50
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|median|sd|gesamt|summe):?", re.IGNORECASE)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -125,6 +126,8 @@ def _frame(grid: Grid, path: Path, keep_empty: bool) -> pd.DataFrame:
         for number, cells in grid.rows
         if number > top and (any(cells) or (keep_empty and cells)) and cells != header
     ]
+    if not grid.header_first:
+        body = _without_totals(body, path)
     if not body:
         raise SominferError(f"{path}: no rows under the header. Check that it is the right file.")
     if grid.delimiter:
@@ -172,6 +175,17 @@ def _header(rows: list[Row]) -> Row:
     above = rows[: rows.index(best)]
     # With only numbers in it, it is data that is wider than its header.
     return above[-1] if above and all(is_number(c) for c in best[1] if c) else best
+
+
+def _without_totals(body: list[Row], path: Path) -> list[Row]:
+    """A spreadsheet's closing rows of totals and means would pass for people."""
+    filled = [row for row in body if any(row[1])]
+    totals = [number for number, cells in filled if _TOTAL.fullmatch(cells[0])]
+    closing = [number for number, _ in filled[len(filled) - len(totals) :]]
+    if not totals or totals != closing:  # among other rows, the word is a level like any other
+        return body
+    warn(f"{path}: left out row {listing(totals)}, taken for a summary of the rows above.")
+    return [row for row in body if row[0] < totals[0]]
 
 
 def _check_widths(body: list[Row], header: list[str], delimiter: str, path: Path) -> None:

@@ -1,0 +1,53 @@
+"""How well a label table and a cohort's recordings fit each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sominfer.errors import SominferError, listing
+from sominfer.pipeline import guessing, matching
+from sominfer.pipeline.labels import Labels
+from sominfer.pipeline.tables import read_table, recode
+
+
+@dataclass(frozen=True)
+class LabelCheck:
+    """`suspects` maps a cell that often means "absent" to the columns that hold it."""
+
+    labels: Labels
+    columns: list[str]
+    match: matching.Match
+    people: int
+    text_among_numbers: list[str]
+    suspects: dict[str, list[str]]
+
+
+def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
+    table = matching.read_labels(labels)
+    match = matching.match_rows(table, labels, recordings)
+    if recordings and not match.rows:
+        raise SominferError(
+            f"{labels.table}: no row names a recording. The table has "
+            f"{listing(match.row_names, 3)}; the recordings are {listing(recordings, 3)}. "
+            f'Mend the id column, or the pattern "{labels.pattern}".'
+        )
+    people = len(set(matching.people_of(table, labels, match)))
+    cells = recode(table, labels.replace, {})
+    ids = [*labels.key_columns, labels.person]
+    return LabelCheck(
+        labels,
+        list(recode(table, {}, labels.rename).columns),
+        match,
+        people,
+        matching.text_among_numbers(cells, ids),
+        guessing.suspect_codes(cells, ids),
+    )
+
+
+def guess_and_check(
+    file: Path, usable: list[str], unusable: list[str], id: str | None, pattern: str | None
+) -> LabelCheck:
+    labels = guessing.guess_labels(
+        file, read_table(file, ids=[id]), usable or unusable, id, pattern
+    )
+    return check_labels(labels, usable + unusable)

@@ -1,0 +1,80 @@
+"""`sominfer check`, `fetch` and `qc`: look at a cohort before and after ingest."""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import SominferError
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("check", help="read headers only, and say what ingest would do")
+    parser.add_argument("sources", metavar="SOURCE", nargs="+", help="cohort YAML, folder or files")
+    parser.add_argument("--labels", metavar="TABLE", type=Path, help="default: the folder's table")
+    parser.add_argument("--id", metavar="COLUMN", help="the table's id column (default: a guess)")
+    parser.add_argument("--pattern", help="a recording's name, such as 'shhs2-{id}'")
+    parser.add_argument("--preset", metavar="NAME", help="a known cohort's channel labels")
+    parser.add_argument("--out", metavar="FILE.yaml", type=Path, help="save the draft cohort YAML")
+    parser.set_defaults(run=_check)
+
+    parser = commands.add_parser("fetch", help="download an open cohort from PhysioNet")
+    parser.add_argument("cohort", metavar="COHORT.yaml", type=Path)
+    parser.set_defaults(run=_fetch)
+
+    parser = commands.add_parser("qc", help="write a store's quality table and page")
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True)
+    parser.add_argument(
+        "--night", metavar="ID", action="append", default=[], help="draw this night; repeatable"
+    )
+    parser.set_defaults(run=_qc)
+
+
+def _check(args: Namespace) -> int:
+    from sominfer.pipeline import check, check_text, draft
+
+    options = {name: getattr(args, name) for name in ("labels", "id", "pattern", "preset")}
+    from_yaml = any(Path(source).suffix.lower() in (".yaml", ".yml") for source in args.sources)
+    if from_yaml and (len(args.sources) > 1 or args.out or any(options.values())):
+        raise SominferError("A cohort YAML is checked alone, without options: it holds them all.")
+    if args.out and args.out.exists():
+        raise SominferError(f"{args.out}: already exists. Remove it, or choose another name.")
+    if from_yaml:
+        survey = check.check_cohort(Path(args.sources[0]))
+    else:
+        survey = check.check_files(args.sources, **options)
+    print(check_text.describe(survey))
+    if survey.label_fault:
+        raise SominferError(survey.label_fault)
+    if args.out:
+        draft.save_draft(survey, args.out)
+        name = shlex.quote(str(args.out))
+        print(f"\nWrote {args.out}. Read it, then:\n  sominfer add {name}\n  dvc repro")
+    elif not from_yaml:
+        print("\nDraft cohort YAML (--out FILE.yaml saves it):\n")
+        print(draft.draft(survey, None), end="")
+    if not survey.usable:
+        raise SominferError("As it stands, no recording would be stored. The reasons are above.")
+    return 1 if survey.set_aside else 0
+
+
+def _fetch(args: Namespace) -> int:
+    from sominfer.pipeline.cohort import load_cohort
+    from sominfer.pipeline.fetch import fetch
+
+    cohort = load_cohort(args.cohort)
+    if not cohort.physionet or len(cohort.source) != 1:
+        raise SominferError(
+            f'{args.cohort}: to be fetched it needs "physionet: NAME/VERSION" and one source folder.'
+        )
+    done = fetch(cohort.physionet, Path(cohort.source[0]))
+    print(f"{cohort.source[0]}: {done.downloaded} downloaded, {done.kept} already there.")
+    return 0
+
+
+def _qc(args: Namespace) -> int:
+    from sominfer.pipeline.qc_page import write_qc
+
+    print(write_qc(args.store, args.out, args.night))
+    return 0
