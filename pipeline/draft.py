@@ -51,7 +51,7 @@ def _channels(survey: Survey) -> Iterator[str]:
     total, preset = len(survey.usable), survey.cohort.preset
     if preset:
         yield _line(f"preset: {_text(preset)}", "supplies the roles that `channels` leaves out")
-    yield "# For each role the first lead that a file has is used, and the next if that one is dead."
+    yield "# Each role takes the first lead that a file has, and the next if that one is dead."
     yield '# A lead is a label, "C4 minus M1", or {label: ECG, unit: mV, invert: true}.'
     yield "channels:"
     having: Counter[str] = Counter()

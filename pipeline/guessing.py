@@ -51,7 +51,7 @@ def _padded_widths(names: Sequence[str]) -> list[int]:
 
 
 def _generalise(pieces: list[str]) -> str:
-    common = re.split(r"[{}*?]", os.path.commonprefix(pieces))[0]
+    common = re.split(r"[{}*?]", os.path.commonprefix(pieces))[0]  # noqa: RUF071 (not paths)
     if all(piece == common for piece in pieces):
         return common
     return re.sub(r"\d+$", "", common) + "*"
@@ -75,7 +75,7 @@ def guess_labels(
         if guess is None and id is None:
             raise SominferError(
                 f'{file}: no column\'s cells are found in names such as "{recordings[0]}". Give '
-                '--id COLUMN, or a --pattern of several columns, such as "SC4{subject:02}{night:01}*".'
+                '--id COLUMN, or a --pattern of columns, such as "SC4{subject:02}{night:01}*".'
             )
         column, template = guess or (id, "{id}")
         id, pattern = column, pattern or template

@@ -22,8 +22,8 @@ _CODE = {
     "simulate": ["pipeline/synthetic*.py"],
     "ingest": ["featurize", "pipeline", "sominfer/recording.py"],
     "qc": ["pipeline"],
-    "train": ["pipeline", "training", "sominfer/models", "sominfer/*.py"],
-    "evaluate": ["training", "sominfer/models", "sominfer/*.py"],
+    "train": ["pipeline", "training", "sominfer"],
+    "evaluate": ["training", "sominfer"],
 }
 _PLOTS = {
     "history": {"x": "epoch", "y": ["training", "validation"], "y_label": "loss"},

@@ -66,7 +66,7 @@ def _fetch(args: Namespace) -> int:
     cohort = load_cohort(args.cohort)
     if not cohort.physionet or len(cohort.source) != 1:
         raise SominferError(
-            f'{args.cohort}: to be fetched it needs "physionet: NAME/VERSION" and one source folder.'
+            f'{args.cohort}: fetching needs "physionet: NAME/VERSION" and one source folder.'
         )
     done = fetch(cohort.physionet, Path(cohort.source[0]))
     print(f"{cohort.source[0]}: {done.downloaded} downloaded, {done.kept} already there.")

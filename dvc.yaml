@@ -1,0 +1,90 @@
+# `sominfer add FILE.yaml` writes the stages of a cohort or an experiment here.
+stages:
+  simulate:
+    desc: Write the simulated cohort. It holds no real person.
+    cmd: sominfer simulate --out out/simulated --people ${simulation.people} --minutes ${simulation.minutes} --seed ${simulation.seed}
+    deps:
+      - pipeline/synthetic.py
+      - pipeline/synthetic_people.py
+      - pipeline/synthetic_signals.py
+    params:
+      - simulation
+    outs:
+      - out/simulated:
+          cache: false
+  ingest-simulated:
+    cmd:
+      - sominfer add --check configs/cohorts/simulated.yaml
+      - sominfer ingest configs/cohorts/simulated.yaml --out out/stores/simulated.zarr --allow-set-aside
+    deps:
+      - out/simulated/edf
+      - featurize
+      - pipeline
+      - sominfer/recording.py
+    params:
+      - configs/cohorts/simulated.yaml:
+      - configs/features.yaml:
+    outs:
+      - out/stores/simulated.zarr:
+          persist: true
+          cache: false
+  qc-simulated:
+    cmd: sominfer qc out/stores/simulated.zarr --out out/qc/simulated
+    deps:
+      - out/stores/simulated.zarr
+      - pipeline
+    outs:
+      - out/qc/simulated:
+          cache: false
+  train-simulated:
+    cmd:
+      - sominfer add --check configs/experiments/simulated.yaml
+      - sominfer train configs/experiments/simulated.yaml --out out/models/simulated --seed ${seed}
+    deps:
+      - configs/cohorts/simulated.yaml
+      - out/stores/simulated.zarr
+      - out/simulated/labels.csv
+      - out/simulated/truth.csv
+      - pipeline
+      - training
+      - sominfer
+    params:
+      - seed
+      - configs/experiments/simulated.yaml:
+    outs:
+      - out/models/simulated
+  evaluate-simulated:
+    cmd: sominfer evaluate out/models/simulated --out out/reports/simulated
+    deps:
+      - out/models/simulated
+      - configs/cohorts/simulated.yaml
+      - out/stores/simulated.zarr
+      - out/simulated/labels.csv
+      - out/simulated/truth.csv
+      - training
+      - sominfer
+    outs:
+      - out/reports/simulated
+metrics:
+  - out/reports/simulated/metrics.json
+plots:
+  - simulated-history:
+      x: epoch
+      y:
+        out/reports/simulated/plots/history.csv:
+          - training
+          - validation
+      y_label: loss
+  - simulated-known:
+      x: known
+      y:
+        out/reports/simulated/plots/known.csv:
+          - model
+          - others
+      y_label: held-out score
+  - simulated-calibration:
+      x: predicted
+      y:
+        out/reports/simulated/plots/calibration.csv:
+          - observed
+      y_label: observed
