@@ -63,19 +63,9 @@ class BINModule(LightningModule):
         return "cbin" if self.composite and epoch >= self.composite.warmup_epochs else "bin"
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings, encoder = self.data.training, self.model.encoder
-        decayed = {w for w in encoder.parameters() if w.dim() > 1} if encoder else set()
-        groups = [
-            {"params": [w for w in self._weights if w not in decayed], "weight_decay": 0.0},
-            {"params": [w for w in self._weights if w in decayed]},
-        ]
-        return torch.optim.AdamW(
-            [group for group in groups if group["params"]],
-            lr=settings.learning_rate,
-            weight_decay=settings.encoder_decay,
-            # The fused step unscales float16 gradients itself, which is too late to clip them.
-            fused=self.data.machine.precision != "16",
-        )
+        # The fused step unscales float16 gradients itself, which is too late to clip them.
+        fused = self.data.machine.precision != "16"
+        return torch.optim.Adam(self._weights, self.data.training.learning_rate, fused=fused)
 
     def transfer_batch_to_device(self, batch: Piece, device: torch.device, _: int) -> Piece:
         if device.type == "cpu":
@@ -101,7 +91,8 @@ class BINModule(LightningModule):
         if self._plugged_in:
             # An encoder may skip an absent modality, but DDP waits for every weight's gradient.
             total = total + 0 * sum(weight.sum() for weight in self._weights)
-        return total + (self.data.training.penalty or 0.0) * self.model.penalty()
+        squares = self.model.penalty() + getattr(self.model.encoder, "penalty", float)()
+        return total + (self.data.training.penalty or 0.0) * squares
 
     def _row_loss(self, piece: Piece, seed: int, composite: Composite | None) -> Tensor:
         context = self.model.context(piece.batch)

@@ -10,7 +10,10 @@ from typing import Literal, NamedTuple
 from sominfer.models.spec import Block
 
 # A Gaussian prior on the weights: the penalty on the mean loss is this divided by the rows.
-PRIOR_STRENGTH = 4.35
+# An encoder is free to memorise nights, so with signals the prior is tighter.
+TABLE_PRIOR, SIGNAL_PRIOR = 4.35, 30.0
+# Above this, a few dozen rows could no longer lift even a plain effect off zero.
+MAX_DEFAULT_PENALTY = 0.05
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,7 @@ class Training(Block):
     epochs: the most passes over the rows. The learning rate falls to zero over them, as a cosine.
     patience: stop after this many epochs without a better validation loss.
     batch_rows, batch_hours: the limits of one step, over all devices together, padding included.
-    penalty: the weight of the factors' summed squared weights, beside the mean loss.
-    encoder_decay: AdamW's weight decay in the encoder.
+    penalty: the weight of the summed squared weights, beside the mean loss.
     crop_seconds: train on one random stretch of each night. Validation sees whole nights.
     modality_dropout: the chance that a modality of a night is hidden. One is always left.
     """
@@ -32,7 +34,6 @@ class Training(Block):
     batch_hours: float = 256.0
     learning_rate: float = 0.005
     penalty: float | None = None
-    encoder_decay: float = 0.1
     crop_seconds: int | None = None
     modality_dropout: float = 0.0
 
@@ -41,7 +42,7 @@ class Training(Block):
         self._within(1, 1_000_000, "batch_rows")
         self._within(0.01, 1_000_000, "batch_hours")
         self._within(1e-8, 1, "learning_rate")
-        self._within(0, 100, "penalty", "encoder_decay")
+        self._within(0, 100, "penalty")
         self._within(30, 7 * 86_400, "crop_seconds")
         self._within(0, 0.9, "modality_dropout")
 
@@ -52,12 +53,13 @@ class Training(Block):
         """These settings with every default filled in. CBIN's `warmup` epochs come first."""
         updates = 600 if signals else min(max(600, rows // 2), 4000)
         epochs = self.epochs or max(-(-updates // steps_per_epoch), 30, 2 * warmup)
+        penalty = min((SIGNAL_PRIOR if signals else TABLE_PRIOR) / rows, MAX_DEFAULT_PENALTY)
         return replace(
             self,
             epochs=epochs,
-            patience=self.patience or max(epochs // 4, 5),
+            patience=self.patience or max(epochs // 3, 5),
             batch_rows=self.rows_per_step(rows, signals),
-            penalty=PRIOR_STRENGTH / rows if self.penalty is None else self.penalty,
+            penalty=penalty if self.penalty is None else self.penalty,
         )
 
 

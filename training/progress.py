@@ -55,7 +55,7 @@ class Display(Callback):
 
 
 class Logs(Callback):
-    """metrics.csv and TensorBoard events in FOLDER/version_N, each holding the run from its start."""
+    """metrics.csv and TensorBoard events in FOLDER/version_N, each from the run's start."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.written = folder, 0

@@ -46,9 +46,9 @@ def describe_data(model: Predictor, data: Dataset, splits: Mapping[str, Position
             "id": data.id_column,
             "person": data.person_column,
             "pattern": data.pattern,
-            "missing": getattr(data, "missing", []),
-            "replace": getattr(data, "replace", {}),
-            "rename": getattr(data, "rename", {}),
+            "missing": data.missing,
+            "replace": data.replace,
+            "rename": data.rename,
         },
         "versions": {
             "sominfer": __version__,

@@ -40,7 +40,7 @@ def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
             if not any(weight.requires_grad for weight in encoder.parameters()):
                 encoder.eval()
             elif isinstance(encoder, NightEncoder):
-                encoder.calibrate(data.calibration_sample)
+                encoder.calibrate(data.calibration_sample())
         trainer = Trainer(
             accelerator=accelerator,
             **_parallelism(data.machine),

@@ -1,7 +1,8 @@
 """Whole nights to one context vector. Neither padding nor anything under a mask changes it."""
 
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,48 +12,62 @@ from sominfer.errors import SominferError, choices
 from sominfer.models.batch import Signal
 from sominfer.models.layers import Attention, BothWays, MaskedConvolution, Standardise
 from sominfer.models.padding import PATCH_SECONDS
-from sominfer.models.patches import describe_patches, describe_seconds, patch_width
+from sominfer.models.patches import Steps, describe_patches, describe_seconds, patch_width
 from sominfer.models.spec import Architecture, SignalShape
 
 BUILT_IN = ("patch", "fine")
 CHANNELS = 32
+# Scales the night's mean against the weight penalty. Chosen on a simulated development cohort.
+MEAN_GAIN = 0.4
 
 
 class Branch(nn.Module):
-    """One modality: describe each step, mix neighbouring steps, and pool over the night."""
+    """One modality, by two paths that are added.
+
+    The first is linear in the night's mean patch, which a few hundred nights can already fit.
+    The second mixes neighbouring steps and pools them by attention. It starts at nothing, and
+    under the weight penalty it grows only as far as the nights bear it out.
+    """
 
     def __init__(self, shape: SignalShape, width: int, fine: bool) -> None:
         super().__init__()
         self.shape = shape
-        self.describe = describe_seconds if fine else describe_patches
         self.step_seconds = 1 if fine else PATCH_SECONDS
-        inputs = shape.rows * shape.rate if fine else patch_width(shape)
-        self.standardise = Standardise(inputs, stage=0, least_scale=0.05)
-        self.embed = nn.Linear(inputs, CHANNELS)
+        self.patches = Standardise(patch_width(shape))
+        self.seconds = Standardise(shape.rows * shape.rate) if fine else None
+        self.from_mean = nn.Linear(patch_width(shape), width)
+        self.embed = nn.Linear(len((self.seconds or self.patches).scale), CHANNELS)
         self.blocks = nn.ModuleList([MaskedConvolution(CHANNELS, reach) for reach in (1, 2)])
         if fine:
             self.blocks.append(BothWays(CHANNELS))
         self.attend = Attention(CHANNELS)
-        self.spread = Standardise(CHANNELS, stage=1, least_scale=0.01)
-        self.out = nn.Linear(CHANNELS, width)
+        self.from_steps = nn.Linear(CHANNELS, width, bias=False)
+        nn.init.zeros_(self.from_steps.weight)
 
     def forward(self, signal: Signal) -> tuple[Tensor, Tensor]:
         """The modality's share of the context (B, width), and its attention (B, steps, 1)."""
-        with torch.autocast(signal.data.device.type, enabled=False):
-            values, usable, share = self.describe(self._whole_steps(signal), self.shape)
+        described = [(layer(*steps[:2]), steps.share) for layer, steps in self.describe(signal)]
+        patches, share = described[0]
+        mean = (patches * share).sum(1) / share.sum(1).clamp(min=1e-6)
+        steps, share = described[-1]
         real = share > 0
-        steps = gelu(self.embed(self.standardise(values, usable))) * real
+        steps = gelu(self.embed(steps)) * real
         for block in self.blocks:
             steps = block(steps, real)
         weights = self.attend(steps, share)
-        present = real.any(1)
-        return self.out(self.spread((weights * steps).sum(1), present)) * present, weights
+        context = self.from_mean(MEAN_GAIN * mean) + self.from_steps((weights * steps).sum(1))
+        return context * real.any(1), weights
 
-    def _whole_steps(self, signal: Signal) -> Signal:
-        extra = -signal.mask.shape[-1] % self.step_seconds
-        if not extra:
-            return signal
-        return Signal(pad(signal.data, (0, extra * self.shape.rate)), pad(signal.mask, (0, extra)))
+    def describe(self, signal: Signal) -> list[tuple[Standardise, Steps]]:
+        """The patches and, if fine, the seconds, each with the layer that scales it."""
+        if extra := -signal.mask.shape[-1] % PATCH_SECONDS:
+            data = pad(signal.data, (0, extra * self.shape.rate))
+            signal = Signal(data, pad(signal.mask, (0, extra)))
+        with torch.autocast(signal.data.device.type, enabled=False):
+            described = [(self.patches, describe_patches(signal, self.shape))]
+            if self.seconds is not None:
+                described.append((self.seconds, describe_seconds(signal, self.shape)))
+        return described
 
 
 class NightEncoder(nn.Module):
@@ -72,33 +87,34 @@ class NightEncoder(nn.Module):
     def attention(self, signals: Mapping[str, Signal]) -> dict[str, Tensor]:
         """Each second's weight (B, T). A night's sum to one, or to zero without the modality."""
         weights = {}
-        for name, branch in self.branches.items():
+        for name, branch in self._branches.items():
             usable = signals[name].mask.any(1)
             steps = branch(signals[name])[1]
-            seconds = pad(usable, (0, -usable.shape[1] % branch.step_seconds))
-            seconds = seconds.view(len(steps), steps.shape[1], -1)
+            seconds = pad(usable, (0, -usable.shape[1] % PATCH_SECONDS))
+            seconds = seconds.view(len(steps), steps.shape[1], branch.step_seconds)
             spread = steps * seconds / seconds.sum(-1, keepdim=True).clamp(min=1)
             weights[name] = spread.flatten(1)[:, : usable.shape[1]]
         return weights
 
+    def penalty(self) -> Tensor:
+        """The sum of the squared weights."""
+        weights = [weight.flatten() for weight in self.parameters() if weight.dim() > 1]
+        return torch.cat(weights).square().sum()
+
     @torch.no_grad()
-    def calibrate(self, sample: Callable[[], Iterable[Mapping[str, Signal]]]) -> None:
-        """Measure the scaling on training nights. `sample` yields them afresh at each call."""
+    def calibrate(self, batches: Iterable[Mapping[str, Signal]]) -> None:
+        """Measure the inputs' centre and scale on training nights."""
         sums: dict[Standardise, Tensor] = {}
+        for signals in batches:
+            for name, branch in self._branches.items():
+                for layer, steps in branch.describe(signals[name]):
+                    sums[layer] = layer.sums(steps.values, steps.usable) + sums.get(layer, 0)
+        for layer, measured in sums.items():
+            layer.adopt(measured)
 
-        def gather(layer: Standardise, inputs: tuple[Tensor, Tensor]) -> None:
-            sums[layer] = layer.sums(*inputs) + sums.get(layer, 0)
-
-        layers = [layer for layer in self.modules() if isinstance(layer, Standardise)]
-        for stage in sorted({layer.stage for layer in layers}):
-            hooks = [one.register_forward_pre_hook(gather) for one in layers if one.stage == stage]
-            for signals in sample():
-                self(signals)
-            for hook in hooks:
-                hook.remove()
-            while sums:
-                layer, measured = sums.popitem()
-                layer.adopt(measured)
+    @property
+    def _branches(self) -> dict[str, Branch]:
+        return cast(dict[str, Branch], self.branches)
 
 
 def build_encoder(architecture: Architecture, shapes: Mapping[str, SignalShape]) -> nn.Module:

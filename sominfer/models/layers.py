@@ -4,20 +4,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+LEAST_SCALE = 0.05
+
 
 class Standardise(nn.Module):
     """Centres and scales each channel by fixed figures, measured once on training nights.
 
     Batch normalisation would make a night's result depend on its neighbours and on the ranks.
-    `stage` orders the measuring: a layer's input depends on layers of earlier stages only.
     """
 
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, channels: int, stage: int, least_scale: float) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.stage, self.least_scale = stage, least_scale
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
 
@@ -34,7 +34,7 @@ class Standardise(nn.Module):
 
     def adopt(self, sums: Tensor) -> None:
         mean, square = sums[1:] / sums[0].clamp(min=1)
-        spread = (square - mean**2).clamp(min=self.least_scale**2).sqrt()
+        spread = (square - mean**2).clamp(min=LEAST_SCALE**2).sqrt()
         self.centre.copy_(mean)
         self.scale.copy_(torch.where(sums[0] > 1, spread, 1.0))
 

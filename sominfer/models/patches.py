@@ -5,11 +5,13 @@ and a waveform's offset.
 """
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool1d
+from torch.nn.functional import pad
 
 from sominfer.models.batch import Signal
 from sominfer.models.padding import PATCH_SECONDS
@@ -18,6 +20,7 @@ from sominfer.models.spec import SignalShape
 NEPERS_PER_DB = math.log(10) / 10
 WAVE_BINS = 20
 ENVELOPE_SECONDS = 9
+CACHED_VALUES = 2**19
 
 
 class Steps(NamedTuple):
@@ -34,7 +37,7 @@ def patch_width(shape: SignalShape) -> int:
 
 def describe_patches(signal: Signal, shape: SignalShape) -> Steps:
     """One step for every 30 s. The signal's length is a whole number of patches."""
-    return _spectra(signal) if shape.rate == 1 else _waves(signal, shape.rate)
+    return _spectra(signal) if shape.rate == 1 else _waves(signal)
 
 
 def describe_seconds(signal: Signal, shape: SignalShape) -> Steps:
@@ -54,37 +57,72 @@ def _mean(values: Tensor, weight: Tensor, over: tuple[int, ...]) -> Tensor:
 
 def _spectra(signal: Signal) -> Steps:
     """Each bin's mean log power, and how far bursts lift the log of its mean power above that."""
-    mask = signal.mask.unflatten(-1, (-1, PATCH_SECONDS)).float()
-    count = mask.sum(-1)
-    weight = mask / count.clamp(min=1).unsqueeze(-1)
-    logs = signal.data.unflatten(-1, (-1, PATCH_SECONDS)).float().mul_(NEPERS_PER_DB)
-    typical = (logs * weight).sum(-1)
-    power = logs.sub_(typical.unsqueeze(-1)).clamp_(-30, 30).exp_().mul_(weight).sum(-1)
-    values = torch.cat([typical - _mean(typical, count, (1, 2)), power.clamp(min=1).log()], dim=1)
+    mask = signal.mask.float()
+    count = _patch_sums(mask)
+    logs, powers = _in_cache(_logs_and_powers, signal.data, mask)
+    typical = logs / count.clamp(min=1)
+    bursts = ((powers / count.clamp(min=1)).log() - typical).clamp(0, 30)
+    values = torch.cat([typical - _mean(typical, count, (1, 2)), bursts], dim=1)
     share = count.transpose(1, 2) / PATCH_SECONDS
     return Steps(values.transpose(1, 2), share > 0, share)
 
 
-def _waves(signal: Signal, rate: int) -> Steps:
+def _logs_and_powers(decibels: Tensor, mask: Tensor) -> list[Tensor]:
+    logs = decibels.float().mul_(mask * NEPERS_PER_DB)
+    return [_patch_sums(logs), _patch_sums(logs.exp_().mul_(mask))]
+
+
+def _patch_sums(seconds: Tensor) -> Tensor:
+    patches = seconds.unflatten(-1, (-1, PATCH_SECONDS))
+    # On a CPU, a product with ones is several times as fast as summing so short an axis.
+    return patches @ patches.new_ones(PATCH_SECONDS)
+
+
+def _in_cache(
+    function: Callable[[Tensor, Tensor], list[Tensor]], data: Tensor, mask: Tensor
+) -> list[Tensor]:
+    """`function`, which treats each row of each night alone, on parts that fit a CPU's cache."""
+    if data.device.type != "cpu" or torch.compiler.is_compiling():
+        return function(data, mask)
+    if data.numel() <= CACHED_VALUES or data.shape[:2] == (1, 1):
+        return function(data, mask)
+    axis = 0 if len(data) > 1 else 1
+    size = max(1, CACHED_VALUES * data.shape[axis] // data.numel())
+    parts = data.split(size, axis)
+    masks = mask.split(size, axis) if mask.shape[axis] > 1 else [mask] * len(parts)
+    results = [_in_cache(function, *pair) for pair in zip(parts, masks, strict=True)]
+    return [torch.cat(pieces, axis) for pieces in zip(*results, strict=True)]
+
+
+def _waves(signal: Signal) -> Steps:
     """Each row's log spectrum, and the least, mean and greatest of its log envelope."""
-    mask = signal.mask.unflatten(-1, (-1, PATCH_SECONDS)).float()
-    count = mask.sum(-1, keepdim=True)
-    waves = signal.data.unflatten(-1, (-1, PATCH_SECONDS, rate)).float() * mask.unsqueeze(-1)
-    offset = waves.sum((-2, -1)).unsqueeze(-1) / (rate * count.clamp(min=1))
-    waves = waves - (offset * mask).unsqueeze(-1)
-
-    lines = torch.view_as_real(torch.fft.rfft(waves.flatten(-2))[..., 1 : WAVE_BINS + 1])
-    spectrum = (lines.square().sum(-1) / (rate**2 * count.clamp(min=1)) + 1e-2).log()
-
-    def smooth(seconds: Tensor) -> Tensor:
-        return avg_pool1d(seconds.flatten(-2), ENVELOPE_SECONDS, 1, ENVELOPE_SECONDS // 2)
-
-    energy = smooth(waves.square().mean(-1)) / smooth(mask).clamp(min=1e-6)
-    envelope = (energy + 1e-3).log().view_as(mask)
-    mean = _mean(envelope, mask, (-1,))
-    envelope = torch.where(mask > 0, envelope, mean)
-    parts = [spectrum, envelope.amin(-1, keepdim=True), mean, envelope.amax(-1, keepdim=True)]
-    values = torch.cat(parts, dim=-1).transpose(1, 2)
-    count = count.transpose(1, 2)
+    mask = signal.mask.float()
+    [values] = _in_cache(_spectrum_and_envelope, signal.data, mask)
+    values, count = values.transpose(1, 2), _patch_sums(mask).transpose(1, 2).unsqueeze(-1)
     usable = (count > 0).expand_as(values)
     return Steps(values.flatten(2), usable.flatten(2), count.amax(2) / PATCH_SECONDS)
+
+
+def _spectrum_and_envelope(samples: Tensor, mask: Tensor) -> list[Tensor]:
+    rate = samples.shape[-1] // mask.shape[-1]
+    count = _patch_sums(mask).clamp(min=1).unsqueeze(-1)
+    mask = mask.unflatten(-1, (-1, PATCH_SECONDS))
+    real = mask.unsqueeze(-1).expand(*mask.shape, rate).flatten(-2)
+    waves = samples.unflatten(-1, (-1, PATCH_SECONDS * rate)).float().mul_(real)
+    waves.addcmul_(real, waves.sum(-1, keepdim=True) / (rate * count), value=-1)
+
+    lines = torch.view_as_real(torch.fft.rfft(waves)[..., 1 : WAVE_BINS + 1])
+    power = lines[..., 0].square() + lines[..., 1].square()
+    spectrum = (power / (rate**2 * count) + 1e-2).log()
+
+    def smooth(seconds: Tensor) -> Tensor:
+        wide = pad(seconds.flatten(-2), (ENVELOPE_SECONDS // 2,) * 2)
+        end = mask.shape[-2] * PATCH_SECONDS
+        return reduce(torch.add, (wide[..., at : at + end] for at in range(ENVELOPE_SECONDS)))
+
+    energy = waves.square().unflatten(-1, (PATCH_SECONDS, rate)) @ waves.new_ones(rate)
+    envelope = (smooth(energy) / (rate * smooth(mask).clamp(min=1)) + 1e-3).log().view_as(mask)
+    mean = (envelope * mask).sum(-1, keepdim=True) / count
+    envelope = torch.lerp(mean, envelope, mask)
+    ends = envelope.amin(-1, keepdim=True), envelope.amax(-1, keepdim=True)
+    return [torch.cat([spectrum, mean, *ends], dim=-1)]

@@ -1,0 +1,159 @@
+"""The GPU tests and the GPU benchmark, in one command that needs only torch, Lightning and numpy.
+
+python benchmarks/gpu.py                 from a checkout; skips if there is no CUDA device
+python benchmarks/gpu.py --device cpu    the same code on the CPU, at a small size
+"""
+
+import argparse
+import sys
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import training_parts as parts
+
+from sominfer.models.padding import pad
+from sominfer.training.data import Source
+from sominfer.training.options import Machine, Training
+from sominfer.training.run import compiled, run
+
+TARGET_NIGHTS_PER_SECOND = 500
+
+
+def short_nights(gaps: bool = False) -> Source:
+    """Every variable is the sign of the EEG's tilt."""
+    signs = np.arange(16) % 2
+    nights = [parts.noise_night(90 + 7 * row, row, 4 * sign - 2) for row, sign in enumerate(signs)]
+    values = np.repeat(signs[:, None], parts.VARIABLES, axis=1).astype(float)
+    if gaps:
+        values[::3, 2] = np.nan
+    return parts.make_source([night.seconds for night in nights], nights.__getitem__, values)
+
+
+def loss_and_gradient_match_the_cpu(device: str) -> None:
+    for encoder in ("patch", "fine"):
+        results = []
+        for where in ("cpu", device):
+            module = parts.make_module(short_nights(), Training(), Machine(), encoder)
+            loss = parts.forward_and_backward(module, parts.first_piece(module, where))
+            gradient = torch.cat([weight.grad.flatten() for weight in module.parameters()])
+            results.append((loss.cpu(), gradient.cpu()))
+        assert_close(*results, rtol=1e-2, atol=2e-3)
+
+
+def padding_changes_nothing(device: str) -> None:
+    nights = [parts.noise_night(100, 0), parts.noise_night(700, 1), None]
+    for name in ("patch", "fine"):
+        encoder = parts.make_module(short_nights(), Training(), Machine(), name).model.encoder
+        contexts = []
+        for batch in (nights[:1], nights):
+            signals = pad(batch, parts.SHAPES)
+            moved = {k: s._make(part.to(device) for part in s) for k, s in signals.items()}
+            contexts.append(encoder.to(device)(moved)[0])
+        assert_close(*contexts, rtol=1e-3, atol=1e-3)
+
+
+class NoReads(TorchDispatchMode):
+    """On the CPU, refuses the operations that would make a host wait for a GPU's values."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags)
+        if op is torch.ops.aten.index.Tensor:
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        assert not waits, f"{op} makes the host wait"
+        return op(*args, **(kwargs or {}))
+
+
+def the_host_never_waits_within_a_step(device: str) -> None:
+    for composite, gaps in ((None, False), (parts.CBIN, False), (parts.CBIN, True)):
+        module = parts.make_module(short_nights(gaps), Training(), Machine(), composite=composite)
+        step = partial(parts.forward_and_backward, module, parts.first_piece(module, device))
+        step()
+        with ExitStack() as watch:
+            if device == "cuda":
+                torch.cuda.set_sync_debug_mode("error")
+                watch.callback(torch.cuda.set_sync_debug_mode, "default")
+            else:
+                watch.enter_context(NoReads())
+            step()
+
+
+def training_learns_in_every_precision(device: str) -> None:
+    for precision in ("32", "bf16", "16"):
+        machine = Machine(accelerator=device, precision=precision, accumulate=2)
+        module = parts.make_module(short_nights(), Training(epochs=20), machine)
+        run(module)
+        # Any model that ignores the signals pays at least ln 2 for the first variable.
+        loss = module.progress.history[-1]["train_loss"]
+        assert loss < np.log(2), f"precision {precision} ended at a loss of {loss}"
+
+
+TESTS = (
+    loss_and_gradient_match_the_cpu,
+    padding_changes_nothing,
+    the_host_never_waits_within_a_step,
+    training_learns_in_every_precision,
+)
+
+
+def benchmark(device: str, seconds: int, rows: int, repeats: int, compile: bool) -> None:
+    night = parts.noise_night(seconds, 0)
+    source = parts.make_source([seconds] * rows * repeats, lambda _: night)
+    training = Training(epochs=2, batch_rows=rows, batch_hours=1e6)
+    print(f"\nNights a second, {rows} nights of {seconds} s in a step")
+    print(f"(the target on one H100 is {TARGET_NIGHTS_PER_SECOND}, forward and backward):")
+    for name, composite in (("BIN", None), ("CBIN", parts.CBIN)):
+        module = parts.make_module(source, training, Machine(), composite=composite)
+        piece = parts.first_piece(module, device)
+        for label, precision in (("32", "32"), ("bf16", "bf16"), ("bf16, compiled", "bf16")):
+            if "compiled" in label and not compile:
+                continue
+            with compiled(module.model.encoder if "compiled" in label else None):
+                step = partial(parts.forward_and_backward, module, piece, precision)
+                [each] = parts.seconds_each([step], repeats, device)
+            print(f"{rows / each:8.0f}  {name}, forward and backward, precision {label}")
+
+    machine = Machine(accelerator=device, precision="bf16", loader_workers=4)
+    module = parts.make_module(source, training, machine)
+    start = time.perf_counter()
+    run(module)
+    rate = 2 * len(source.values) / (time.perf_counter() - start)
+    print(f"{rate:8.0f}  BIN, a whole run from host memory, set-up included")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    device = parser.parse_args().device
+    if device == "cuda" and not torch.cuda.is_available():
+        print("Skipped: torch sees no CUDA device.")
+        return 0
+    print(
+        f"torch {torch.__version__} on", torch.cuda.get_device_name() if device == "cuda" else "CPU"
+    )
+    failed = 0
+    for test in TESTS:
+        try:
+            test(device)
+            print(f"passed  {test.__name__}")
+        except (AssertionError, RuntimeError) as error:
+            failed += 1
+            print(f"FAILED  {test.__name__}: {error}")
+    if device == "cuda":
+        benchmark(device, seconds=8 * 3600, rows=32, repeats=30, compile=True)
+    else:
+        benchmark(device, seconds=600, rows=4, repeats=2, compile=False)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""What the training benchmarks share. It needs only torch, Lightning and numpy."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from sominfer.models.encoders import build_encoder
+from sominfer.models.network import BIN
+from sominfer.models.spec import Architecture, Composite, Node, SignalShape
+from sominfer.night import Night
+from sominfer.training.data import NightsDataModule, Piece, Source
+from sominfer.training.module import BINModule
+from sominfer.training.options import Machine, Training
+
+SHAPES = {
+    "eeg": SignalShape(64, 1, 1),
+    "ecg": SignalShape(22, 1, 1),
+    "breathing": SignalShape(3, 10, 3),
+}
+VARIABLES = 8
+CBIN = Composite(warmup_epochs=0)
+
+
+def noise_night(seconds: int, seed: int, tilt: float = 0) -> Night:
+    """Noise of the usual shapes, a twentieth of it masked. `tilt` slopes the EEG's spectrum."""
+    random = np.random.default_rng(seed)
+    signals, masks = {}, {}
+    for name, (rows, rate, mask_rows) in SHAPES.items():
+        values = random.standard_normal((rows, rate * seconds), np.float32)
+        values += tilt * np.linspace(-1, 1, rows)[:, None] * (name == "eeg")
+        signals[name] = values.astype(np.float16)
+        masks[name] = random.random((mask_rows, seconds)) > 0.05
+    return Night(seconds, signals, masks)
+
+
+def make_source(
+    seconds: Sequence[int], night: Callable[[int], Night | None], values: np.ndarray | None = None
+) -> Source:
+    """Rows with two covariates and, unless `values` are given, eight random binary variables."""
+    random = np.random.default_rng(0)
+    if values is None:
+        values = random.integers(2, size=(len(seconds), VARIABLES))
+    covariates = random.standard_normal((len(seconds), 2), np.float32)
+    return Source(values.astype(np.float32), covariates, np.array(seconds), SHAPES, night, str)
+
+
+def make_module(
+    source: Source,
+    training: Training,
+    machine: Machine,
+    encoder: str = "patch",
+    composite: Composite | None = None,
+) -> BINModule:
+    """The default model, set to train on every row of `source`."""
+    torch.manual_seed(0)
+    architecture = Architecture(encoder=encoder)
+    nodes = [Node("ordered", tuple(range(d)), (-1, 1), (0.5, 0.5)) for d in range(VARIABLES)]
+    model = BIN(nodes, 2, architecture, build_encoder(architecture, SHAPES))
+    rows = np.arange(len(source.values))
+    return BINModule(
+        model, NightsDataModule(source, rows, rows[:0], training, 0, machine), composite
+    )
+
+
+def first_piece(module: BINModule, device: str) -> Piece:
+    piece = next(iter(module.data.train_dataloader()))
+    return module.to(device).transfer_batch_to_device(piece, torch.device(device), 0)
+
+
+def forward_and_backward(module: BINModule, piece: Piece, precision: str = "32") -> torch.Tensor:
+    module.zero_grad()
+    with torch.autocast(module.device.type, torch.bfloat16, enabled=precision == "bf16"):
+        loss = module.training_step(piece, 0)
+    loss.backward()
+    return loss.detach()
+
+
+def seconds_each(jobs: Sequence[Callable[[], object]], repeats: int, device: str) -> list[float]:
+    """Each job's median time. The jobs take turns, so that a busy spell slows them alike."""
+    times = np.empty((repeats + 1, len(jobs)))
+    for repeat, index in np.ndindex(times.shape):
+        start = time.perf_counter()
+        jobs[index]()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times[repeat, index] = time.perf_counter() - start
+    return np.median(times[1:], axis=0).tolist()
