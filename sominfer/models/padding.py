@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 
 from sominfer.models.batch import Signal
@@ -28,7 +29,11 @@ def pad(
     signals = {}
     for name, (rows, rate, mask_rows) in shapes.items():
         size = (len(nights), rows, rate * seconds)
-        data = torch.empty(size, dtype=torch.float16, pin_memory=pinned)
+        if pinned:
+            data = torch.empty(size, dtype=torch.float16, pin_memory=True)
+        else:
+            # numpy asks for huge pages, which fill five times as fast as torch's.
+            data = torch.from_numpy(np.empty(size, np.float16))
         mask = torch.zeros((len(nights), mask_rows, seconds), dtype=torch.bool, pin_memory=pinned)
         for night, values, usable in zip(nights, data.numpy(), mask.numpy(), strict=True):
             end = 0

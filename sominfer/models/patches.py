@@ -17,7 +17,7 @@ from sominfer.models.batch import Signal
 from sominfer.models.padding import PATCH_SECONDS
 from sominfer.models.spec import SignalShape
 
-NEPERS_PER_DB = math.log(10) / 10
+DOUBLINGS_PER_DB = math.log2(10) / 10
 WAVE_BINS = 20
 ENVELOPE_SECONDS = 9
 CACHED_VALUES = 2**19
@@ -68,8 +68,8 @@ def _spectra(signal: Signal) -> Steps:
 
 
 def _logs_and_powers(decibels: Tensor, mask: Tensor) -> list[Tensor]:
-    logs = decibels.float().mul_(mask * NEPERS_PER_DB)
-    return [_patch_sums(logs), _patch_sums(logs.exp_().mul_(mask))]
+    logs = decibels.float().mul_(mask * DOUBLINGS_PER_DB)
+    return [_patch_sums(logs) * math.log(2), _patch_sums(logs.exp2_().mul_(mask))]
 
 
 def _patch_sums(seconds: Tensor) -> Tensor:

@@ -1,0 +1,213 @@
+"""Training on the CPU: encoders, streaming, padding, CBIN's cost, memory and accuracy.
+
+    python benchmarks/training.py [SECTION ...] [--work DIR]
+
+All nights are simulated. Torch gets one thread, and the loader another.
+"""
+
+import argparse
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+import training_parts as parts
+
+import sominfer as si
+from sominfer.models.padding import padded_seconds
+from sominfer.pipeline.oracle import Oracle
+from sominfer.pipeline.store import FeatureStore
+from sominfer.pipeline.synthetic import simulate
+from sominfer.pipeline.synthetic_people import SCORES
+from sominfer.training.data import Source
+from sominfer.training.module import BINModule
+from sominfer.training.options import Machine, Training
+from sominfer.training.run import compiled, run
+from sominfer.training.sampler import Sampler, share
+
+NIGHT_SECONDS = 8 * 3600
+STEP_NIGHTS = 32
+CPU = Machine(accelerator="cpu")
+
+
+def cohort(work: Path, people: int, minutes: float, seed: int) -> Path:
+    """A folder with labels.csv, truth.csv and store.zarr, made once."""
+    folder = work / f"{people}x{minutes}min-seed{seed}"
+    if not (folder / "store.zarr").exists():
+        simulate(folder, people, seed, minutes)
+        si.ingest(folder / "edf", out=folder / "store.zarr", workers=1)
+        shutil.rmtree(folder / "edf")
+    return folder
+
+
+def step(encoder: str = "patch", nights: int = STEP_NIGHTS, cbin: bool = False) -> partial:
+    night = parts.noise_night(NIGHT_SECONDS, 0)
+    source = parts.make_source([NIGHT_SECONDS] * nights, lambda _: night)
+    module = parts.make_module(source, Training(), CPU, encoder, parts.CBIN if cbin else None)
+    return partial(parts.forward_and_backward, module, parts.first_piece(module, "cpu"))
+
+
+def encoders(work: Path) -> None:
+    # The fine-grained encoder needs gigabytes for a few nights, so both take steps of 8.
+    patch, fine = parts.seconds_each([step("patch", 8), step("fine", 8)], 3, "cpu")
+    print(f"8-hour nights a second, forward and backward: patch {8 / patch:.1f}, ", end="")
+    print(f"fine {8 / fine:.2f}; ratio {fine / patch:.1f} (target: 25 or more)")
+
+
+def cbin(work: Path) -> None:
+    plain, composite = parts.seconds_each([step(), step(cbin=True)], 7, "cpu")
+    print(f"A step of {STEP_NIGHTS} 8-hour nights: BIN {plain:.3f} s, ", end="")
+    print(f"CBIN {composite:.3f} s; ratio {composite / plain:.2f} (target: 1.3 or less)")
+
+
+def stored_nights(work: Path, nights: int) -> tuple[Source, FeatureStore]:
+    """Rows that take turns at four stored nights. Each row is read and decoded afresh."""
+    store = FeatureStore(cohort(work, 4, NIGHT_SECONDS // 60, 2) / "store.zarr")
+    ids = [store.ids[row % len(store.ids)] for row in range(nights)]
+    seconds = [store.entries[name].seconds for name in ids]
+    return parts.make_source(seconds, lambda row: store.load(ids[row])), store
+
+
+def epoch_seconds(module: BINModule) -> float:
+    module.data.calibration_sample = lambda: iter(())
+    start = time.perf_counter()
+    run(module)
+    return time.perf_counter() - start
+
+
+def streaming(work: Path) -> None:
+    source, store = stored_nights(work, 384)
+    streamed, resident = (parts.make_module(source, Training(epochs=1), CPU) for _ in range(2))
+    pieces = list(resident.data.train_dataloader())
+    resident.data.train_dataloader = lambda: pieces
+    epoch_seconds(parts.make_module(stored_nights(work, 4)[0], Training(epochs=1), CPU))
+    memory, disk = (len(source.values) / epoch_seconds(one) for one in (resident, streamed))
+    print(f"Nights a second over an epoch: tensors in memory {memory:.1f}, ", end="")
+    print(f"from the store {disk:.1f}; {disk / memory:.0%} (target: 80% or more)")
+
+    loader = parts.make_module(source, Training(epochs=1), CPU).data.train_dataloader()
+    start = time.process_time()
+    nights = sum(len(piece.rows) for piece in loader)
+    rate = nights / (time.process_time() - start)
+    stored = sum(file.stat().st_size for file in Path(store.location).rglob("*") if file.is_file())
+    megabytes = stored / 1e6 * NIGHT_SECONDS / sum(one.seconds for one in store.entries.values())
+    print(f"One loader thread: {rate:.0f} nights a second; 8 hours take {megabytes:.1f} MB")
+
+
+def padding(work: Path) -> None:
+    """SHHS2's number of nights and range of lengths, with an assumed mean and deviation."""
+    random = np.random.default_rng(0)
+    seconds = random.normal(NIGHT_SECONDS, 3600, 2651).clip(7278, 45448).astype(int)
+    seconds[:2] = 7278, 45448
+    budget = 3600 * Training().batch_hours
+    steps = Sampler(np.arange(len(seconds)), seconds, STEP_NIGHTS, budget, 0).shuffled(0)
+
+    def work_of(rows: np.ndarray) -> int:
+        return len(rows) and len(rows) * padded_seconds(seconds[rows].max())
+
+    unsorted = np.array_split(random.permutation(len(seconds)), len(steps))
+    waste = [1 - seconds.sum() / sum(map(work_of, one)) for one in (steps, unsorted)]
+    print(f"Padding: {waste[0]:.1%} (target: under 2%); without bucketing {waste[1]:.1%}")
+    for ranks in (2, 8):
+        loads = np.array([[work_of(share(s, r, ranks, 1)[0]) for r in range(ranks)] for s in steps])
+        print(f"Idle time of {ranks} ranks: {1 - loads.mean(1).sum() / loads.max(1).sum():.1%}")
+
+
+def memory(work: Path) -> None:
+    stored_nights(work, 1)
+    for nights in (50, 500):
+        command = [sys.executable, __file__, "--work", str(work), "--peak-of", str(nights)]
+        print(
+            f"Peak memory over {nights} nights: {subprocess.check_output(command).decode()}", end=""
+        )
+
+
+def peak_of(work: Path, nights: int) -> None:
+    """The same 500 nights' worth of steps whatever the cohort's size, 8 nights in each."""
+    training = Training(epochs=500 // nights, batch_rows=8)
+    run(parts.make_module(stored_nights(work, nights)[0], training, CPU))
+    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
+
+
+def compiling(work: Path) -> None:
+    eager, fast = step(nights=8), step(nights=8)
+    module = fast.args[0]
+    with compiled(module.model.encoder):
+        start = time.perf_counter()
+        fast()
+        took = time.perf_counter() - start
+        before, after = parts.seconds_each([eager, fast], 5, "cpu")
+        with torch.compiler.set_stance("fail_on_recompile"):
+            for seconds, nights in ((7278, 5), (45448, 3)):
+                night = parts.noise_night(seconds, 0)
+                source = parts.make_source([seconds] * nights, lambda _, night=night: night)
+                other = parts.make_module(source, Training(), CPU)
+                parts.forward_and_backward(module, parts.first_piece(other, "cpu"))
+    print(
+        f"torch.compile: {before / after:.2f} times as fast, after {took:.0f} s of compiling; ",
+        end="",
+    )
+    print("other lengths compile nothing more")
+
+
+def accuracy(work: Path, names: tuple[str, ...] = ("patch", "fine")) -> None:
+    """Trained on 800 ten-minute nights with every default, and scored on 1,000 other people."""
+    folders = [cohort(work, 800, 10, 3), cohort(work, 1000, 10, 4)]
+    train, test = (
+        si.Dataset(pd.read_csv(one / "labels.csv"), one / "store.zarr", "id") for one in folders
+    )
+    cuts = train.table[list(SCORES)].mean().to_numpy()
+    high = test.table[list(SCORES)].to_numpy() > cuts
+    questions = [[d] for d in range(len(SCORES))] + [list(range(len(SCORES)))]
+
+    def show(label: str, chances: list[np.ndarray]) -> None:
+        right = [((p > 0.5) == high[:, q]).mean() for p, q in zip(chances, questions, strict=True)]
+        print(f"{label}: {np.mean(right[:-1]):.1%} given the other scores, {right[-1]:.1%} without")
+
+    oracle = Oracle(pd.read_csv(folders[1] / "truth.csv"), list(parts.SHAPES), cuts)
+    known = [np.where(np.isin(np.arange(len(SCORES)), q), np.nan, high) for q in questions]
+    show(
+        "Best possible",
+        [oracle.answer(k).above[:, q] for k, q in zip(known, questions, strict=True)],
+    )
+    variables = [{"name": name, "binarize": "mean"} for name in SCORES]
+    for name in names:
+        start = time.process_time()
+        model = si.fit(train, variables, ["age", "sex"], model={"encoder": name}, progress=False)
+        took, rows = time.process_time() - start, model.prepare(test)
+        answers = [model.answer(rows, [SCORES[d] for d in q]).values() for q in questions]
+        chances = [np.column_stack([one.probabilities[:, 1] for one in each]) for each in answers]
+        show(f"{name} ({took:.0f} CPU s, epoch {model.training['kept_epoch']})", chances)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (encoders, cbin, streaming, padding, memory, compiling, accuracy)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default all")
+    parser.add_argument("--work", type=Path, help="keep the simulated cohorts in this folder")
+    parser.add_argument("--peak-of", type=int, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        work = args.work or Path(scratch)
+        if args.peak_of:
+            return peak_of(work, args.peak_of)
+        for name in args.sections or SECTIONS:
+            SECTIONS[name](work)
+            sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()
