@@ -130,10 +130,10 @@ def benchmark(device: str, seconds: int, rows: int, repeats: int, compile: bool)
     print(f"{rate:8.0f}  BIN, a whole run from host memory, set-up included")
 
 
-def main() -> int:
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    device = parser.parse_args().device
+    device = parser.parse_args(argv).device
     if device == "cuda" and not torch.cuda.is_available():
         print("Skipped: torch sees no CUDA device.")
         return 0

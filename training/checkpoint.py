@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import time
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -115,8 +116,12 @@ class Checkpointing(Callback):
 
 def _read(file: Path) -> dict[str, Any] | None:
     try:
+        # The file is a zip archive, whose checksums torch.load does not look at.
+        with zipfile.ZipFile(file) as archive:
+            if archive.testzip() is not None:
+                return None
         content = torch.load(file, map_location="cpu", weights_only=True)
-    except (RuntimeError, pickle.UnpicklingError, EOFError, OSError):
+    except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError, EOFError):
         return None
     return content if isinstance(content, dict) else None
 

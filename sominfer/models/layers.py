@@ -28,9 +28,10 @@ class Standardise(nn.Module):
     @staticmethod
     def sums(values: Tensor, usable: Tensor) -> Tensor:
         """Count, sum and sum of squares of each channel's usable values: (3, channels)."""
-        weight = usable.expand_as(values).flatten(0, -2).double()
-        values = values.flatten(0, -2).double()
-        return torch.stack([(weight * values**power).sum(0) for power in range(3)])
+        # A broken night must not spoil the scale of all the others: training will name it.
+        usable = usable & values.isfinite()
+        values = torch.where(usable, values, 0).double()
+        return torch.stack([part.sum((0, 1)) for part in (usable.double(), values, values**2)])
 
     def adopt(self, sums: Tensor) -> None:
         mean, square = sums[1:] / sums[0].clamp(min=1)
