@@ -1,0 +1,52 @@
+"""`sominfer evaluate`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+SETTINGS = ("groups", "baselines", "folds", "repeats")
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "evaluate",
+        help="write a model's report",
+        description="Score a model on people it has not seen, beside models trained without each "
+        "source of information. Writes one HTML page, and the same figures as JSON and CSV.",
+    )
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a model folder")
+    add(
+        "source",
+        type=Path,
+        nargs="?",
+        metavar="TABLE|COHORT.yaml",
+        help="other people to evaluate on; by default those that training held out",
+    )
+    add("--signals", metavar="STORE", help="the store with the table's recordings")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an old report's")
+    add = parser.add_argument_group("in place of the experiment's evaluation block").add_argument
+    add("--groups", type=_names, metavar="A,B", help="columns to break the results down by")
+    add("--baselines", type=_names, metavar="A,B", help="methods to compare, such as retrain")
+    add("--folds", type=int, metavar="N", help="cross-validate by person, retraining in each fold")
+    add("--repeats", type=int, metavar="N", help="repeat the cross-validation")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from sominfer.training.evaluation import files
+
+    files.check_destination(args.out)
+
+    from sominfer.training.evaluation.report import evaluate
+    from sominfer.training.evaluation.wording import summary
+
+    given = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
+    report = evaluate(args.model, args.source, args.signals, given)
+    files.write_report(report, args.out)
+    print(f"{summary(report)}\n\nReport: {args.out / files.PAGE}")
+    return 0
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
