@@ -1,1 +1,40 @@
-"""Readers of recording formats."""
+"""Open a recording in any format. Only its header is read until samples are asked for."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import SominferError
+from sominfer.recording import Recording
+
+
+def open_recording(source: Any) -> Recording:
+    """Open a path or an `mne.io.Raw`. A file with no waveforms raises NotARecording."""
+    # Each reader is imported when first needed: mne alone would double a worker's memory.
+    if not isinstance(source, str | os.PathLike):
+        from sominfer.pipeline.readers.mne import MneRecording
+
+        return MneRecording(source)
+    path = Path(source)
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".edf", ".bdf", ".rec"):
+            from sominfer.pipeline.readers.edf import EdfRecording
+
+            return EdfRecording(path)
+        if suffix == ".hea":
+            from sominfer.pipeline.readers.wfdb import WfdbRecording
+
+            return WfdbRecording(path)
+        path.stat()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    from sominfer.pipeline.readers.mne import open_with_mne
+
+    return open_with_mne(path)
+
+
+def unreadable(name: object, error: OSError) -> SominferError:
+    return SominferError(
+        f"{error.filename or name}: {error.strerror or error}. Check the path and its permissions."
+    )

@@ -1,0 +1,52 @@
+"""sominfer ingest: recordings to a feature store."""
+
+import argparse
+import os
+from typing import Any
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "ingest",
+        help="compute the features of recordings into a store",
+        description="Compute the features of recordings into a Zarr store. Recordings that are up "
+        "to date are reused, and those that have left the source are removed from the store.",
+    )
+    parser.add_argument(
+        "source", nargs="+", metavar="SOURCE", help="a cohort YAML, folders or recording files"
+    )
+    parser.add_argument("--out", metavar="STORE", help="the store (a cohort YAML has a default)")
+    parser.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        default=os.environ.get("SOMINFER_WORKERS") or None,
+        help="worker processes (default: $SOMINFER_WORKERS, or one for each core)",
+    )
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        default=os.environ.get("SOMINFER_SCHEDULER") or None,
+        help='a Dask scheduler, or "slurm" (default: $SOMINFER_SCHEDULER, or this machine)',
+    )
+    parser.add_argument(
+        "--allow-set-aside",
+        action="store_true",
+        help="exit with 0, not 1, when some recordings were set aside",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from sominfer.pipeline.ingest import update_store
+
+    summary = update_store(args.source, args.out, args.workers, args.scheduler)
+    for reason in summary.set_aside.values():
+        print(f"set aside: {reason}")
+    skipped = sorted(summary.skipped.values())
+    for reason in skipped[:3]:
+        print(f"skipped: {reason}")
+    if len(skipped) > 3:
+        print(f"skipped: {len(skipped) - 3} more files that are not recordings.")
+    print(summary)
+    return 1 if summary.set_aside and not args.allow_set_aside else 0
