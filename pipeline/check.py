@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.channels import Match
-from sominfer.pipeline.cohort import Cohort, _preset, load_cohort
+from sominfer.pipeline.cohort import Cohort, preset_channels, load_cohort
 from sominfer.pipeline.extract import plan
 from sominfer.pipeline.readers import open_recording
 from sominfer.recording import Channel, NotARecording, Recording
@@ -87,7 +87,7 @@ def check_files(
     preset: str | None = None,
 ) -> Survey:
     """Without `labels`, a table is looked for beside the recordings."""
-    channels = _preset(preset, Path("check")) if preset else {}
+    channels = preset_channels(preset, Path("check")) if preset else {}
     content = {"name": "", "store": "", "source": sources, "preset": preset, "channels": channels}
     survey = _read_headers(validate(Cohort, content, "check"))
     tables = [labels] if labels else _tables_in(sources)

@@ -1,6 +1,7 @@
 """One Dask task for each recording: on local workers, on a running scheduler, or under SLURM."""
 
 import logging
+import pickle
 import shutil
 import sys
 import threading
@@ -19,7 +20,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from sominfer.errors import SominferError
 from sominfer.pipeline import worker
 from sominfer.pipeline.runners import killer
-from sominfer.pipeline.task import Job, Order, Outcome, run_job
+from sominfer.pipeline.task import Job, Order, Outcome, run_packed, unpack
 
 TASKS_A_THREAD = 16  # in flight: enough to hide the scheduler's latency, and memory stays flat
 _LOCAL = {
@@ -36,23 +37,25 @@ def on_cluster(
 ) -> Generator[Outcome]:
     with _connect(workers, scheduler, len(jobs)) as (client, tend):
         suspects = []
-        for job, outcome in _stream(client, tend, jobs, order):
-            if outcome:
-                yield outcome
-            else:
+        for job, reply in _stream(client, tend, jobs, order):
+            if reply is None:
                 suspects.append(job)
+            else:
+                yield unpack(reply)
         # A worker's death fails every task that it held. Alone, only the guilty one dies again.
         for job in suspects:
-            [(_, outcome)] = _stream(client, tend, [job], order)
-            yield outcome or killer(job)
+            [(_, reply)] = _stream(client, tend, [job], order)
+            yield killer(job) if reply is None else unpack(reply)
 
 
 def _stream(
     client: Client, tend: Tend, jobs: Sequence[Job], order: Order
-) -> Iterator[tuple[Job, Outcome | None]]:
-    """Each job with its outcome, or None if its worker died. Futures are released as they end."""
+) -> Iterator[tuple[Job, bytes | None]]:
+    """Each job with its reply, or None if its worker died. Futures are released as they end."""
     waiting, running = deque(jobs), dict[Future, Job]()
     ended: SimpleQueue[Future] = SimpleQueue()
+    # As bytes, because Dask would search every field for futures and take longer than the job.
+    packed_order = pickle.dumps(order)
     window, counted_at, told = TASKS_A_THREAD, 0.0, False
     try:
         while waiting or running:
@@ -66,35 +69,25 @@ def _stream(
             if waiting and len(running) <= window // 2:
                 batch = [waiting.popleft() for _ in range(min(len(waiting), window - len(running)))]
                 keys = [f"ingest-{uuid.uuid4().hex}" for _ in batch]
-                for future, job in zip(_submit(client, batch, order, keys), batch, strict=True):
+                packed = [pickle.dumps(job) for job in batch]
+                futures = client.map(run_packed, packed, key=keys, order=packed_order)
+                for future, job in zip(futures, batch, strict=True):
                     running[future] = job
                     future.add_done_callback(ended.put)
             done = _drain(ended)
-            for future, outcome in zip(done, _collect(client, done), strict=True):
-                yield running.pop(future), outcome
+            for future, reply in zip(done, _collect(client, done), strict=True):
+                yield running.pop(future), reply
                 future.release()
+    except SominferError:
+        raise
+    except Exception as error:  # a task returns its own faults, so this one is the cluster's
+        raise SominferError(
+            f"The cluster failed: {error!r}. Check that the scheduler runs, and that it and its "
+            "workers have this version of sominfer. Then run this again: finished work is kept."
+        ) from None
     finally:
         for future in running:
             future.release()
-
-
-def _submit(client: Client, batch: list[Job], order: Order, keys: list[str]) -> list[Future]:
-    return list(client.map(_Task(order), [_Opaque(job) for job in batch], key=keys, pure=False))
-
-
-class _Task:
-    def __init__(self, order: Order) -> None:
-        self.order = order
-
-    def __call__(self, argument: "_Opaque") -> Outcome:
-        return run_job(argument.job, self.order)
-
-
-class _Opaque:
-    """Keeps Dask from searching a job's fields for futures, which takes longer than the job."""
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
 
 
 def _drain(ended: SimpleQueue[Future]) -> list[Future]:
@@ -105,27 +98,16 @@ def _drain(ended: SimpleQueue[Future]) -> list[Future]:
     return [first, *(ended.get() for _ in range(ended.qsize()))]
 
 
-def _collect(client: Client, done: list[Future]) -> list[Outcome | None]:
-    fetched = client.gather([f for f in done if f.status == "finished"], errors="skip")
-    outcomes = {future: outcome for future, outcome in zip(done, fetched, strict=False)}
-    if len(fetched) == len(done):
-        return list(outcomes.values())
-    return [_result(future) for future in done]
+def _collect(client: Client, done: list[Future]) -> list[bytes | None]:
+    fetched = client.gather(done, errors="skip") if done else []
+    return list(fetched) if len(fetched) == len(done) else [_result(future) for future in done]
 
 
-def _result(future: Future) -> Outcome | None:
+def _result(future: Future) -> Any:
     try:
-        outcome: Outcome = future.result()
+        return future.result()
     except KilledWorker:
         return None
-    except (SominferError, OSError):
-        raise
-    except Exception as error:
-        raise SominferError(
-            f"The cluster failed: {error!r}. Check that the scheduler runs, and that it and its "
-            "workers have this version of sominfer. Then run this again: finished work is kept."
-        ) from None
-    return outcome
 
 
 def _nothing() -> None:
@@ -142,7 +124,7 @@ def _connect(workers: int | None, scheduler: Any, jobs: int) -> Iterator[tuple[C
             scheduler = stack.enter_context(_slurm(min(workers or 1, jobs)))
         if not isinstance(scheduler, Client):
             try:
-                client = Client(scheduler, set_as_default=False)
+                client = Client(scheduler, set_as_default=False, timeout=10)
             except (OSError, ValueError, TypeError) as error:
                 raise SominferError(
                     f"{scheduler}: no Dask scheduler answers there ({error}). Give the address "
@@ -166,19 +148,19 @@ def _local(workers: int) -> Iterator[tuple[str, Tend]]:
         address = stack.enter_context(cluster).scheduler_address
         processes = [worker.start(address) for _ in range(workers)]
         closing = threading.Event()
-        failure: list[int] = []
+        false_starts = 0
 
         def replace_the_dead() -> None:
+            nonlocal false_starts
             while not closing.wait(0.1):
                 for place, process in enumerate(processes):
                     if process.poll() is not None:
-                        failure.append(process.returncode)
-                        worker.stop(process)
+                        false_starts += worker.stop(process) != worker.READY
                         processes[place] = worker.start(address)
 
         def tend() -> None:
-            if len(failure) > 3 * workers and not cluster.scheduler.n_tasks:
-                raise SominferError("The workers die as they start.")
+            if false_starts > 3 * workers:
+                raise SominferError("The workers die as they start. Try fewer, with --workers.")
 
         nanny = threading.Thread(target=replace_the_dead, daemon=True)
         nanny.start()

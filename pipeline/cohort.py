@@ -49,7 +49,7 @@ def load_cohort(path: str | Path) -> Cohort:
         content.setdefault("features", "configs/features.yaml")
     content["channels"] = content.get("channels") or {}
     if content.get("preset") is not None and isinstance(content["channels"], dict):
-        content["channels"] = _preset(str(content["preset"]), file) | content["channels"]
+        content["channels"] = preset_channels(str(content["preset"]), file) | content["channels"]
     return validate(Cohort, content, file, study)
 
 
@@ -57,7 +57,7 @@ def is_cohort_file(source: Any) -> bool:
     return Path(source).suffix.lower() in (".yaml", ".yml")
 
 
-def _preset(name: str, origin: Path) -> dict[str, Any]:
+def preset_channels(name: str, origin: Path) -> dict[str, Any]:
     presets = {file.stem: file for file in sorted(PRESETS.glob("*.yaml"))}
     if name.casefold() not in presets:
         raise SominferError(f'{origin}: preset: there is no "{name}". {choices(name, presets)}')

@@ -6,9 +6,8 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sominfer.errors import SominferError
 from sominfer.pipeline import worker
-from sominfer.pipeline.task import Job, Order, Outcome, run_job
+from sominfer.pipeline.task import Job, Order, Outcome, run_job, unpack
 
 # One process finishes this much before a cluster would have started.
 FEW_FILES, FEW_BYTES = 100, 64 * 2**20
@@ -53,22 +52,22 @@ def _is_little(jobs: Sequence[Job]) -> bool:
 
 
 def _in_one_process(jobs: Sequence[Job], order: Order) -> Generator[Outcome]:
-    process = worker.start()
+    process, packed_order = worker.start(), pickle.dumps(order)
     try:
         for job in jobs:
-            reply: Any = killer(job)
             for _ in range(2):  # the first death may have had another cause
                 assert process.stdin and process.stdout
                 try:
-                    process.stdin.write(pickle.dumps((job, order)))
+                    pickle.dump((pickle.dumps(job), packed_order), process.stdin)
                     process.stdin.flush()
                     reply = pickle.load(process.stdout)
-                    break
                 except (EOFError, BrokenPipeError, pickle.UnpicklingError):
                     worker.stop(process)
                     process = worker.start()
-            if isinstance(reply, OSError | SominferError):
-                raise reply
-            yield reply
+                else:
+                    yield unpack(reply)
+                    break
+            else:
+                yield killer(job)
     finally:
         worker.stop(process)

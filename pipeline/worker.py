@@ -10,9 +10,10 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
+from typing import BinaryIO
 
-from sominfer.errors import SominferError
-
+READY = b"ready"
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -27,32 +28,25 @@ def start(*scheduler: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
 
-def stop(process: subprocess.Popen[bytes]) -> None:
+def stop(process: subprocess.Popen[bytes]) -> bytes:
+    """End a process, and return what it had yet to say."""
     process.kill()
-    process.communicate()
+    return process.communicate()[0]
 
 
-def _serve_pipe() -> None:
-    replies = os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(2, 1)  # a library that prints must not corrupt the replies
-    import sominfer.pipeline.extract  # noqa: F401 (loads while the driver is still planning)
-    from sominfer.pipeline.task import run_job
+def _serve_pipe(replies: BinaryIO) -> None:
+    from sominfer.pipeline.task import run_packed
 
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        job, order = pickle.load(sys.stdin.buffer)
-        try:
-            reply: object = run_job(job, order)
-        except (OSError, SominferError) as error:
-            reply = error
-        replies.write(pickle.dumps(reply))
+    with suppress(EOFError, BrokenPipeError):  # the driver has gone
+        while True:
+            pickle.dump(run_packed(*pickle.load(sys.stdin.buffer)), replies)
 
 
-def _serve_dask(scheduler: str) -> None:
+def _serve_dask(scheduler: str, replies: BinaryIO) -> None:
     def leave_with_driver() -> None:
         os.read(0, 1)  # returns when the driver's end closes, even by kill -9
         os._exit(0)
 
-    os.dup2(2, 1)
     threading.Thread(target=leave_with_driver, daemon=True).start()
     import asyncio
     import logging
@@ -64,6 +58,7 @@ def _serve_dask(scheduler: str) -> None:
         async with Worker(
             scheduler, nthreads=1, memory_limit=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as worker:
+            replies.write(READY)
             await worker.finished()
 
     logging.disable(logging.ERROR)
@@ -73,7 +68,9 @@ def _serve_dask(scheduler: str) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
+    _replies = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # a library that prints must not corrupt the replies
     if len(sys.argv) > 1:
-        _serve_dask(sys.argv[1])
+        _serve_dask(sys.argv[1], _replies)
     else:
-        _serve_pipe()
+        _serve_pipe(_replies)

@@ -20,7 +20,8 @@ _RECORD = re.compile(
 )
 _SIGNAL = re.compile(
     r"(?P<file>\S+)\s+(?P<format>\d+)(?:x(?P<per_frame>\d+))?(?::\d+)?(?:\+(?P<skip>\d+))?"
-    rf"(?:\s+(?P<gain>{_NUMBER})(?:\((?P<baseline>-?\d+)\))?(?:/(?P<unit>\S*))?"
+    rf"(?:\s+(?:(?P<gain>{_NUMBER})(?:\((?P<baseline>-?\d+)\))?|(?i:-?nan|-?inf)[^\s/]*)"
+    r"(?:/(?P<unit>\S*))?"
     r"(?:\s+(?P<bits>\d{1,2})(?:\s+(?P<zero>-?\d+)(?:\s+-?\d+){0,3}(?:\s+(?P<label>.*))?)?)?)?"
 )
 _SEGMENT = re.compile(r"([\w.~-]+)\s+(\d+)")
