@@ -3,6 +3,8 @@ cohorts: [configs/cohorts/bidmc.yaml]
 variables:
   - {name: age, kind: continuous}
   - {name: sex, kind: binary}
+training:
+  epochs: 40
 evaluation:                   # 46 people are too few for one held-out split
   folds: 5
   repeats: 2

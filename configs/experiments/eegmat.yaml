@@ -5,6 +5,8 @@ variables:
   - {name: Age, kind: continuous}
   - {name: Gender, kind: binary}
   - {name: Number of subtractions, kind: continuous}
+training:
+  epochs: 40
 evaluation:                   # 36 people are too few for one held-out split
   folds: 5
   repeats: 2

@@ -1,0 +1,35 @@
+"""The demo study under the real DVC."""
+
+import json
+
+from demo_study import PEOPLE, demo_study, dvc, edit_yaml, own_study  # noqa: F401
+
+# ruff: noqa: F811
+
+
+def stale(study):
+    return set(json.loads(dvc(study, "status", "--json")))
+
+
+def test_the_demo_ends_with_metrics_and_plots_and_a_second_run_does_nothing(own_study):
+    assert "Running stage" not in dvc(own_study, "repro")
+    shown = json.loads(dvc(own_study, "metrics", "show", "--json"))
+    metrics = shown[""]["data"]["out/reports/simulated/metrics.json"]["data"]
+    assert metrics["simulated"] is True
+    assert 0 < metrics["people"] < PEOPLE
+    plots = json.loads(dvc(own_study, "plots", "show", "--json"))
+    assert not plots.get("errors")
+    assert {"simulated-history", "simulated-known", "simulated-calibration"} <= plots["data"].keys()
+
+
+def test_a_training_setting_reingests_nothing_even_if_its_key_is_new(own_study):
+    edit_yaml(own_study / "configs/experiments/simulated.yaml", model={"orders": 1})
+    assert stale(own_study) == {"train-simulated"}
+
+
+def test_a_changed_label_setting_reads_no_recording_and_leaves_the_store_as_it_was(own_study):
+    edit_yaml(own_study / "configs/cohorts/simulated.yaml", labels={"missing": [-9]})
+    output = dvc(own_study, "repro", "qc-simulated")
+    assert f"0 new, {PEOPLE} reused" in output
+    assert "'qc-simulated' didn't change" in output
+    assert "train-simulated" in stale(own_study)

@@ -1,0 +1,76 @@
+"""A tiny simulated study after `dvc repro`, built once for the whole test run.
+
+Import the `demo_study` fixture and only read it; `own_study` is a copy to change.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from ruamel.yaml import YAML
+
+from sominfer.cli import main
+
+PEOPLE = 40
+
+
+def study_environment():
+    """The stages must find the `sominfer` of this Python."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return {**os.environ, "PATH": path, "DVC_NO_ANALYTICS": "1", "SOMINFER_WORKERS": "1"}
+
+
+def dvc(study, *arguments):
+    done = subprocess.run(
+        ["dvc", *arguments], cwd=study, env=study_environment(), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def edit_yaml(file, **blocks):
+    """Set keys within top-level blocks."""
+    yaml = YAML()
+    content = yaml.load(file)
+    for block, changes in blocks.items():
+        content.setdefault(block, {}).update(changes)
+    yaml.dump(content, file)
+
+
+def build(study):
+    assert main(["init", str(study), "--demo"]) == 0
+    edit_yaml(study / "params.yaml", simulation={"people": PEOPLE, "minutes": 2})
+    edit_yaml(
+        study / "configs/experiments/simulated.yaml",
+        training={"epochs": 2},
+        evaluation={
+            "baselines": [],
+            "bootstrap": 200,
+            "leave_out_modalities": False,
+            "training_shares": [],
+        },
+    )
+    dvc(study, "repro")
+
+
+@pytest.fixture(scope="session")
+def demo_study(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        base = base.parent  # shared by the workers
+    study, done = base / "demo-study", base / "demo-study.done"
+    with FileLock(base / "demo-study.lock"):
+        if not done.exists():
+            shutil.rmtree(study, ignore_errors=True)
+            build(study)
+            done.touch()
+    return study
+
+
+@pytest.fixture
+def own_study(demo_study, tmp_path):
+    return Path(shutil.copytree(demo_study, tmp_path / "study"))
