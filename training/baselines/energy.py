@@ -33,6 +33,8 @@ def descend(
 class _Energy(Candidates):
     """E(context, values): one softplus layer, whose gradient in the values has a closed form."""
 
+    gain = 1.0
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.from_context = Stack(self.width, HIDDEN_UNITS)
@@ -40,17 +42,21 @@ class _Energy(Candidates):
         self.readout = Stack(HIDDEN_UNITS, 1)
 
     def energy(self, prepared: Tensor, values: Tensor) -> Tensor:
-        return self.readout(softplus(prepared + self.from_values(self.standard(values))))[..., 0]
+        hidden = softplus(prepared + self.from_values(self.standard(values)))
+        return self.gain * self.readout(hidden)[..., 0]
 
     def gradient_function(self, prepared: Tensor) -> Callable[[Tensor], Tensor]:
         weight = self.from_values.weights[0] / self.spread[:, None]
         offset = prepared + self.from_values.biases[0] - self.centre[None] @ weight
-        back = self.readout.weights[0] * weight.mT
+        back = self.gain * self.readout.weights[0] * weight.mT
         return lambda values: torch.baddbmm(offset, values, weight).sigmoid() @ back
 
 
 class Spen(_Energy):
     """The truth must have less energy than any other values, by their squared distance."""
+
+    # Margins reach tens, which small weights cannot. Of 1, 5 and 25, this did best in validation.
+    gain = 5.0
 
     def loss(self, context: Tensor, values: Tensor) -> Tensor:
         prepared, present = self.from_context(context), ~values.isnan()
