@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.channels import Match
-from sominfer.pipeline.cohort import Cohort, preset_channels, load_cohort
+from sominfer.pipeline.cohort import Cohort, load_cohort, preset_channels
 from sominfer.pipeline.extract import plan
 from sominfer.pipeline.readers import open_recording
 from sominfer.recording import Channel, NotARecording, Recording
@@ -85,10 +85,12 @@ def check_files(
     id: str | None = None,
     pattern: str | None = None,
     preset: str | None = None,
+    exclude: Sequence[str] = (),
 ) -> Survey:
     """Without `labels`, a table is looked for beside the recordings."""
     channels = preset_channels(preset, Path("check")) if preset else {}
-    content = {"name": "", "store": "", "source": sources, "preset": preset, "channels": channels}
+    content: dict[str, object] = {"name": "", "store": "", "source": sources}
+    content |= {"preset": preset, "channels": channels, "exclude": exclude}
     survey = _read_headers(validate(Cohort, content, "check"))
     tables = [labels] if labels else _tables_in(sources)
     if len(tables) > 1:

@@ -97,6 +97,6 @@ def _labels(survey: Survey) -> Iterator[str]:
     ):
         yield f"  {side}: " + (f"{len(names):,}: {listing(names, 10)}" if names else "none")
     for note in found.text_among_numbers[:MOST_GROUPS]:
-        yield f"  {note} Declare it under labels.missing or labels.replace."
+        yield f"  {note}"
     for code, columns in found.suspects.items():
         yield f'  "{code}" is in {listing(columns, 4)}. If it means "absent", see labels.missing.'

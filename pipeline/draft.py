@@ -12,6 +12,8 @@ from sominfer.pipeline.check import Survey
 from sominfer.pipeline.check_text import count, label_list
 from sominfer.settings import read_yaml, study_folder
 
+_NO_EXCLUDE = '# exclude: ["*_test.edf"]'
+
 
 def save_draft(survey: Survey, file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -23,10 +25,11 @@ def draft(survey: Survey, file: Path | None) -> str:
     """Paths are written as seen from the study that `file`, or the current folder, is in."""
     place = _placer(study_folder(file or Path("cohort.yaml")))
     sources = [place(source) for source in survey.cohort.source]
+    exclude = survey.cohort.exclude
     lines = [
         f"# Drafted by `sominfer check` from {count(len(survey.usable), 'recording')}.",
         f"source: {_text(sources[0]) if len(sources) == 1 else _list(sources)}",
-        _line('# exclude: ["*_test.edf"]', "files to leave out"),
+        _line(f"exclude: {_list(exclude)}" if exclude else _NO_EXCLUDE, "files to leave out"),
         *_channels(survey),
         *_labels(survey, place),
     ]

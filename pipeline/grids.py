@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections import Counter
@@ -37,7 +38,7 @@ class Grid:
 def cell_text(value: object) -> str:
     """A typed cell as a person would write it: 7.0 is 7, and an absent value is empty."""
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e16:
@@ -86,6 +87,7 @@ def _delimited(path: Path) -> Grid:
         raise SominferError(f"{path}: row {line} is not UTF-8 text. {remedy}") from None
     if "\0" in text:
         raise SominferError(f"{path}: not UTF-8 text. {remedy}")
+    text = unicodedata.normalize("NFC", text)
     declared = re.match(r'"?sep=(.)"?\n', text)
     if declared:
         text = text[declared.end() - 1 :]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,8 @@ def guess_naming(
     table: pd.DataFrame, recordings: Sequence[str], column: str | None = None
 ) -> tuple[str, str] | None:
     """The id column and pattern that pair the most rows with recordings, if half pair up."""
-    sample = [name.rpartition("--")[2] for name in recordings[:: len(recordings) // 100 + 1]]
+    stems = (name.rpartition("--")[2] for name in recordings[:: len(recordings) // 100 + 1])
+    sample = [unicodedata.normalize("NFC", stem) for stem in stems]
     parts = [_parts(name) for name in sample]
     guesses = []
     for name in [column] if column else table.columns:

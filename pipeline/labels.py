@@ -4,6 +4,7 @@ No pandas here: a cohort's settings travel to every ingest worker.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -16,6 +17,11 @@ Key = tuple[str, ...]
 _PIECE = re.compile(r"\{(?P<column>[^{}:]+)(?::0(?P<width>[1-9]\d?))?\}|(?P<text>[^{}])")
 
 
+def fold(text: str) -> str:
+    """A name without letter case, and with accents in one form: macOS stores them apart."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
 class Pattern:
     """A recording's name in terms of table columns, such as "shhs2-{id}" or "SC4{subject:02}*".
 
@@ -25,9 +31,9 @@ class Pattern:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._pieces = list(_PIECE.finditer(text))
+        self._pieces = list(_PIECE.finditer(unicodedata.normalize("NFC", text)))
         fields = [piece for piece in self._pieces if piece["column"]]
-        if "".join(piece[0] for piece in self._pieces) != text or not fields:
+        if not fields or "".join(piece[0] for piece in self._pieces) != fields[0].string:
             raise ValueError(
                 f'"{text}" is not a pattern. Write the recording\'s name with a column in braces, '
                 'such as "shhs2-{id}", "{id}_*" or "night{id:03}"'
@@ -37,11 +43,11 @@ class Pattern:
 
     def key(self, cells: Iterable[str]) -> Key:
         """What a name must hold to belong to the row with these cells."""
-        return tuple(c.casefold().zfill(w) for c, w in zip(cells, self._widths, strict=True))
+        return tuple(fold(c).zfill(w) for c, w in zip(cells, self._widths, strict=True))
 
     def keys_in(self, name: str, values: Sequence[set[str]] | None = None) -> set[Key]:
         """Every way to read `name`. `values` are the cells that each column is known to hold."""
-        name = name.casefold()
+        name = fold(name)
         states: set[tuple[int, Key]] = {(0, ())}
         for piece in self._pieces:
             if piece["column"]:

@@ -1,5 +1,6 @@
 """Which row of a label table belongs to which recording, and which recordings to one person."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from sominfer.schema import origin_of
 
 _FOLDER = "--"  # between folder and stem, in the id of a recording whose stem is not unique
 _SUFFIXES = (".edf", ".bdf", ".rec", ".hea")
+_WITH_UNIT = r"-?\d[\d.,]*(\s?%|\s[^\d\s]+\d?)"
 
 
 @dataclass(frozen=True)
@@ -39,20 +41,30 @@ def read_labels(labels: Labels) -> pd.DataFrame:
 
 
 def text_among_numbers(table: pd.DataFrame, skip: Iterable[str | None] = ()) -> list[str]:
-    """For each column of mostly numbers, its other cells with their rows."""
+    """A note on each column of numbers that holds text, with the rows and the remedy."""
     notes = []
     for name in table.columns.difference([name for name in skip if name], sort=False):
         cells = table[name].dropna()
         words = cells[cells.isin([cell for cell in cells.unique() if not is_number(cell)])]
         if 0 < len(words) <= len(cells) / 2:
             places = listing((f'"{cell}" in row {row}' for row, cell in words.items()), 3)
-            notes.append(f'"{name}" is mostly numbers, but has {places}.')
+            remedy = "Declare that under labels.missing or labels.replace."
+            notes.append(f'"{name}" is mostly numbers, but has {places}. {remedy}')
+        elif len(words) and words.str.fullmatch(_WITH_UNIT).all():
+            notes.append(
+                f'"{name}" has a unit in its cells, as "{words.iloc[0]}" in row {words.index[0]}, '
+                "and so counts as text. To use it as a number, move the unit to the header."
+            )
     return notes
 
 
 def texts(table: pd.DataFrame, name: str) -> list[str]:
     """A column of names as text, "" where empty."""
-    return [cell_text(value) for value in table[find_column(table, name)].array]
+    cells = [cell_text(value) for value in table[find_column(table, name)].array]
+    # pandas saves whole numbers as 7.0 once their column has a gap.
+    if all(re.fullmatch(r"\d+\.0|", cell) for cell in cells):
+        return [cell.removesuffix(".0") for cell in cells]
+    return cells
 
 
 def refuse_duplicates(table: pd.DataFrame, columns: Sequence[str]) -> None:
@@ -108,8 +120,9 @@ def recordings_by_key(
         if len(stems) < len(named) and _FOLDER not in pattern.text:
             raise SominferError(
                 f'{origin}: "{"/".join(key)}" fits recordings of one name in different folders: '
-                f"{listing(named)}. Write the whole id in the table, or put the folder in the "
-                'pattern, as in "{site}--{id}", or "*--{id}" if they are one person\'s nights.'
+                f'{listing(named)}. If some are copies, exclude their folder, as in "old/*". '
+                "Otherwise write the whole id in the table, or put the folder in the pattern: "
+                '"{site}--{id}", or "*--{id}" if they are one person\'s nights.'
             )
     return found
 

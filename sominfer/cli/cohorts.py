@@ -15,6 +15,9 @@ def register(commands: Any) -> None:
     parser.add_argument("--id", metavar="COLUMN", help="the table's id column (default: a guess)")
     parser.add_argument("--pattern", help="a recording's name, such as 'shhs2-{id}'")
     parser.add_argument("--preset", metavar="NAME", help="a known cohort's channel labels")
+    parser.add_argument(
+        "--exclude", metavar="GLOB", action="append", default=[], help="leave files out; repeatable"
+    )
     parser.add_argument("--out", metavar="FILE.yaml", type=Path, help="save the draft cohort YAML")
     parser.set_defaults(run=_check)
 
@@ -33,9 +36,11 @@ def register(commands: Any) -> None:
 
 def _check(args: Namespace) -> int:
     from sominfer.pipeline import check, check_text, draft
+    from sominfer.pipeline.cohort import is_cohort_file
 
-    options = {name: getattr(args, name) for name in ("labels", "id", "pattern", "preset")}
-    from_yaml = any(Path(source).suffix.lower() in (".yaml", ".yml") for source in args.sources)
+    names = ("labels", "id", "pattern", "preset", "exclude")
+    options = {name: getattr(args, name) for name in names}
+    from_yaml = any(map(is_cohort_file, args.sources))
     if from_yaml and (len(args.sources) > 1 or args.out or any(options.values())):
         raise SominferError("A cohort YAML is checked alone, without options: it holds them all.")
     if args.out and args.out.exists():

@@ -30,6 +30,8 @@ def _init(args: Namespace) -> int:
     create_study(args.folder, args.demo)
     step = "dvc repro" if args.demo else "sominfer check FOLDER --out configs/cohorts/NAME.yaml"
     print(f"Made a study in {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}\n  {step}")
+    if (args.folder / ".dvc/config.local").exists():
+        print("Git does not track this folder. `dvc exp` needs that; all else works without it.")
     if not shutil.which("sominfer"):
         warn(
             "the stages call `sominfer`, which is not on PATH. Activate its environment, or "

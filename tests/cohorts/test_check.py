@@ -59,6 +59,21 @@ def test_the_draft_as_written_ingests_what_check_promised(clinic, tmp_path):
     assert main(["check", str(clinic), "--out", str(file)]) == 2  # an edited draft is kept
 
 
+def test_a_folder_of_copies_can_be_left_out_and_the_draft_says_so(clinic, tmp_path, capsys):
+    write_edf(clinic / "old/psg-007.edf", seed=1)
+    assert main(["check", str(clinic), "--id", "No"]) == 2
+    assert "exclude their folder" in capsys.readouterr().err
+    file = tmp_path / "clinic.yaml"
+    assert main(["check", str(clinic), "--exclude", "old/*", "--out", str(file)]) == 0
+    assert list(check_cohort(file).labels.match.rows) == ["psg-007", "psg-008", "psg-009"]
+
+
+def test_numbers_typed_with_their_unit_are_pointed_out(clinic):
+    (clinic / "people.csv").write_text("No,height,sleep,ward\n7,172 cm,84%,1a\n8,180 cm,9%,2b\n")
+    notes = check_files([str(clinic)]).labels.text_among_numbers
+    assert [note.split(" has a unit")[0] for note in notes] == ['"height"', '"sleep"']
+
+
 def test_unknown_labels_still_get_a_draft_to_fill_in(tmp_path, capsys):
     write_edf(tmp_path / "edf/a.edf", {"Kanal 1": "uV"})
     assert main(["check", str(tmp_path / "edf"), "--out", str(tmp_path / "c.yaml")]) == 2

@@ -25,6 +25,9 @@ def matched(ids, recordings, **settings):
         (["a_1"], "{id}_*", {"a_1_first": "a_1", "a_1_x_y": "a_1"}, ["a_1"]),
         (["a.EDF", "x/n"], "{id}", {"a": "a.EDF", "x--n": "x/n"}, ["y--n"]),
         ([7.0, None], "{id}", {"7": 7.0}, ["nan"]),
+        (["7.0", "12.0", None], "n{id}", {"n7": "7.0", "n12": "12.0"}, ["n70"]),
+        (["7.0", "7.1"], "{id}", {"7.0": "7.0", "7.1": "7.1"}, ["7"]),
+        (["Zo\u00eb"], "\u00e9-{id}", {"e\u0301-Zoe\u0308": "Zo\u00eb"}, ["e-Zoe"]),
     ],
 )
 def test_a_row_finds_its_own_recordings_and_no_others(ids, pattern, pairs, strays):

@@ -43,6 +43,7 @@ def read(tmp_path):
         "\ufeffid,age,bmi,site\r\n007,63,24.5,Zürich\r\n012,NA,-1.25,B",
         "id,age,bmi,site\r007,63,24.5,Zürich\r012,#N/A,-1.25,B\r",
         "id;age;bmi;site\n007;63;24,5;Zürich\n012;;-1,25;B\n",
+        "id,age,bmi,site\n007,63,24.5,Zu\u0308rich\n012,,-1.25,B\n",
         "sep=;\nid;age;bmi;site\n007;63;24,5;Zürich\n012;;\u22121,25;B\n",
         "id\tage\tbmi\tsite\n007\t63\t24,5\tZürich\n012\t\t-1,25\tB\n",
         'id, age, bmi, site\n007, 63, "24,5", Zürich \n012, , "-1,25", B\n',
