@@ -4,6 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from sominfer.errors import SominferError
+
+MOST_WORKERS = 256
 SETTINGS = ("groups", "baselines", "folds", "repeats")
 
 
@@ -25,6 +28,12 @@ def register(commands: Any) -> None:
     )
     add("--signals", metavar="STORE", help="the store with the table's recordings")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an old report's")
+    add(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="models trained at once; default: the cores, up to 4",
+    )
     add = parser.add_argument_group("in place of the experiment's evaluation block").add_argument
     add("--groups", type=_names, metavar="A,B", help="columns to break the results down by")
     add("--baselines", type=_names, metavar="A,B", help="methods to compare, such as retrain")
@@ -34,6 +43,9 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.workers is not None and not 1 <= args.workers <= MOST_WORKERS:
+        raise SominferError(f"--workers is {args.workers}. Give a number from 1 to {MOST_WORKERS}.")
+
     from sominfer.training.evaluation import files
 
     files.check_destination(args.out)
@@ -42,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     from sominfer.training.evaluation.wording import summary
 
     given = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
-    report = evaluate(args.model, args.source, args.signals, given)
+    report = evaluate(args.model, args.source, args.signals, given, args.workers)
     files.write_report(report, args.out)
     print(f"{summary(report)}\n\nReport: {args.out / files.PAGE}")
     return 0

@@ -11,7 +11,7 @@ from sominfer.predictor import Predictor
 from sominfer.training.evaluation.metrics import CONTINUOUS, DISCRETE, Prediction, measure
 from sominfer.training.evaluation.resampling import Resampler
 from sominfer.training.evaluation.results import prediction
-from sominfer.training.evaluation.rivals import from_nothing
+from sominfer.training.evaluation.rivals import Constant
 from sominfer.training.evaluation.wording import METRICS, SOURCES, number
 
 RESAMPLES = 1000
@@ -111,7 +111,6 @@ def _results(model: Predictor, test: Dataset) -> list[str]:
     step = -(-len(test) // MOST_TEST_ROWS)
     test = test.take(range(0, len(test), step))
     draws = Resampler(test.people, RESAMPLES, model.training["plan"]["seed"])
-    constant = from_nothing(model.schema, None, len(test))
 
     def cell(metric: str, answers: Prediction) -> str:
         found = measure(metric, answers, draws).estimate()
@@ -124,6 +123,7 @@ def _results(model: Predictor, test: Dataset) -> list[str]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SominferWarning)  # `evaluate` says these, in context
         rows = model.prepare(test)
+        constant = Constant(model.schema, None).answer(rows, model.schema.names)
         for column, truth in zip(model.schema.variables, rows.codes.T, strict=True):
             metrics = DISCRETE if column.discrete else CONTINUOUS
             own = prediction(column, model.answer(rows, [column.name])[column.name], truth)

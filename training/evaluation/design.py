@@ -42,6 +42,8 @@ def choose_design(
     model: Predictor, folder: Path, source: Path | None, signals: str | None, folds: bool
 ) -> Design:
     """`source` is a table or a cohort's YAML; by default, the model's own data."""
+    if signals and not model.modalities:
+        raise SominferError(f"{folder}: reads no signals. Leave --signals out.")
     data = _read(model, source, signals) if source else _own_data(model, folder, signals)
     own = not _changes(model, data)
     if folds:
@@ -104,11 +106,9 @@ def _read(model: Predictor, source: Path, signals: str | None) -> Dataset:
         if signals:
             raise SominferError(f"--signals goes with a table. {source} names its own store.")
         return load_cohorts([source])
-    if bool(signals) != bool(model.modalities):
+    if model.modalities and not signals:
         raise SominferError(
-            "This model reads no signals. Leave --signals out."
-            if signals
-            else f"{source}: this model reads signals. Name the rows' store with --signals STORE."
+            f"{source}: this model reads signals. Name the rows' store with --signals STORE."
         )
     how = model.training["reading"]
     table = read_table(source, how["missing"], ids=[how["id"], how["person"]])

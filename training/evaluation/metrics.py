@@ -33,6 +33,8 @@ class Prediction:
 
     @classmethod
     def stack(cls, parts: Sequence["Prediction"]) -> "Prediction":
+        """The parts end to end, each a fold of its own."""
+
         def joined(field: str) -> NDArray | None:
             arrays = [getattr(part, field) for part in parts]
             return None if any(array is None for array in arrays) else np.concatenate(arrays)
@@ -40,7 +42,7 @@ class Prediction:
         return cls(
             np.concatenate([part.truth for part in parts]),
             np.concatenate([part.point for part in parts]),
-            np.concatenate([part.fold for part in parts]),
+            np.repeat(np.arange(len(parts)), [len(part.truth) for part in parts]),
             joined("probabilities"),
             joined("low"),
             joined("high"),

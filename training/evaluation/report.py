@@ -3,11 +3,14 @@
 import hashlib
 import warnings
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from joblib import cpu_count
 
 from sominfer import __version__
 from sominfer.errors import SominferError, SominferWarning, choices, warn
@@ -23,9 +26,8 @@ from sominfer.training.evaluation.metrics import Positions
 from sominfer.training.evaluation.questions import choose_questions
 from sominfer.training.evaluation.results import Results, Trial
 from sominfer.training.evaluation.settings import Evaluation
-from sominfer.training.evaluation.trials import Examiner, say
+from sominfer.training.evaluation.trials import Examiner, Job, run_jobs
 from sominfer.training.experiment import Plan
-from sominfer.training.options import Machine
 from sominfer.training.splits import person_folds
 
 Report = dict[str, Any]
@@ -39,7 +41,7 @@ def evaluate(
     source: Path | None = None,
     signals: str | None = None,
     overrides: dict[str, Any] | None = None,
-    machine: Machine | None = None,
+    workers: int | None = None,
 ) -> Report:
     """`overrides` replace keys of the `evaluation` block that the model was trained with."""
     model = load(folder)
@@ -58,11 +60,9 @@ def evaluate(
         )
     labels = group_labels(design.test.table, model.schema, settings.groups)
 
-    examiner = Examiner(plan, settings, questions, machine or Machine())
-    with warnings.catch_warnings():
-        # Each rival and each question would repeat what reading the data has already said.
-        warnings.simplefilter("ignore", SominferWarning)
-        schema, trials, rows = _run(model, design, examiner)
+    if workers is None:
+        workers = 1 if model.modalities and torch.cuda.is_available() else min(cpu_count(), 4)
+    schema, trials, rows = _run(model, design, Examiner(plan, settings, questions), workers)
     results = Results(schema, trials, design.test.people[rows], settings.bootstrap, plan.seed)
     context, unseen = rivals.context_of(model), design.kind != "training people"
     gains = verdicts.judge(results, context, rivals.two_sources(model), unseen)
@@ -121,12 +121,13 @@ def _settings(
 
 
 def _run(
-    model: Predictor, design: Design, examiner: Examiner
+    model: Predictor, design: Design, examiner: Examiner, workers: int
 ) -> tuple[Schema, list[Trial], Positions]:
     """The trials, and the position in `design.test` of each row that they answered."""
     data, settings, plan = design.test, examiner.settings, examiner.plan
     if not settings.folds:
-        return model.schema, [examiner.trial(model, design.train, data)], np.arange(len(data))
+        trial = Trial.merge(run_jobs(examiner.jobs(model, design.train, data), workers))
+        return model.schema, [trial], np.arange(len(data))
     # Every fold must know every level, or its probabilities would not line up with the others'.
     levels = Schema.fit(data.table, plan.variables, graph=plan.graph)
     folds = [
@@ -134,12 +135,12 @@ def _run(
         for repeat in range(settings.repeats)
         for fold in person_folds(data.people, settings.folds, plan.seed, repeat)
     ]
-    trials = []
-    for number, (train, test) in enumerate(folds):
-        say(f"fold {number + 1} of {len(folds)}")
-        fitted = examiner.fit(data.take(train), rivals.pinned(plan, levels, thresholds=False))
-        trials.append(examiner.trial(fitted, data.take(train), data.take(test), number))
-    return levels, trials, np.concatenate([test for _, test in folds])
+    plan = rivals.pinned(plan, levels, thresholds=False)
+    jobs: list[Job] = [
+        (f"fold {number}", partial(examiner.fold, plan, data.take(train), data.take(test)))
+        for number, (train, test) in enumerate(folds, 1)
+    ]
+    return levels, run_jobs(jobs, workers), np.concatenate([test for _, test in folds])
 
 
 def _not_compared(

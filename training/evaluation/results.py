@@ -20,13 +20,13 @@ Key = tuple[str, Hidden, str]
 Mask = NDArray[np.bool_]
 
 
-def prediction(column: Column, answer: Answer, truth: Floats, fold: int = 0) -> Prediction:
+def prediction(column: Column, answer: Answer, truth: Floats) -> Prediction:
     point = answer.mean
     if column.discrete:
         point = np.rint(point).clip(0, len(column.levels) - 1)
         if answer.probabilities is not None:
             point = answer.probabilities.argmax(1).astype(float)
-    folds = np.full(len(truth), fold)
+    folds = np.zeros(len(truth), np.intp)
     return Prediction(truth, point, folds, answer.probabilities, answer.low, answer.high)
 
 
@@ -40,6 +40,16 @@ class Trial:
     predictions: dict[Key, Prediction] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     trained_on: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def merge(cls, parts: Sequence["Trial"]) -> "Trial":
+        """Different methods' answers on the same rows."""
+        whole = cls()
+        for part in parts:
+            whole.predictions |= part.predictions
+            whole.failures |= part.failures
+            whole.trained_on |= part.trained_on
+        return whole
 
 
 class Results:

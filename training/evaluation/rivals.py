@@ -1,5 +1,6 @@
 """The models that the report trains for comparison. Each differs from the model in one respect."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -92,20 +93,25 @@ def pinned(plan: Plan, schema: Schema, thresholds: bool) -> Plan:
     return plan.model_copy(update={"variables": variables, "cbin": cbin})
 
 
-def from_nothing(schema: Schema, train: Dataset | None, rows: int) -> dict[str, Answer]:
-    """The same answer for every row: the training shares of the levels, or the training mean."""
-    codes = None if train is None else schema.codes(train.table)
-    answers = {}
-    for d, column in enumerate(schema.variables):
-        if column.discrete:
-            shares = np.tile(column.shares, (rows, 1))
-            answers[column.name] = Answer(shares @ np.arange(len(column.shares)), shares)
-            continue
-        mean = column.center
-        if column.kind == "positive":  # the schema keeps only the moments of the logarithm
-            mean = np.exp(mean + column.scale**2 / 2) if codes is None else np.nanmean(codes[:, d])
-        answers[column.name] = Answer(np.full(rows, mean))
-    return answers
+class Constant:
+    """Answers from nothing: the training shares of the levels, or the training mean."""
+
+    def __init__(self, schema: Schema, train: Dataset | None) -> None:
+        self._columns = schema.columns
+        self._means = {column.name: column.center for column in schema.variables}
+        codes = None if train is None else schema.codes(train.table)
+        for d, column in enumerate(schema.variables):
+            if column.kind == "positive":  # the schema keeps only the moments of the logarithm
+                lognormal = np.exp(column.center + column.scale**2 / 2)
+                self._means[column.name] = lognormal if codes is None else np.nanmean(codes[:, d])
+
+    def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
+        answers = {name: Answer(np.full(len(rows), self._means[name])) for name in hidden}
+        for name in hidden:
+            if shares := self._columns[name].shares:
+                tiled = np.tile(shares, (len(rows), 1))
+                answers[name] = Answer(tiled @ np.arange(len(shares)), tiled)
+        return answers
 
 
 def swapped(model: Predictor, rows: Rows, people: np.ndarray, seed: int) -> Rows:

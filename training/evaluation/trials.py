@@ -1,15 +1,19 @@
 """Trains the rivals, and puts the report's questions to them and to the model."""
 
 import sys
-from collections.abc import Iterable
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from functools import partial
 
-from sominfer.answers import Answer
-from sominfer.errors import SominferError
+from joblib import Parallel, delayed
+
+from sominfer.errors import SominferError, SominferWarning
 from sominfer.pipeline.dataset import Dataset
 from sominfer.predictor import Predictor
 from sominfer.rows import Rows
-from sominfer.training.baselines import fit_baseline
+from sominfer.training.baselines import Baseline, fit_baseline
 from sominfer.training.baselines.best_possible import why_not
 from sominfer.training.evaluation import rivals
 from sominfer.training.evaluation.questions import Hidden, Questions
@@ -17,74 +21,115 @@ from sominfer.training.evaluation.results import Trial, prediction
 from sominfer.training.evaluation.settings import Evaluation
 from sominfer.training.experiment import Plan
 from sominfer.training.fit import fit_plan
-from sominfer.training.options import Machine
+
+Job = tuple[str, Callable[[], Trial]]
 
 BEST = "best_possible"
 
 
+@dataclass(frozen=True)
 class Examiner:
     """Runs trials that ask the same questions under the same settings."""
 
-    def __init__(
-        self, plan: Plan, settings: Evaluation, questions: Questions, machine: Machine
-    ) -> None:
-        self.plan, self.settings, self.questions, self.machine = plan, settings, questions, machine
+    plan: Plan
+    settings: Evaluation
+    questions: Questions
 
-    def fit(self, data: Dataset, plan: Plan) -> Predictor:
-        return fit_plan(data, plan, self.machine, quiet=True)
-
-    def trial(self, model: Predictor, train: Dataset | None, test: Dataset, fold: int = 0) -> Trial:
-        """Without `train`, only what needs no training is asked."""
-        trial, asks, seed = Trial(), self.questions, self.plan.seed
-        rows = model.prepare(test)
-
-        def record(method: str, hidden: Hidden, answers: dict[str, Answer]) -> None:
-            for name in hidden:
-                truth = rows.codes[:, model.schema.names.index(name)]
-                column = model.schema.columns[name]
-                trial.predictions[method, hidden, name] = prediction(
-                    column, answers[name], truth, fold
-                )
-
-        def ask(method: str, who: Any, given: Rows, sets: Iterable[Hidden]) -> None:
-            for hidden in dict.fromkeys(sets):
-                record(method, hidden, who.answer(given, hidden))
-
-        everything = [*asks.singles, *asks.subsets, *asks.curve]
-        ask("model", model, rows, everything)
-        constant = rivals.from_nothing(model.schema, train, len(test))
-        for hidden in [*asks.singles, *asks.subsets]:
-            record("nothing", hidden, constant)
-        if rivals.context_of(model):
-            ask("swapped", model, rivals.swapped(model, rows, test.people, seed), asks.singles)
+    def jobs(self, model: Predictor, train: Dataset | None, test: Dataset) -> list[Job]:
+        """The parts of one trial, the slow ones first. Without `train`, nothing is trained."""
+        jobs: list[Job] = [("the model", partial(self._model, model, train, test))]
         if train is None:
-            return trial
-
-        trial.trained_on["model"] = len(set(train.people))
-        for rival in rivals.rivals(model, self.plan, train, self.settings):
-            say(f"  training: {rival.method}")
-            try:
-                fitted = self.fit(rival.data, rival.plan)
-            except SominferError as error:
-                trial.failures[rival.method] = str(error)
-                continue
-            trial.trained_on[rival.method] = len(set(rival.data.people))
-            sets = [*asks.singles, *asks.curve] if rival.method == "others" else asks.singles
-            ask(rival.method, fitted, fitted.prepare(test), sets)
-
+            return jobs
         names = [*self.settings.baselines, *([] if why_not(model, test.truth) else [BEST])]
-        train_rows = model.prepare(train) if self.settings.baselines else rows
+        if names:
+            jobs.insert(0, ("baselines", partial(self._baselines, names, model, train, test)))
+        found = rivals.rivals(model, self.plan, train, self.settings)
+        found.sort(key=lambda rival: -len(rival.data) * rival.data.has_signals)
+        return [(rival.method, partial(self._rival, rival, test)) for rival in found] + jobs
+
+    def fold(self, plan: Plan, train: Dataset, test: Dataset) -> Trial:
+        """A whole trial, of a model trained afresh."""
+        model = fit_plan(train, plan, quiet=True)
+        return Trial.merge([job() for _, job in self.jobs(model, train, test)])
+
+    @property
+    def _everything(self) -> list[Hidden]:
+        return [*self.questions.singles, *self.questions.subsets, *self.questions.curve]
+
+    def _model(self, model: Predictor, train: Dataset | None, test: Dataset) -> Trial:
+        trial, asks, rows = Trial(), self.questions, model.prepare(test)
+        trial.trained_on["model"] = 0 if train is None else len(set(train.people))
+        _ask(trial, "model", model, model, rows, self._everything)
+        constant = rivals.Constant(model.schema, train)
+        _ask(trial, "nothing", constant, model, rows, [*asks.singles, *asks.subsets])
+        if rivals.context_of(model):
+            swapped = rivals.swapped(model, rows, test.people, self.plan.seed)
+            _ask(trial, "swapped", model, model, swapped, asks.singles)
+        return trial
+
+    def _rival(self, rival: rivals.Rival, test: Dataset) -> Trial:
+        try:
+            model = fit_plan(rival.data, rival.plan, quiet=True)
+        except SominferError as error:
+            return Trial(failures={rival.method: str(error)})
+        trial = Trial(trained_on={rival.method: len(set(rival.data.people))})
+        sets = self.questions.singles + self.questions.curve * (rival.method == "others")
+        _ask(trial, rival.method, model, model, model.prepare(test), sets)
+        return trial
+
+    def _baselines(
+        self, names: list[str], model: Predictor, train: Dataset, test: Dataset
+    ) -> Trial:
+        """One job, since they share the encoding of the training rows."""
+        trial, rows = Trial(), model.prepare(test)
+        fitted_on = model.prepare(train) if self.settings.baselines else rows
         for name in dict.fromkeys(names):
-            say(f"  baseline: {name}")
+            data, sets = (
+                (test, self._everything) if name == BEST else (train, self.questions.subsets)
+            )
             try:
-                baseline = fit_baseline(
-                    name, model, train_rows, test if name == BEST else train, seed
-                )
-                ask(name, baseline, rows, everything if name == BEST else asks.subsets)
+                baseline = fit_baseline(name, model, fitted_on, data, self.plan.seed)
+                _ask(trial, name, baseline, model, rows, sets)
             except SominferError as error:
                 trial.failures[name] = str(error)
         return trial
 
 
-def say(progress: str) -> None:
-    print(progress, file=sys.stderr, flush=True)
+def _ask(
+    trial: Trial, method: str, who: Baseline, model: Predictor, rows: Rows, sets: Iterable[Hidden]
+) -> None:
+    """`rows` are as `model` prepared them."""
+    truth = dict(zip(model.schema.names, rows.codes.T, strict=True))
+    for hidden in dict.fromkeys(sets):
+        answers = who.answer(rows, hidden)
+        for name in hidden:
+            found = prediction(model.schema.columns[name], answers[name], truth[name])
+            trial.predictions[method, hidden, name] = found
+
+
+def run_jobs(jobs: Sequence[Job], workers: int) -> list[Trial]:
+    """Each job's result, in order. Small models keep one core busy, so they run side by side."""
+    pool = Parallel(min(workers, len(jobs)), return_as="generator", max_nbytes=None, batch_size=1)
+    print(
+        f"Evaluating: {', '.join(name for name, _ in jobs[:12])}{', ...' * (len(jobs) > 12)}",
+        file=sys.stderr,
+    )
+    done = []
+    try:
+        for (name, _), trial in zip(
+            jobs, pool(delayed(_quietly)(job) for _, job in jobs), strict=True
+        ):
+            done.append(trial)
+            print(f"  {len(done)} of {len(jobs)} done: {name}", file=sys.stderr, flush=True)
+    except BrokenProcessPool:
+        raise SominferError(
+            "A worker was killed, probably for lack of memory. Try again with --workers 1."
+        ) from None
+    return done
+
+
+def _quietly(job: Callable[[], Trial]) -> Trial:
+    with warnings.catch_warnings():
+        # Each rival and each question would repeat what reading the data has already said.
+        warnings.simplefilter("ignore", SominferWarning)
+        return job()

@@ -1,0 +1,264 @@
+"""`sominfer evaluate` on plain tables: who is scored, the files, and the page in a browser."""
+
+import csv
+import json
+import shutil
+from html import escape
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics as sk
+
+import sominfer as si
+from sominfer.cli import main
+
+SCRIPT, FORMULA, MATH = "<script>alert(1)</script>", "=1+1", "$\\frac{$|x"
+QUICK = {"model": {"orders": 1, "hidden": [8]}, "training": {"epochs": 8, "learning_rate": 0.03}}
+
+
+def people(count, seed=0):
+    rng = np.random.default_rng(seed)
+    hidden, x = rng.normal(size=(2, count))
+    return pd.DataFrame(
+        {
+            "id": [f"s{seed}-{i}" for i in range(count)],
+            "x": x.round(3),
+            "site": rng.choice(["<img src=x>", "@B"], count),
+            SCRIPT: (hidden + 2 * x + rng.normal(0, 0.5, count)).round(3),
+            FORMULA: np.where(hidden + rng.normal(0, 0.5, count) > 0, "yes", "no"),
+            MATH: np.where(rng.random(count) < 0.2, np.nan, rng.normal(hidden, 0.5).round(3)),
+        }
+    )
+
+
+def train(folder, table, **keys):
+    table.to_csv(folder / "people.csv", index=False)
+    experiment = {
+        "table": "people.csv",
+        "id": "id",
+        "variables": [SCRIPT, FORMULA, {"name": MATH, "binarize": "mean"}],
+        "covariates": ["x"],
+        "evaluation": {"bootstrap": 200, "training_shares": []},
+    }
+    (folder / "e.yaml").write_text(json.dumps(experiment | QUICK | keys))
+    assert main(["train", str(folder / "e.yaml"), "--out", str(folder / "model")]) == 0
+    return folder / "model"
+
+
+def run(*arguments, out):
+    return main(["evaluate", "--workers", "1", "--out", str(out), *map(str, arguments)])
+
+
+def evaluate(*arguments, out):
+    assert run(*arguments, out=out) == 0
+    return json.loads((out / "report.json").read_text())
+
+
+def figure(report, variable, method, metric):
+    keys = {"variable": variable, "method": method, "metric": metric}
+    [row] = [row for row in report["tables"]["metrics"] if keys.items() <= row.items()]
+    return row
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder, table = tmp_path_factory.mktemp("study"), people(300)
+    table.loc[:19, [SCRIPT, FORMULA, MATH]] = np.nan
+    table.loc[:19, "id"] = [f"=1+{i}<script>" for i in range(20)]
+    settings = {"bootstrap": 200, "groups": ["site", "x"], "baselines": ["prior_only"]}
+    train(folder, table, evaluation=settings | {"training_shares": [0.5]})
+    evaluate(folder / "model", out=folder / "report")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def report(study):
+    return json.loads((study / "report/report.json").read_text())
+
+
+def test_each_source_is_credited_with_what_it_carries(report):
+    gains = {(g["against"], g["variable"]): g["verdict"] for g in report["tables"]["gains"]}
+    assert gains["others", SCRIPT] == "adds"
+    assert gains["covariates", FORMULA] == "adds"
+    assert figure(report, SCRIPT, "covariates", "r2")["value"] > 0.6
+    assert figure(report, SCRIPT, "others", "r2")["value"] < 0.3
+    assert figure(report, FORMULA, "covariates", "auroc")["low"] < 0.55
+
+
+def test_everyone_held_out_is_either_scored_or_listed_as_excluded(report):
+    excluded = report["tables"]["excluded"]
+    assert {row["reason"] for row in excluded} == {"no value for any variable"}
+    assert report["people"] + len(excluded) == 60
+    sites = [
+        g for g in report["tables"]["groups"] if (g["column"], g["method"]) == ("site", "model")
+    ]
+    assert sum(g["people"] for g in sites if g["metric"] == "r2") == report["people"]
+
+
+def test_an_external_cohorts_figures_are_scikit_learns_on_the_models_own_answers(study, tmp_path):
+    table = people(80, seed=1)
+    table[MATH] += 1  # so that a threshold taken from these rows would show
+    table.to_csv(tmp_path / "new.csv", index=False)
+    report = evaluate(study / "model", tmp_path / "new.csv", "--baselines=", out=tmp_path / "r")
+    assert (report["design"], report["flags"], report["not_compared"]) == ("external", [], [])
+    model, has = si.load(study / "model"), table[MATH].notna()
+    threshold = model.schema.columns[MATH].threshold
+    assert abs(threshold) < 0.3
+    high = model.infer(table, targets=[MATH])[f"{MATH}_p_high"][has]
+    brier = sk.brier_score_loss(table[MATH][has] > threshold, high)
+    assert figure(report, MATH, "model", "brier")["value"] == pytest.approx(brier)
+    rmse = sk.root_mean_squared_error(table[SCRIPT], model.infer(table, targets=[SCRIPT])[SCRIPT])
+    assert figure(report, SCRIPT, "model", "rmse")["value"] == pytest.approx(rmse)
+
+
+def test_a_users_text_stays_text_in_the_page_the_card_and_a_spreadsheet(study):
+    page = (study / "report/report.html").read_text()
+    assert "<script" not in page
+    assert "<img" not in page
+    assert escape(SCRIPT) in page
+    card = (study / "model/README.md").read_text()
+    assert "<script" not in card.replace("\\<", "")
+    assert "not for diagnosis" in card
+    cells = set()
+    for file in (study / "report").rglob("*.csv"):
+        cells |= {cell for row in csv.reader(file.read_text().splitlines()) for cell in row}
+    assert {"'=1+1", "'@B"} <= cells
+    assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
+
+
+def test_the_page_opens_wide_and_narrow_with_no_error_and_no_request(study):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("no chromium on PATH")
+    playwright = pytest.importorskip("playwright.sync_api")
+    address, noise, requests = (study / "report/report.html").as_uri(), [], []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda happening: noise.append(happening))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.inner_text("h1").startswith("The covariates add to the other variables")
+        assert SCRIPT in page.inner_text("#answer")
+        assert page.locator("figure svg").count() == 6
+        for link in page.locator("a").all():
+            assert page.locator(link.get_attribute("href")).count() == 1
+    assert (noise, requests) == ([], [address])
+
+
+def test_the_files_for_dvc_hold_the_reports_figures(study, report):
+    metrics = json.loads((study / "report/metrics.json").read_text())
+    accuracies = [figure(report, name, "model", "accuracy")["value"] for name in (FORMULA, MATH)]
+    assert metrics["accuracy"]["model"] == pytest.approx(np.mean(accuracies), abs=1e-4)
+    known = pd.read_csv(study / "report/plots/known.csv")
+    assert known["known"].tolist() == [0, 1, 2]
+    assert known["model"].iloc[-1] == pytest.approx(np.mean(accuracies))
+
+
+def test_training_people_in_a_table_are_flagged_and_left_out(study, report, tmp_path, capsys):
+    again = evaluate(study / "model", study / "people.csv", out=tmp_path / "r")
+    assert "trained on 240 of these 300 people" in again["flags"][0]
+    assert "trained on 240 of these 300 people" in capsys.readouterr().err
+    assert again["tables"]["metrics"] == report["tables"]["metrics"]
+
+
+def test_changed_data_is_refused_and_a_named_table_says_what_cannot_be_compared(
+    study, tmp_path, capsys
+):
+    moved = shutil.copytree(study, tmp_path / "moved")
+    table = pd.read_csv(moved / "people.csv")
+    table.loc[50, "x"] += 1
+    table.to_csv(moved / "people.csv", index=False)
+    assert run(moved / "model", out=tmp_path / "r") == 2
+    assert (
+        "changed since training (the hash differs for the label table)" in capsys.readouterr().err
+    )
+    report = evaluate(moved / "model", moved / "people.csv", out=tmp_path / "r")
+    absent = [row["method"] for row in report["not_compared"]]
+    assert absent == ["others", "covariates", "share 0.5", "prior_only"]
+    assert "could not be tested" in capsys.readouterr().out
+
+
+def test_a_model_from_python_is_flagged_on_its_own_rows_and_scored_on_others(tmp_path, capsys):
+    table = people(60)
+    si.fit(table, [SCRIPT], ["x"], progress=False, **QUICK).save(tmp_path / "m")
+    assert run(tmp_path / "m", out=tmp_path / "r") == 2
+    assert "name the table" in capsys.readouterr().err
+    table[::-1].to_csv(tmp_path / "own.csv", index=False)
+    report = evaluate(tmp_path / "m", tmp_path / "own.csv", out=tmp_path / "r")
+    assert report["design"] == "training people"
+    assert {gain["verdict"] for gain in report["tables"]["gains"]} == {"not judged"}
+    people(60, seed=1).to_csv(tmp_path / "new.csv", index=False)
+    report = evaluate(tmp_path / "m", tmp_path / "new.csv", out=tmp_path / "r")
+    assert (report["design"], report["people"]) == ("external", 60)
+    assert figure(report, SCRIPT, "nothing", "r2")["value"] <= 0
+
+
+def test_cross_validation_never_trains_on_a_tested_person(tmp_path, monkeypatch):
+    from sominfer.training.evaluation.trials import Examiner
+
+    table = pd.concat([people(30)] * 2)
+    table["level"] = ["rare", *["a", "b"] * 29, "a"]  # a level that one fold never trains on
+    variables = ["level", {"name": SCRIPT, "binarize": "median"}]
+    model = train(tmp_path, table, variables=variables, covariates=[])
+    tested, fold = [], Examiner.fold
+
+    def watched(self, plan, train, test):
+        assert not set(train.table["id"]) & set(test.table["id"])
+        assert plan.variables[1].binarize == "median"
+        tested.extend(test.table["id"])
+        return fold(self, plan, train, test)
+
+    monkeypatch.setattr(Examiner, "fold", watched)
+    report = evaluate(model, "--folds", 3, "--repeats", 2, out=tmp_path / "r")
+    assert sorted(tested) == sorted(table["id"].tolist() * 2)
+    assert (report["design"], report["people"], report["rows"]) == ("cross-validation", 30, 60)
+    assert figure(report, SCRIPT, "nothing", "auroc")["value"] == 0.5
+
+
+def test_three_held_out_people_give_undefined_figures_and_no_verdict(tmp_path, capsys):
+    report = evaluate(train(tmp_path, people(15)), out=tmp_path / "r")
+    assert {row["undefined"] for row in report["tables"]["metrics"]} == {"fewer than 5 people"}
+    assert "too little data to tell" in capsys.readouterr().out
+
+
+def test_two_workers_give_the_same_report_and_other_files_in_it_stay(study, report, tmp_path):
+    out = shutil.copytree(study / "report", tmp_path / "r")
+    (out / "notes.txt").write_text("mine")
+    again = evaluate(study / "model", "--workers", 2, "--groups=", out=out)
+    pd.testing.assert_frame_equal(
+        *(pd.DataFrame(one["tables"]["metrics"]) for one in (again, report)), atol=1e-3
+    )
+    assert (out / "notes.txt").read_text() == "mine"
+    assert not (out / "tables/groups.csv").exists()
+
+
+@pytest.mark.parametrize("name", ["report.json", "report.html", "tables/metrics.csv"])
+def test_out_never_touches_a_folder_that_is_not_a_report(study, tmp_path, capsys, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    for out in (tmp_path, tmp_path / name):
+        assert run(study / "model", out=out) == 2
+    assert "not a sominfer report" in capsys.readouterr().err
+    assert [file.read_text() for file in tmp_path.rglob("*") if file.is_file()] == ["{}"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--groups", "sight"], 'Did you mean "site"?'),
+        (["--baselines", "retrian"], 'Did you mean "retrain"?'),
+        (["--repeats", "2"], "Set folds too"),
+        (["--folds", "1"], "greater than or equal to 2"),
+        (["--workers", "0"], "Give a number from 1"),
+        (["--signals", "store.zarr"], "reads no signals"),
+    ],
+)
+def test_a_mistaken_flag_gets_its_remedy(study, tmp_path, capsys, flags, message):
+    assert run(study / "model", *flags, out=tmp_path / "r") == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "r").exists()
