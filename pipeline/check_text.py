@@ -96,7 +96,7 @@ def _labels(survey: Survey) -> Iterator[str]:
         ("rows with no recording", match.without_recording),
     ):
         yield f"  {side}: " + (f"{len(names):,}: {listing(names, 10)}" if names else "none")
-    for note in found.text_among_numbers[:MOST_GROUPS]:
+    for note in (*found.text_among_numbers[:MOST_GROUPS], *found.giveaways[:MOST_GROUPS]):
         yield f"  {note}"
     for code, columns in found.suspects.items():
         yield f'  "{code}" is in {listing(columns, 4)}. If it means "absent", see labels.missing.'

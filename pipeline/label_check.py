@@ -6,8 +6,9 @@ from pathlib import Path
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline import guessing, matching
+from sominfer.pipeline.giveaways import MOST_COLUMNS, giveaways
 from sominfer.pipeline.labels import Labels
-from sominfer.pipeline.tables import read_table, recode
+from sominfer.pipeline.tables import find_column, read_table, recode
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class LabelCheck:
     match: matching.Match
     people: int
     text_among_numbers: list[str]
+    giveaways: list[str]
     suspects: dict[str, list[str]]
 
 
@@ -33,13 +35,15 @@ def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
         )
     people = len(set(matching.people_of(table, labels, match)))
     cells = recode(table, labels.replace, {})
-    ids = [*labels.key_columns, labels.person]
+    ids = [find_column(table, name) for name in (*labels.key_columns, labels.person) if name]
+    facts = cells.drop(columns=ids)
     return LabelCheck(
         labels,
         list(recode(table, {}, labels.rename).columns),
         match,
         people,
         matching.text_among_numbers(cells, ids),
+        giveaways(facts) if facts.shape[1] <= MOST_COLUMNS else [],
         guessing.suspect_codes(cells, ids),
     )
 

@@ -145,6 +145,8 @@ def test_a_shipped_cohort_fits_its_real_files(shared, tmp_path, name, recordings
     assert (len(survey.labels.match.rows), survey.labels.people) == (recordings, people)
     assert not survey.set_aside
     assert not survey.labels.text_among_numbers
+    restated = [note.split('"')[1:4:2] for note in survey.labels.giveaways]
+    assert restated == ([["Count quality", "Number of subtractions"]] if name == "eegmat" else [])
 
 
 def test_the_repeated_patients_of_a_real_cohort_are_found_unaided(shared):
