@@ -67,13 +67,13 @@ class Predictor:
         method: "posterior"; or a point estimate: the paper's "map", "joint" or "forward".
         coverage: the probability between NAME_low and NAME_high.
         """
-        return self.tabulate(self._ask(data, targets), targets, method, coverage)
+        return self.tabulate(self.ask(data, targets), targets, method, coverage)
 
     def sample(
         self, data: "pd.DataFrame | Dataset", n: int = 100, *, seed: int = 0
     ) -> pd.DataFrame:
         """`n` joint draws of every row's variables, indexed by the row and then by `draw`."""
-        rows, names = self._ask(data), self.schema.names
+        rows, names = self.ask(data), self.schema.names
         if not 1 <= n <= MAX_SAMPLES // max(1, rows.codes.size):
             raise SominferError(
                 f"n is {n}: ask for 1 or more draws, {MAX_SAMPLES:,} cells at most."
@@ -97,7 +97,7 @@ class Predictor:
 
         One column for each other variable, the most useful on average first; NaN where known.
         """
-        return self.narrowing(self._ask(data, [target]), target)
+        return self.narrowing(self.ask(data, [target]), target)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the model folder. A folder that holds anything but a model is refused."""
@@ -247,7 +247,7 @@ class Predictor:
         frame = pd.DataFrame(shares, rows.table.index, self.schema.names).iloc[:, others]
         return frame[frame.mean().sort_values(ascending=False).index]
 
-    def _ask(self, data: "pd.DataFrame | Dataset", targets: Sequence[str] | None = None) -> Rows:
+    def ask(self, data: "pd.DataFrame | Dataset", targets: Sequence[str] | None = None) -> Rows:
         asked = self.schema.positions(targets or ())
         rows = self.prepare(data, strict=True)
         absent = [

@@ -1,0 +1,59 @@
+"""`sominfer infer`: ask a model about a table, or about one new night."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import SominferError
+
+TABLES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+COHORTS = (".yaml", ".yml")
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "infer",
+        help="infer the unknowns of one recording, or fill a table's empty cells",
+        description="Infer whatever is not known, with its probability or interval.",
+    )
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a folder that `sominfer train` wrote")
+    add("source", type=Path, nargs="?", metavar="SOURCE", help="a recording, table or cohort YAML")
+    add("--targets", metavar="A,B", help="infer these even where they are known")
+    add("--next", metavar="TARGET", help="rank the unknowns by how much each would narrow TARGET")
+    add("--coverage", type=float, default=0.9, metavar="SHARE", help="of intervals (default: 0.9)")
+    add(
+        "--method",
+        choices=("posterior", "map", "joint", "forward"),
+        default="posterior",
+        help="the posterior (default), or a point estimate: map is the paper's",
+    )
+    add = parser.add_argument_group("for one person").add_argument
+    pairs = {"action": "extend", "nargs": "+", "default": []}
+    add("--known", metavar="NAME=VALUE", help="a known fact, such as age=63", **pairs)
+    add("--channel", metavar="ROLE=LABEL", help="a channel to use, such as eeg=C4-M1", **pairs)
+    add("--json", action="store_true", help="print JSON, for scripts")
+    add("--plot", type=Path, metavar="PNG", help="draw the night and what the encoder weighed")
+    add = parser.add_argument_group("for a table").add_argument
+    add("--out", type=Path, metavar="FILLED.csv", help="where to write it (default: stdout)")
+    add("--signals", metavar="STORE", help="the store with the rows' recordings")
+    add("--id", metavar="COLUMN", help="names each row's recording (default: as in training)")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    is_table = args.source is not None and args.source.suffix.lower() in TABLES + COHORTS
+    misplaced = ("known", "channel", "json", "plot") if is_table else ("out", "signals", "id")
+    for flag in misplaced:
+        if getattr(args, flag):
+            wanted = "one recording" if is_table else f"a table ({', '.join(TABLES)})"
+            raise SominferError(f"--{flag} goes with {wanted}. Remove it, or give such a SOURCE.")
+    args.targets = [name.strip() for name in (args.targets or "").split(",") if name.strip()]
+
+    from sominfer.predictor import load
+
+    if is_table:
+        from sominfer.cli.infer_table import answer_table as answer
+    else:
+        from sominfer.cli.infer_night import answer_night as answer
+    answer(load(args.model), args)
