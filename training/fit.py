@@ -106,12 +106,12 @@ def fit_plan(
 
 def _untrained(data: Dataset, plan: Plan) -> Predictor:
     schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph)
-    architecture, modalities, donor = plan.model, _modalities(data, plan), None
+    architecture, modalities, donor = plan.model.settled(len(data)), _modalities(data, plan), None
     if plan.frozen_encoder and modalities:
         donor = _donor(plan.frozen_encoder, data, modalities)
         theirs = donor.architecture
         architecture = replace(
-            plan.model, encoder=theirs.encoder, encoder_width=theirs.encoder_width
+            architecture, encoder=theirs.encoder, encoder_width=theirs.encoder_width
         )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.seed)
@@ -204,6 +204,7 @@ def _identity(model: Predictor, plan: Plan) -> dict[str, Any]:
             frozen.update(weight.numpy().tobytes())
     return {
         **model.training["plan"],
+        "training": model.training["settings"],
         "frozen_encoder": frozen.hexdigest(),
         "data": model.training["hashes"],
         "sominfer version": __version__,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sominfer.models.batch import Batch
 from sominfer.models.factor import Factor, Moments
-from sominfer.models.likelihood import Gaussian, likelihood_type
+from sominfer.models.likelihood import Gaussian, Ordered, likelihood_type
 from sominfer.models.npn import NPN
 from sominfer.models.spec import Architecture, Node
 
@@ -47,6 +47,7 @@ class Network(nn.Module):
     `parents[d]` and the topological `order` replace those of `nodes`.
     """
 
+    floor: Tensor
     owner: Tensor
     ancestry: Tensor
     levels: Tensor
@@ -64,7 +65,6 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.order = list(order)
-        self.floor = architecture.variance_floor
         widths = [len(node.shares) if node.family == "categorical" else 1 for node in nodes]
         self.spans = [
             slice(end - w, end) for end, w in zip(accumulate(widths), widths, strict=True)
@@ -88,7 +88,9 @@ class Network(nn.Module):
             Group(head([nodes[d] for d in members]), members, self.spans)
             for (head, _), members in alike.items()
         )
+        ordered = torch.tensor([head is Ordered for head in types]).view(-1, 1, 1, 1)
         for name, value in {
+            "floor": architecture.variance_floor + ordered * (architecture.ordinal_floor or 0.0),
             "owner": owner,
             "ancestry": ancestry.float(),
             "levels": torch.tensor([len(node.shares) for node in nodes]),
@@ -149,7 +151,7 @@ class Network(nn.Module):
 
     def _outputs(self, prepared: Tensor, x: Tensor, var: Tensor | None, which: slice) -> Moments:
         out = self.factor(prepared, x, var, which)
-        noise = (NOISE_PACE * self.noise[which]).exp() + self.floor
+        noise = (NOISE_PACE * self.noise[which]).exp() + self.floor[which]
         return Moments(out.mean.permute(1, 2, 0, 3), (out.var + noise).permute(1, 2, 0, 3))
 
 

@@ -4,7 +4,7 @@ Plain dataclasses, so that the models run where only torch is installed. Pydanti
 when they are part of an experiment.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 
@@ -48,13 +48,19 @@ class Node:
 
 @dataclass(frozen=True)
 class Architecture(Block):
-    """The `model` block of an experiment."""
+    """The `model` block of an experiment.
+
+    variance_floor: added to every output's variance, in standardised units.
+    ordinal_floor: added as well for a binary or ordinal variable with a matched likelihood,
+        whose fit to a few rows is otherwise too sure. None means a default that suits the rows.
+    """
 
     factor: Literal["npn", "tggm"] = "npn"
     hidden: tuple[int, ...] = (50,)
     orders: int = 3
     likelihood: Literal["matched", "gaussian"] = "matched"
     variance_floor: float = 0.001
+    ordinal_floor: float | None = None
     encoder: str = "patch"
     encoder_width: int = 32
 
@@ -62,8 +68,14 @@ class Architecture(Block):
         self._within(1, 32, "orders")
         self._within(1, 4096, "encoder_width")
         self._within(1e-8, 1, "variance_floor")
+        self._within(0, 1, "ordinal_floor")
         if len(self.hidden) > 8 or not all(1 <= units <= 4096 for units in self.hidden):
             raise ValueError("hidden takes at most 8 layers, each of 1 to 4096 units")
+
+    def settled(self, rows: int) -> "Architecture":
+        """These settings with every default filled in."""
+        given = self.ordinal_floor
+        return replace(self, ordinal_floor=min(50 / rows, 0.2) if given is None else given)
 
 
 @dataclass(frozen=True)
