@@ -20,7 +20,7 @@ from sominfer.errors import SominferError
 from sominfer.models import tggm_probit
 from sominfer.models.factor import Moments
 from sominfer.models.tggm_networks import Backprop, MaximumLikelihood
-from sominfer.models.tggm_training import Schedule, Trained, hold_out, train
+from sominfer.models.tggm_training import Scale, Schedule, Trained, hold_out, train
 from sominfer.settings import Settings, validate
 
 MAX_CLASSES = 1000
@@ -38,7 +38,7 @@ class _Parameters(Settings):
     steps: int = Field(ge=1)
     batch_size: int = Field(ge=1)
     sweeps: int = Field(ge=1)
-    scale: Literal["each", "shared"]
+    scale: Scale
 
 
 class _TGGM(BaseEstimator, ABC):
@@ -61,9 +61,10 @@ class _TGGM(BaseEstimator, ABC):
         Rows in each update.
     sweeps : int
         Mean-field passes over the hidden units in each update of "ml".
-    scale : {"each", "shared"}
+    scale : {"each", "shared", "whiten"}
         Inputs are centred, then divided by each column's own standard deviation, or by one that
-        they share, which suits pixels and word counts.
+        they share, which suits pixels and word counts. "whiten" also decorrelates them, which
+        speeds learning when there are many rows and strongly correlated columns.
     random_state : int, RandomState or None
         Fixes the first weights and the order of the rows.
     """
@@ -116,7 +117,7 @@ class _TGGM(BaseEstimator, ABC):
         widths = [x.shape[1], *p.hidden_layer_sizes, y.shape[1]]
         shape = widths, torch.tensor([p.hidden_sd]), isinstance(self, ClassifierMixin), random
         network = MaximumLikelihood(*shape, p.sweeps) if p.method == "ml" else Backprop(*shape)
-        schedule = Schedule(p.steps, p.batch_size, p.learning_rate, p.scale == "shared")
+        schedule = Schedule(p.steps, p.batch_size, p.learning_rate, p.scale)
         return train(network, x, y, rows, torch.tensor([p.weight_decay]), schedule, random)
 
     def _moments(self, X: ArrayLike) -> Moments:

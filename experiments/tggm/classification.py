@@ -6,6 +6,7 @@ A .npz may bring its own train_index and test_index; otherwise it is five-fold c
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,20 +41,21 @@ def read(path: Path, seed: int) -> Task:
     return Task(x, torch.eye(len(classes))[codes], train_rows, test_rows, probit=True)
 
 
-def error_rate(model: Trained, task: Task, rows: Tensor) -> Tensor:
+def error_rate(task: Task, model: Trained, rows: Tensor) -> Tensor:
     return (model.predict(task.x, rows).mean.argmax(1) != task.y[rows].argmax(2)).double().mean(1)
 
 
 def main() -> None:
     args = command_line(__doc__).parse_args()
     task = read(args.data, args.seed)
+    error = partial(error_rate, task)
     results: dict[str, dict[str, object]] = {}
     for name, kind in methods(args.sweeps).items():
         began = time.process_time()
-        model, choice, _ = tune(kind, task, error_rate, args)
+        tuned = tune(kind, task, error, args)
         results[name] = {
-            "accuracy": (100 - 100 * error_rate(model, task, task.test_rows)).tolist(),
-            "choice": choice.tolist(),
+            "accuracy": (100 - 100 * tuned.models.each(error, task.test_rows)).tolist(),
+            **tuned.choices(),
             "cpu_seconds": time.process_time() - began,
         }
         print(f"{args.data.name}: {name} is done", file=sys.stderr)

@@ -10,7 +10,8 @@ stages:
       wdir: ../..
       cmd: >-
         python experiments/tggm/regression.py "${data}/uci-regression/${item.set}.npz"
-        --hidden ${item.hidden} ${item.schedule} --learning-rate 0.03 --sweeps 1
+        --hidden ${item.hidden} --steps ${item.steps} --batch-size ${item.batch}
+        --candidates ${item.candidates} --sweeps 1
         --seed ${seed} --out out/tggm/regression/${key}.json
       deps:
         - ${data}/uci-regression/${item.set}.npz
@@ -48,7 +49,8 @@ stages:
       wdir: ../..
       cmd: >-
         python experiments/tggm/classification.py "${classification.file}"
-        --hidden ${item} ${classification.schedule} --learning-rate 0.005 --sweeps 1
+        --hidden ${item} --steps ${classification.steps} --batch-size ${classification.batch}
+        --candidates ${classification.candidates} --sweeps 1
         --seed ${seed} --out out/tggm/classification/${item}.json
       deps:
         - ${classification.file}
@@ -72,3 +74,36 @@ stages:
       - out/tggm/classification
     outs:
       - out/tggm/classification.md
+
+  # These two need stages of other files, which `dvc repro` finds and runs first.
+  factors_dermatology:
+    wdir: ../..
+    cmd: >-
+      PYTHONPATH=experiments/paper python experiments/tggm/factors.py
+      configs/experiments/dermatology.yaml --out out/tggm/factors_dermatology
+    deps:
+      - configs/experiments/dermatology.yaml
+      - experiments/paper/dermatology.py
+      - experiments/tggm/factors.py
+      - out/paper/dermatology.csv
+      - sominfer/models
+      - training
+    outs:
+      - out/tggm/factors_dermatology
+
+  factors_simulated:
+    wdir: ../..
+    cmd: >-
+      PYTHONPATH=experiments/paper python experiments/tggm/factors.py
+      configs/experiments/simulated.yaml --extra experiments/paper/extra.yaml
+      --out out/tggm/factors_simulated
+    deps:
+      - configs/experiments/simulated.yaml
+      - experiments/paper/simulated.py
+      - experiments/tggm/factors.py
+      - out/paper/extra.zarr
+      - out/stores/simulated.zarr
+      - sominfer/models
+      - training
+    outs:
+      - out/tggm/factors_simulated

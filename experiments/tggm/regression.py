@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +12,12 @@ from torch import Tensor
 from sominfer.models.tggm_training import Trained
 
 
-def rmse(model: Trained, task: Task, rows: Tensor) -> Tensor:
+def rmse(task: Task, model: Trained, rows: Tensor) -> Tensor:
     return (model.predict(task.x, rows).mean - task.y[rows].mT).square().mean((1, 2)).sqrt()
+
+
+def moments(task: Task, model: Trained, rows: Tensor) -> Tensor:
+    return torch.stack(model.predict(task.x, rows), 1)
 
 
 def main() -> None:
@@ -24,15 +29,15 @@ def main() -> None:
     results: dict[str, dict[str, object]] = {}
     for name, kind in methods(args.sweeps).items():
         began = time.process_time()
-        model, choice, ratio = tune(kind, task, rmse, args)
-        mean, var = model.predict(task.x, task.test_rows)
-        forecast = torch.distributions.Normal(mean, (var * ratio).sqrt())
+        tuned = tune(kind, task, partial(rmse, task), args)
+        mean, var = tuned.models.each(partial(moments, task), task.test_rows).unbind(1)
+        forecast = torch.distributions.Normal(mean, (var * tuned.variance_ratio).sqrt())
         covered = (truth - mean).abs() <= 1.96 * forecast.stddev
         results[name] = {
-            "rmse": rmse(model, task, task.test_rows).tolist(),
+            "rmse": tuned.models.each(partial(rmse, task), task.test_rows).tolist(),
             "log_likelihood": forecast.log_prob(truth).mean((1, 2)).tolist(),
             "coverage_95": covered.double().mean((1, 2)).tolist(),
-            "choice": choice.tolist(),
+            **tuned.choices(),
             "cpu_seconds": time.process_time() - began,
         }
         print(f"{args.data.stem}: {name} is done", file=sys.stderr)

@@ -36,25 +36,22 @@ def summary(values: Any) -> str:
     return with_error(np.mean(values), sem(values)) if len(values) > 1 else f"{values[0]:.4g}"
 
 
-def units(record: Record) -> str:
-    return "-".join(map(str, record["hidden"]))
+def heading(record: Record) -> dict[str, str]:
+    return {"set": record["data"], "units": "-".join(map(str, record["hidden"]))}
 
 
 def errors(record: Record) -> dict[str, str]:
     rmse = {name: record["methods"][name]["rmse"] for name in METHODS}
+    row = heading(record) | {name: summary(values) for name, values in rmse.items()}
+    if record["data"] not in PUBLISHED:
+        return row | {"published TGGM": "", "gap of BP, ML": ""}
     published, error = PUBLISHED[record["data"]]
-    best = min(np.mean(rmse[name]) for name in VARIANTS)
-    return {
-        "set": record["data"],
-        "units": units(record),
-        **{name: summary(values) for name, values in rmse.items()},
-        "published TGGM": with_error(published, error),
-        "gap, in published s.e.": f"{(best - published) / error:+.1f}",
-    }
+    gaps = (f"{(np.mean(rmse[name]) - published) / error:+.1f}" for name in VARIANTS)
+    return row | {"published TGGM": with_error(published, error), "gap of BP, ML": ", ".join(gaps)}
 
 
 def uncertainty(record: Record) -> dict[str, str]:
-    row = {"set": record["data"], "units": units(record)}
+    row = heading(record)
     for name in VARIANTS:
         result = record["methods"][name]
         row[f"{name} log-likelihood"] = summary(result["log_likelihood"])
@@ -64,13 +61,21 @@ def uncertainty(record: Record) -> dict[str, str]:
 
 def accuracies(record: Record) -> dict[str, str]:
     scores = {name: np.array(record["methods"][name]["accuracy"]) for name in METHODS}
-    best = max((scores[name] for name in VARIANTS), key=np.mean)
     return {
-        "set": record["data"],
-        "units": units(record),
+        **heading(record),
         **{name: summary(values) for name, values in scores.items()},
-        "better TGGM less ReLU": summary(best - scores["ReLU"]),
+        **{f"{name} less ReLU": summary(scores[name] - scores["ReLU"]) for name in VARIANTS},
     }
+
+
+def choices(record: Record) -> dict[str, str]:
+    """How many splits picked each candidate, and the CPU time of all the fits."""
+    row = heading(record)
+    for name, result in record["methods"].items():
+        counts = np.bincount(result["choice"], minlength=len(record["candidates"]))
+        row[f"{name} choices"] = " / ".join(map(str, counts))
+    seconds = (f"{result['cpu_seconds']:.0f}" for result in record["methods"].values())
+    return row | {"CPU seconds": " / ".join(seconds)}
 
 
 def markdown(rows: list[dict[str, str]]) -> str:
@@ -84,7 +89,7 @@ def main() -> None:
     records = [json.loads(path.read_text()) for path in parser.parse_args().results]
     records.sort(key=lambda record: (record["data"], len(record["hidden"]), record["hidden"]))
     tables = [errors, uncertainty] if "rmse" in records[0]["methods"]["ReLU"] else [accuracies]
-    print("\n".join(markdown([*map(table, records)]) for table in tables), end="")
+    print("\n".join(markdown([*map(table, records)]) for table in [*tables, choices]), end="")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,29 +12,47 @@ from sominfer.errors import SominferError
 from sominfer.models.factor import Moments
 from sominfer.models.tggm_networks import Backprop
 
+Scale = Literal["each", "shared", "whiten"]
+MAX_WHITENED_COLUMNS = 4096
 _PREDICTION_ROWS = 1024
+# Whitening stretches no direction by more than 1 / sqrt of this, so repeated columns are safe.
+_LEAST_VARIANCE = 1e-4
 
 
 class Scaling(NamedTuple):
-    """Each model's centre and spread of each column, both (G, 1, D)."""
+    """Each model's centre and spread of each column, both (G, 1, D), and any whitening (G, D, D)."""
 
     centre: Tensor
     spread: Tensor
+    whitening: Tensor | None = None
 
     @classmethod
-    def fit(cls, table: Tensor, rows: Tensor, shared: bool = False) -> "Scaling":
-        """From each model's rows (G, n) of the table (N, D). `shared`: one spread for all."""
+    def fit(cls, table: Tensor, rows: Tensor, scale: Scale = "each") -> "Scaling":
+        """From each model's rows (G, n) of the table (N, D)."""
         pairs = [torch.var_mean(table[own], 0, correction=0, keepdim=True) for own in rows]
         var, centre = map(torch.stack, zip(*pairs, strict=True))
-        spread = (var.mean(-1, keepdim=True).expand_as(var) if shared else var).sqrt()
+        spread = (var.mean(-1, keepdim=True).expand_as(var) if scale == "shared" else var).sqrt()
         # A column that varies by rounding alone is constant, and its noise must not be amplified.
         varies = spread > 4 * torch.finfo(table.dtype).eps * centre.abs()
-        return cls(centre, torch.where(varies, spread, math.inf))
+        scaling = cls(centre, torch.where(varies, spread, math.inf))
+        return scaling._whitened(table, rows) if scale == "whiten" else scaling
+
+    def _whitened(self, table: Tensor, rows: Tensor) -> "Scaling":
+        if table.shape[1] > MAX_WHITENED_COLUMNS:
+            raise SominferError(
+                f'scale="whiten" takes at most {MAX_WHITENED_COLUMNS} columns, and there are '
+                f'{table.shape[1]}. Use "each" or "shared", or fewer columns.'
+            )
+        z = self.apply(table, rows)
+        var, axes = torch.linalg.eigh(z @ z.mT / rows.shape[1])
+        stretch = var.clamp(min=_LEAST_VARIANCE).rsqrt().unsqueeze(1)
+        return self._replace(whitening=axes * stretch @ axes.mT)
 
     def apply(self, table: Tensor, rows: Tensor) -> Tensor:
         """Rows (G, B) of the table, standardised, as (G, D, B). A constant column becomes 0."""
         picked = table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        return picked.sub_(self.centre).div_(self.spread).mT
+        z = picked.sub_(self.centre).div_(self.spread).mT
+        return z if self.whitening is None else self.whitening @ z
 
 
 @dataclass(frozen=True)
@@ -44,7 +62,7 @@ class Schedule:
     steps: int
     batch_size: int
     learning_rate: float
-    shared_scale: bool = False
+    scale: Scale = "each"
 
 
 @dataclass(frozen=True)
@@ -89,7 +107,7 @@ def train(
     random: torch.Generator,
 ) -> Trained:
     """Fit model g to rows[g] of x (N, D) and y (N, O), with decoupled weight decay decay[g]."""
-    x_scaling = Scaling.fit(x, rows, schedule.shared_scale)
+    x_scaling = Scaling.fit(x, rows, schedule.scale)
     y_scaling = None if network.probit else Scaling.fit(y, rows)
     optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
     batches = _batches(rows, schedule.batch_size, random)

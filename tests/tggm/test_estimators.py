@@ -68,6 +68,20 @@ def test_units_offsets_and_constant_columns_change_nothing():
     np.testing.assert_allclose(model.predict(moved, True), [mean * 1e-6, sd * 1e-6], rtol=1e-3)
 
 
+def test_whitening_finds_a_signal_in_the_difference_of_two_near_copies():
+    base, gap = np.random.default_rng(0).normal(size=(2, 400))
+    x = np.column_stack([base, base + 0.02 * gap, base, np.ones(400)])
+
+    def score(scale):
+        model = si.TGGMRegressor(**QUICK, scale=scale, random_state=0)
+        return model.fit(x[:300], gap[:300]).score(x[300:], gap[300:])
+
+    assert score("each") < 0.5
+    assert score("whiten") > 0.9
+    with pytest.raises(si.SominferError, match="at most 4096 columns"):
+        si.TGGMRegressor(scale="whiten").fit(np.zeros((5, 4097)), gap[:5])
+
+
 def test_a_constant_target_is_predicted_exactly():
     x, y = vee(50, 0)
     model = si.TGGMRegressor(**QUICK).fit(x, np.column_stack([y, np.full(50, 7.0)]))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 FOLDER = Path(__file__).parents[2] / "experiments" / "tggm"
-QUICK = "--hidden 6 --steps 40 --batch-size 32 --learning-rate 0.1 --sweeps 1"
+QUICK = "--hidden 6 --steps 40 --batch-size 32 --sweeps 1"
 
 
 @pytest.fixture
@@ -26,10 +26,10 @@ def script(monkeypatch):
         sys.modules.pop(file.stem, None)
 
 
-def measure(script, name, data):
+# The first candidate's decay leaves it no weights.
+def measure(script, name, data, candidates=("0.1/1000/0.1/each", "0.1/0/0.1/each")):
     out = data.with_suffix(".json")
-    # The first candidate's decay leaves it no weights.
-    script(name, data, *QUICK.split(), "--candidates", "0.1/1000", "0.1/0", "--out", out)
+    script(name, data, *QUICK.split(), "--candidates", *candidates, "--out", out)
     return json.loads(out.read_text())["methods"]
 
 
@@ -46,6 +46,20 @@ def test_test_rows_reach_neither_the_scaling_nor_the_choice_of_settings(script, 
         assert result["rmse"][1] > 1e8
     script("tables", tmp_path / "yacht.json")
     assert "| 0.84 ± 0.20 |" in capsys.readouterr().out
+
+
+def test_each_split_picks_its_own_scaling_and_is_tested_with_its_own_model(script, tmp_path):
+    base, gap, noise = np.random.default_rng(0).normal(size=(3, 3, 200))
+    x, y = np.stack([base, base + 0.02 * gap], -1), gap.copy()
+    # The middle split's target needs no whitening, and has units of its own.
+    x[1, :, 1], y[1] = noise[1], 1000 + base[1]
+    rows = np.arange(600).reshape(3, 200)
+    splits = {"train_index": rows[:, :150], "test_index": rows[:, 150:]}
+    np.savez(tmp_path / "own.npz", x=x.reshape(600, 2), y=y.ravel(), **splits)
+    candidates = "0.1/0/0.1/each", "0.1/0/0.05/whiten"
+    for result in measure(script, "regression", tmp_path / "own.npz", candidates).values():
+        assert result["choice"] == [1, 0, 1]
+        assert max(result["rmse"]) < 0.5
 
 
 def test_any_csv_with_the_class_last_is_cross_validated(script, tmp_path, capsys):
