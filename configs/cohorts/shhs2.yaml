@@ -3,7 +3,7 @@
 preset: shhs2
 source: ${data}/shhs/polysomnography/edfs/shhs2
 labels:
-  table: ${data}/shhs/datasets/shhs2-dataset.csv   # the download has its version in this name
+  table: ${data}/shhs/datasets/shhs2-dataset-0.21.0.csv # the name holds the release
   id: nsrrid
   pattern: "shhs2-{id}"
-  population: shhs            # visit 1 has the same people under the same ids
+  population: shhs # visit 1 has the same people under the same ids

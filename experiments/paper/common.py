@@ -1,4 +1,4 @@
-"""What the scripts share: their flags, their output, and a bare training loop for tiny tables."""
+"""What the scripts share: their flags, their output, and a bare training loop."""
 
 import argparse
 import json
@@ -12,10 +12,13 @@ import torch
 from numpy.typing import ArrayLike
 
 from sominfer.models.composite import row_loss
-from sominfer.models.spec import Composite
+from sominfer.models.spec import Architecture, Composite
 from sominfer.predictor import Predictor
+from sominfer.rows import Rows
 
 BATCH_ROWS = 64
+# The paper's BIN has one order and Gaussian outputs. The floor is of a standardised value.
+PAPER = Architecture(orders=1, likelihood="gaussian", variance_floor=0.1)
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
@@ -30,7 +33,8 @@ def write_results(out: Path, runs: pd.DataFrame, summary: dict[str, Any]) -> Non
     """Every run's figures go to runs.csv, and their summary to summary.json and stdout."""
     out.mkdir(parents=True, exist_ok=True)
     runs.to_csv(out / "runs.csv", index=False, float_format="%.6g")
-    text = json.dumps(summary, indent=2)
+    # One repeat has no standard error, and JSON has no NaN.
+    text = json.dumps(summary, indent=2).replace(": NaN", ": null")
     (out / "summary.json").write_text(text + "\n")
     print(text)
 
@@ -43,14 +47,14 @@ def mean_and_error(values: ArrayLike) -> dict[str, float]:
 
 def trained_further(
     model: Predictor,
-    table: pd.DataFrame,
+    rows: Rows,
     updates: int,
     rate: float,
     penalty: float = 0.0,
     cbin: Composite | None = None,
 ) -> Predictor:
-    """A copy after more updates, so that BIN and every CBIN can go on from one warm-up."""
-    model, rows = deepcopy(model), model.prepare(table)
+    """A copy after more updates on a fixed context, so that BIN and CBIN can share a warm-up."""
+    model = deepcopy(model)
     values, batches = model.values(rows), torch.Generator().manual_seed(updates)
     optimiser = torch.optim.Adam(model.network.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)

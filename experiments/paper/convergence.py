@@ -10,18 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import mean_and_error, parser_for, trained_further, write_results
+from common import PAPER, mean_and_error, parser_for, trained_further, write_results
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from sominfer.models.inference import Descent, forward_fill
-from sominfer.models.spec import Architecture, Composite
+from sominfer.models.spec import Composite
 from sominfer.pipeline.synthetic_people import SCORES, TRAITS, draw_person
 from sominfer.predictor import Predictor
 from sominfer.schema import Schema
 
-PAPER = Architecture(orders=1, likelihood="gaussian", variance_floor=0.1)
-WEIGHTS, INNER_STEPS = (0.1, 0.3), (1, 3, 10)
+WEIGHTS, INNER_STEPS = (0.1, 0.3), (1, 3, 8)
 PEOPLE, PENALTY = 800, 0.005
 RATE, STEPS, SETTLED_NATS = 0.1, 60, 0.01
 
@@ -54,11 +53,13 @@ def repeat(seed: int, updates: int) -> list[dict[str, float]]:
     train, test = people(rng), people(rng)
     torch.manual_seed(seed)
     schema = Schema.fit(train, [{"name": s, "binarize": "mean"} for s in SCORES[:3]], list(TRAITS))
-    warm = trained_further(Predictor.build(schema, PAPER), train, 3 * updates, 0.005, PENALTY)
+    fresh = Predictor.build(schema, PAPER)
+    rows = fresh.prepare(train)
+    warm = trained_further(fresh, rows, 3 * updates, 0.005, PENALTY)
     records = []
     for weight, steps in [(0, 0), *product(WEIGHTS, INNER_STEPS)]:
         cbin = Composite(weight=weight, inner_steps=steps, inner_rate=RATE) if weight else None
-        model = trained_further(warm, train, updates, 0.003, PENALTY, cbin)
+        model = trained_further(warm, rows, updates, 0.003, PENALTY, cbin)
         records.append({"seed": seed, "weight": weight, "inner_steps": steps} | infer(model, test))
     return records
 
@@ -80,8 +81,8 @@ def draw(runs: pd.DataFrame, file: Path) -> None:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--repeats", type=int, default=6, help="simulated cohorts")
-    parser.add_argument("--updates", type=int, default=100, help="after a warm-up thrice as long")
+    parser.add_argument("--repeats", type=int, default=5, help="simulated cohorts")
+    parser.add_argument("--updates", type=int, default=80, help="after a warm-up thrice as long")
     args = parser.parse_args()
     seeds = tqdm(range(args.repeats), disable=None)
     runs = pd.DataFrame([record for seed in seeds for record in repeat(seed, args.updates)])

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import mean_and_error, parser_for, write_results
+from common import PAPER, mean_and_error, parser_for, trained_further, write_results
 from sklearn.model_selection import RepeatedKFold
 from tqdm import tqdm
 
-from sominfer.models.spec import Architecture, Composite
+from sominfer.models.spec import Composite
 from sominfer.pipeline.dataset import Dataset
 from sominfer.predictor import Predictor
 from sominfer.rows import Rows
@@ -17,8 +17,6 @@ from sominfer.training.baselines import NAMES, Baseline, fit_baseline
 from sominfer.training.experiment import Plan, load_experiment
 from sominfer.training.fit import fit_plan
 
-# One order and Gaussian outputs. The floor is 0.01 on the scale from 0 to 1, standardised.
-PAPER = Architecture(orders=1, likelihood="gaussian", variance_floor=0.1)
 BASELINES = [name for name in NAMES if name not in ("map", "best_possible")]
 # The variables hidden, and those scored.
 TASKS = {
@@ -38,9 +36,12 @@ def methods(
     def fitted(**changes: object) -> Predictor:
         return fit_plan(train, plan.model_copy(update=changes), quiet=True)
 
-    default, plain, composite = fitted(), fitted(model=PAPER), fitted(model=PAPER, cbin=Composite())
-    rows = plain.prepare(train)
+    default, plain = fitted(), fitted(model=PAPER)
+    rows, settings = plain.prepare(train), plain.training["settings"]
+    updates = plain.training["history"][-1]["updates"] // 3
+    composite = trained_further(plain, rows, updates, 0.002, settings["penalty"], Composite())
     yield "posterior", default, default
+    yield "BIN posterior", plain, plain
     yield "BIN", plain, fit_baseline("map", plain, rows, train, plan.seed)
     yield "CBIN", composite, fit_baseline("map", composite, rows, train, plan.seed)
     for name in baselines:

@@ -1,28 +1,26 @@
 """The six-point toy: does CBIN learn a smoother curve, whose loss has fewer poor minima?"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from common import mean_and_error, parser_for, trained_further, write_results
+from common import PAPER, mean_and_error, parser_for, trained_further, write_results
 from matplotlib.figure import Figure
 from scipy.signal import find_peaks
 from tqdm import tqdm
 
 from sominfer.columns import Floats
-from sominfer.models.spec import Architecture, Composite
+from sominfer.models.spec import Composite
 from sominfer.predictor import Predictor
 from sominfer.schema import Schema
 
 GRID = np.linspace(0, 1, 401)
-PAPER = Architecture(orders=1, likelihood="gaussian", variance_floor=0.01)
-METHODS = {
-    "BIN": None,
-    "CBIN, weight 0.2": Composite(weight=0.2, inner_rate=0.1),
-    "CBIN, weight 0.5": Composite(weight=0.5, inner_rate=0.1),
-}
+# A floor this low lets the curve pass through the points, as it does in the paper.
+SHARP = replace(PAPER, variance_floor=0.01)
+METHODS = {"BIN": None, "CBIN": Composite(weight=0.5, inner_steps=5, inner_rate=0.1)}
 POOR_NATS = 0.01
 
 
@@ -43,10 +41,11 @@ def six_points(seed: int) -> pd.DataFrame:
 def surfaces(points: pd.DataFrame, seed: int, updates: int) -> dict[str, Surface]:
     torch.manual_seed(seed)
     variables = [{"name": "v1", "bounds": (0, 1)}, "v2"]
-    fresh = Predictor.build(Schema.fit(points, variables), PAPER)
-    warm = trained_further(fresh, points, 2 * updates, 0.03)
+    fresh = Predictor.build(Schema.fit(points, variables), SHARP)
+    rows = fresh.prepare(points)
+    warm = trained_further(fresh, rows, 3 * updates, 0.03)
     return {
-        name: surface(trained_further(warm, points, updates, 0.01, cbin=cbin), points)
+        name: surface(trained_further(warm, rows, updates, 0.01, cbin=cbin), points)
         for name, cbin in METHODS.items()
     }
 
@@ -71,7 +70,7 @@ def poor_minima(loss: Floats) -> int:
 
 
 def draw(points: pd.DataFrame, found: dict[str, Surface], file: Path) -> None:
-    figure = Figure(figsize=(9, 5), layout="constrained")
+    figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots(2, len(found), sharex=True, sharey="row")
     for (top, bottom), (name, one) in zip(axes.T, found.items(), strict=True):
         top.plot(GRID, one.curve, label="mean of $v_2$")
@@ -79,20 +78,20 @@ def draw(points: pd.DataFrame, found: dict[str, Surface], file: Path) -> None:
         top.plot(one.inferred, points.v2, "x", color="C1", label="inferred $v_1$")
         top.set(title=name, ylabel="$v_2$")
         bottom.plot(GRID, (one.losses - one.losses.min(1, keepdims=True))[1:].T, color="0.8")
-        bottom.plot(GRID, one.losses[0] - one.losses[0].min(), label="first point's $v_2$")
+        bottom.plot(GRID, one.losses[0] - one.losses[0].min(), "C2", label="loss, first point")
         bottom.set(xlabel="$v_1$", ylabel="loss above its minimum (nats)")
         bottom.set_yscale("symlog", linthresh=1)
         top.label_outer()
         bottom.label_outer()
-    axes[0, 0].legend()
-    axes[1, 0].legend()
+    keys = [key for axis in axes[:, 0] for key in axis.get_legend_handles_labels()[0]]
+    figure.legend(handles=keys, loc="outside upper center", ncols=4)
     figure.savefig(file, dpi=100)
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--repeats", type=int, default=20, help="data sets")
-    parser.add_argument("--updates", type=int, default=150, help="after a warm-up twice as long")
+    parser.add_argument("--updates", type=int, default=100, help="after a warm-up thrice as long")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     records = []
@@ -107,12 +106,13 @@ def main() -> None:
                 "method": name,
                 "total_variation": np.abs(np.diff(one.curve)).sum(),
                 "poor_minima": np.mean([poor_minima(loss) for loss in one.losses]),
+                "v1_rmse": np.sqrt(np.square(one.inferred - points.v1).mean()),
             }
             for name, one in found.items()
         ]
     runs = pd.DataFrame(records)
     summary: dict[str, dict[str, object]] = {name: {} for name in METHODS}
-    for measure in ("total_variation", "poor_minima"):
+    for measure in ("total_variation", "poor_minima", "v1_rmse"):
         by_method = runs.pivot(index="seed", columns="method", values=measure)
         for name, values in by_method.items():
             summary[name][measure] = mean_and_error(values) | {

@@ -9,7 +9,8 @@ from scipy.special import ndtri
 from sominfer.answers import Answer
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.oracle import Oracle
-from sominfer.pipeline.synthetic_people import SCORES
+from sominfer.pipeline.synthetic_people import SCORES, TRAITS
+from sominfer.pipeline.tables import read_table
 from sominfer.predictor import Predictor
 from sominfer.rows import Rows
 
@@ -34,12 +35,26 @@ def why_not(model: Predictor, truth: str | None) -> str | None:
     return None
 
 
+def _read_truth(file: str) -> pd.DataFrame:
+    table, numbers = read_table(file, ids=["id"]), ["age", *TRAITS]
+    truth = table.reindex(columns=["id", "sex", *numbers]).set_index("id")
+    truth[numbers] = truth[numbers].apply(pd.to_numeric, errors="coerce")
+    whole = np.isfinite(truth[numbers]).all(axis=None) and truth["sex"].isin(["F", "M"]).all()
+    if not (whole and truth.index.is_unique):
+        raise SominferError(
+            f"{file}: not the truth.csv that `sominfer simulate` writes, with one full row of id, "
+            f"sex, {listing(numbers)} for each person. Simulate the cohort again, or remove "
+            '"truth" from its YAML.'
+        )
+    return truth
+
+
 class BestPossible:
     def __init__(self, model: Predictor, truth: str | None) -> None:
         if reason := why_not(model, truth):
             raise SominferError(f"best_possible: {reason}. Remove it from evaluation.baselines.")
         self._model, self._file = model, str(truth)
-        self._truth = pd.read_csv(self._file, index_col="id")
+        self._truth = _read_truth(self._file)
         self._places = [SCORES.index(name) for name in model.schema.names]
         self._thresholds = np.full(len(SCORES), np.nan)
         self._thresholds[self._places] = np.array([c.threshold for c in model.schema.variables])
