@@ -106,7 +106,7 @@ def padding(work: Path) -> None:
     random = np.random.default_rng(0)
     seconds = random.normal(NIGHT_SECONDS, 3600, 2651).clip(7278, 45448).astype(int)
     seconds[:2] = 7278, 45448
-    budget = 3600 * Training().batch_hours
+    budget = 3600 * Training().hours_per_step
     steps = Sampler(np.arange(len(seconds)), seconds, STEP_NIGHTS, budget, 0).shuffled(0)
 
     def work_of(rows: np.ndarray) -> int:

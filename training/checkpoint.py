@@ -77,6 +77,7 @@ class Checkpointing(Callback):
         self.checkpoint, self.every_seconds = checkpoint, every_seconds
         self.saved_at = time.monotonic()
         self.signals = Signals()
+        self.agreed = [0.0, 0.0]
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         # Rank 0 alone touches the file, so the other nodes need not see its folder.
@@ -95,13 +96,16 @@ class Checkpointing(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.signals.listen()
 
+    def on_train_batch_end(self, trainer: Trainer, module: Any, _: Any, piece: Piece, __: int) -> None:
+        # A signal reaches the ranks at different steps, or only one of them: they must agree.
+        # They do so here, where the host is about to wait for the device in any case.
+        if piece.closes and trainer.world_size > 1:
+            self.agreed = module.summed(torch.tensor(self.signals.heard, device=module.device))
+
     def on_train_batch_start(self, trainer: Trainer, module: Any, piece: Piece, _: int) -> None:
         if not piece.opens:
             return
-        # A signal reaches the ranks at different steps, or only one of them: they must agree.
-        heard = [self.signals.terminated, self.signals.warned]
-        if trainer.world_size > 1:
-            heard = module.summed(torch.tensor(heard, dtype=torch.int32, device=module.device))
+        heard = self.agreed if trainer.world_size > 1 else self.signals.heard
         due = time.monotonic() - self.saved_at >= self.every_seconds
         if trainer.is_global_zero and (due or any(heard)):
             self.checkpoint.save(module.snapshot())

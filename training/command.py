@@ -11,9 +11,9 @@ from sominfer.training import record
 from sominfer.training.evaluation.card import model_card
 from sominfer.training.experiment import Experiment, load_data
 from sominfer.training.fit import fit_plan
+from sominfer.training.launch import check_launch
 from sominfer.training.options import Machine
 from sominfer.training.preemption import Preempted
-from sominfer.training.run import check_launch
 from sominfer.training.splits import set_test_aside
 
 

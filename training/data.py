@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from pytorch_lightning import LightningDataModule
 
+from sominfer.errors import warn
 from sominfer.models.batch import Batch, Signal
 from sominfer.models.padding import pad
 from sominfer.models.spec import SignalShape
@@ -27,6 +28,7 @@ from sominfer.training.sampler import Positions, Sampler, share
 # With a few rows an epoch is a single step, and validating that often would cost the most.
 STEPS_PER_ROUND = 16
 CALIBRATION_NIGHTS = 256
+GPU_LOADER_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class NightsDataModule(LightningDataModule):
         self.source, self.seed, self.machine = source, seed, machine
         signals = bool(source.shapes)
         most = training.rows_per_step(len(train), signals)
-        budget = 3600 * training.batch_hours
+        budget = 3600 * training.hours_per_step
         cropped = source.seconds[train].clip(max=training.crop_seconds)
         self.train = Sampler(train, cropped, most, budget, seed)
         most = most if signals else max(most, 2048)
@@ -116,6 +118,12 @@ class NightsDataModule(LightningDataModule):
         assert self.trainer is not None
         self.rank, self.ranks = self.trainer.global_rank, self.trainer.world_size
         self.pinned = self.trainer.strategy.root_device.type == "cuda"
+        usual = int(np.median([len(step) for step in self.train.shuffled(0)]))
+        if self.rank == 0 and usual < self.ranks:
+            warn(
+                f"A step holds about {usual} rows, so {self.ranks - usual} of {self.ranks} devices "
+                "will be idle. Raise training.batch_rows and batch_hours, or use fewer devices."
+            )
 
     def train_dataloader(self) -> Stream:
         return Stream(lambda: self._ahead(self._round(self.place)))
@@ -176,8 +184,10 @@ class NightsDataModule(LightningDataModule):
 
     def _ahead(self, jobs: Iterable[Callable[[], Piece]]) -> Iterator[Piece]:
         """The jobs' results in order, with one in the making for each worker."""
-        workers = self.machine.loader_workers if self.source.shapes else 0
-        if not workers:
+        workers = self.machine.loader_workers
+        if workers is None:
+            workers = GPU_LOADER_WORKERS if self.pinned else 1
+        if not (workers and self.source.shapes):
             yield from (job() for job in jobs)
             return
         # A new thread starts on GPU 0, where pinning memory would open a context for every rank.

@@ -73,6 +73,9 @@ class Experiment(Plan):
         for name in ("signals", "id", "person", "missing"):
             if self.cohorts and getattr(self, name):
                 raise ValueError(f"{name} goes with table. A cohort's own YAML says this for it")
+        for name in ("modalities", "frozen_encoder"):
+            if self.table and not self.signals and getattr(self, name):
+                raise ValueError(f'{name} needs recordings. Add "signals: STORE" and "id: COLUMN"')
         return self
 
 

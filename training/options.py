@@ -14,6 +14,7 @@ from sominfer.models.spec import Block
 TABLE_PRIOR, SIGNAL_PRIOR = 4.35, 30.0
 # Above this, a few dozen rows could no longer lift even a plain effect off zero.
 MAX_DEFAULT_PENALTY = 0.05
+STEP_NIGHTS, NIGHT_HOURS = 32, 8.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Training(Block):
     epochs: the most passes over the rows. The learning rate falls to zero over them, as a cosine.
     patience: stop after this many epochs without a better validation loss.
     batch_rows, batch_hours: the limits of one step, over all devices together, padding included.
+        Raising only one of them raises the other with it, at 8 hours a row.
     penalty: the weight of the summed squared weights, beside the mean loss.
     crop_seconds: train on one random stretch of each night. Validation sees whole nights.
     modality_dropout: the chance that a modality of a night is hidden. One is always left.
@@ -31,7 +33,7 @@ class Training(Block):
     epochs: int | None = None
     patience: int | None = None
     batch_rows: int | None = None
-    batch_hours: float = 256.0
+    batch_hours: float | None = None
     learning_rate: float = 0.005
     penalty: float | None = None
     crop_seconds: int | None = None
@@ -47,7 +49,13 @@ class Training(Block):
         self._within(0, 0.9, "modality_dropout")
 
     def rows_per_step(self, rows: int, signals: bool) -> int:
-        return self.batch_rows or (32 if signals else min(max(64, rows // 32), 512))
+        if signals:
+            return self.batch_rows or max(STEP_NIGHTS, int((self.batch_hours or 0) / NIGHT_HOURS))
+        return self.batch_rows or min(max(64, rows // 32), 512)
+
+    @property
+    def hours_per_step(self) -> float:
+        return self.batch_hours or NIGHT_HOURS * max(STEP_NIGHTS, self.batch_rows or 0)
 
     def settled(self, rows: int, steps_per_epoch: int, signals: bool, warmup: int) -> "Training":
         """These settings with every default filled in. CBIN's `warmup` epochs come first."""
@@ -59,6 +67,7 @@ class Training(Block):
             epochs=epochs,
             patience=self.patience or max(epochs // 3, 5),
             batch_rows=self.rows_per_step(rows, signals),
+            batch_hours=self.hours_per_step,
             penalty=penalty if self.penalty is None else self.penalty,
         )
 
@@ -68,6 +77,7 @@ class Machine(NamedTuple):
 
     accumulate: each device takes its share of a step in this many pieces, to save memory.
     loader_workers: threads of each device that read nights ahead; with 0 they are read in turn.
+        By default 8 for a GPU and 1 for a CPU.
     checkpoints, logs: folders. Without them nothing is written.
     """
 
@@ -76,8 +86,12 @@ class Machine(NamedTuple):
     num_nodes: int = 1
     precision: Literal["32", "bf16", "16"] = "32"
     accumulate: int = 1
-    loader_workers: int = 1
+    loader_workers: int | None = None
     compile: bool = False
     checkpoints: Path | None = None
     checkpoint_seconds: float = 300.0
     logs: Path | None = None
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.num_nodes

@@ -17,6 +17,10 @@ class Signals:
     def __init__(self) -> None:
         self.terminated = self.warned = 0
 
+    @property
+    def heard(self) -> list[float]:
+        return [float(self.terminated), float(self.warned)]
+
     def listen(self) -> None:
         """Replace Lightning's handlers, which stop without saving. It restores the originals."""
         if threading.current_thread() is threading.main_thread():

@@ -11,17 +11,11 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
-from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sominfer.errors import SominferError
 from sominfer.models.encoders import NightEncoder
+from sominfer.training.launch import parallelism
 from sominfer.training.module import BINModule
 from sominfer.training.options import Machine
 
@@ -43,7 +37,7 @@ def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
                 encoder.calibrate(data.calibration_sample())
         trainer = Trainer(
             accelerator=accelerator,
-            **_parallelism(data.machine),
+            **parallelism(data.machine),
             precision=PRECISIONS[data.machine.precision],
             accumulate_grad_batches=data.machine.accumulate,
             callbacks=list(callbacks),
@@ -76,48 +70,6 @@ def pick_accelerator(machine: Machine, signals: bool) -> str:
             "use --accelerator cpu. A GPU needs a CUDA build of torch."
         )
     return "cuda"
-
-
-def _parallelism(machine: Machine) -> dict[str, Any]:
-    ranks = machine.devices * machine.num_nodes
-    cluster: ClusterEnvironment = LightningEnvironment()
-    if ranks == 1:
-        return {"devices": 1, "plugins": [cluster]}
-    if TorchElasticEnvironment.detect():
-        cluster = TorchElasticEnvironment()
-    elif _srun_tasks() > 1:
-        # Lightning's own requeueing would resume any hpc_ckpt file that it finds.
-        cluster = SLURMEnvironment(auto_requeue=False)
-    return {
-        "devices": machine.devices,
-        "num_nodes": machine.num_nodes,
-        "strategy": DDPStrategy(cluster_environment=cluster, broadcast_buffers=False),
-    }
-
-
-def check_launch(machine: Machine) -> None:
-    """Refuse flags that disagree with the launcher. The ranks would hang, or each train alone."""
-    ranks = machine.devices * machine.num_nodes
-    launcher, started = "srun", _srun_tasks()
-    if TorchElasticEnvironment.detect():
-        launcher, started = "torchrun", int(os.environ["WORLD_SIZE"])
-    elif started == 1:
-        if machine.num_nodes > 1 and "MASTER_ADDR" not in os.environ:
-            raise SominferError(
-                f"--num-nodes is {machine.num_nodes}, but nothing has started the other nodes. "
-                "Launch it with srun, one task for each device, or with torchrun."
-            )
-        return
-    if started != ranks:
-        raise SominferError(
-            f"{launcher} started {started} processes, but --devices {machine.devices} on "
-            f"--num-nodes {machine.num_nodes} makes {ranks}. Set --devices to the processes on "
-            "each node, and --num-nodes to the nodes."
-        )
-
-
-def _srun_tasks() -> int:
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 
 @contextmanager

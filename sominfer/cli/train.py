@@ -2,9 +2,10 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from sominfer.errors import SominferError
 
@@ -49,12 +50,14 @@ def register(commands: Any) -> None:
     )
     machine("--devices", _whole(1, 64), "N", "GPUs, or CPU processes, on each node; default 1")
     machine("--num-nodes", _whole(1, 4096), "N", "default 1")
+    switch: dict[str, Any] = {"nargs": "?", "const": True}
+    machine("--srun", _switch, "yes|no", "in an sbatch job, start each device's task", **switch)
     machine(
         "--precision", _one_of("32", "bf16", "16"), "P", "the encoder's: 32 (default), bf16, 16"
     )
     machine("--accumulate", _whole(1, 4096), "N", "take each step in N pieces, to save memory")
     machine("--loader-workers", _whole(0, 256), "N", "threads that read nights, for each device")
-    machine("--compile", _switch, "yes|no", "torch.compile the encoder", nargs="?", const=True)
+    machine("--compile", _switch, "yes|no", "torch.compile the encoder", **switch)
     machine("--checkpoints", Path, "DIR", "default: MODEL.run, beside the model")
     machine("--checkpoint-seconds", _whole(0, 10**6), "N", "time between checkpoints; default 300")
     machine("--logs", Path, "DIR", "for CSV and TensorBoard logs; default: MODEL.run")
@@ -68,6 +71,8 @@ def run(args: argparse.Namespace) -> int:
     beside = Path(f"{out}.run")
     flags = {name: value for name in Machine._fields if (value := getattr(args, name)) is not None}
     machine = Machine(**{"checkpoints": beside, "logs": beside, **flags})
+    if args.srun:
+        _become_srun(machine.num_nodes, machine.devices)
 
     from sominfer.settings import validate
     from sominfer.training.command import train
@@ -77,6 +82,17 @@ def run(args: argparse.Namespace) -> int:
     if given is None:
         return train(load_experiment(args.source, **seed), args.out, machine)
     return train(validate(Experiment, given | seed, "sominfer train"), args.out, machine)
+
+
+def _become_srun(nodes: int, devices: int) -> NoReturn:
+    """Run this same command as one SLURM task for each device, so that a DVC stage can too."""
+    if "SLURM_JOB_ID" not in os.environ:
+        raise SominferError("--srun is for use inside a SLURM job. Submit this with sbatch.")
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        raise SominferError("--srun: srun has started this command already. Drop one of the two.")
+    tasks = (f"--nodes={nodes}", f"--ntasks={nodes * devices}", f"--ntasks-per-node={devices}")
+    command = (sys.executable, *sys.orig_argv[1:], "--srun=no")
+    os.execvp("srun", ["srun", *tasks, "--kill-on-bad-exit=1", *command])
 
 
 def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 LEAST_SCALE = 0.05
+# cuDNN refuses a longer sequence, and a day-long recording is one.
+LONGEST_STRETCH = 65_535
 
 
 class Standardise(nn.Module):
@@ -69,8 +71,17 @@ class BothWays(nn.Module):
         time = torch.arange(steps.shape[1], device=steps.device).view(1, -1, 1)
         last = (time * usable).amax(1, keepdim=True)
         mirror = torch.where(time <= last, last - time, time)
-        back = self.backward(steps.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
-        return (steps + torch.cat([self.onward(steps)[0], back], dim=-1)) * usable
+        back = _in_stretches(self.backward, steps.take_along_dim(mirror, 1))
+        both = [_in_stretches(self.onward, steps), back.take_along_dim(mirror, 1)]
+        return (steps + torch.cat(both, dim=-1)) * usable
+
+
+def _in_stretches(lstm: nn.LSTM, steps: Tensor) -> Tensor:
+    outputs, state = [], None
+    for stretch in steps.split(LONGEST_STRETCH, dim=1):
+        output, state = lstm(stretch.contiguous(), state)
+        outputs.append(output)
+    return torch.cat(outputs, dim=1)
 
 
 class Attention(nn.Module):

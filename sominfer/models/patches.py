@@ -31,20 +31,25 @@ class Steps(NamedTuple):
     share: Tensor
 
 
+def _is_spectrogram(shape: SignalShape) -> bool:
+    """Its rows are the bins of one channel, where a waveform's are channels with a mask each."""
+    return shape.rate == shape.mask_rows == 1
+
+
 def patch_width(shape: SignalShape) -> int:
-    return shape.rows * (2 if shape.rate == 1 else WAVE_BINS + 3)
+    return shape.rows * (2 if _is_spectrogram(shape) else WAVE_BINS + 3)
 
 
 def describe_patches(signal: Signal, shape: SignalShape) -> Steps:
     """One step for every 30 s. The signal's length is a whole number of patches."""
-    return _spectra(signal) if shape.rate == 1 else _waves(signal)
+    return _spectra(signal) if _is_spectrogram(shape) else _waves(signal)
 
 
 def describe_seconds(signal: Signal, shape: SignalShape) -> Steps:
     """One step a second, holding that second's rows * rate values."""
     values = signal.data.unflatten(-1, (-1, shape.rate)).float()
     usable = signal.mask.unsqueeze(-1).expand_as(values)
-    over = (1, 2, 3) if shape.rate == 1 else (2, 3)
+    over = (1, 2, 3) if _is_spectrogram(shape) else (2, 3)
     values = values - _mean(values, usable, over)
     values, usable = (part.transpose(1, 2).flatten(2) for part in (values, usable))
     return Steps(values, usable, signal.mask.any(1).unsqueeze(-1).float())
@@ -111,8 +116,8 @@ def _spectrum_and_envelope(samples: Tensor, mask: Tensor) -> list[Tensor]:
     waves = samples.unflatten(-1, (-1, PATCH_SECONDS * rate)).float().mul_(real)
     waves.addcmul_(real, waves.sum(-1, keepdim=True) / (rate * count), value=-1)
 
-    lines = torch.view_as_real(torch.fft.rfft(waves)[..., 1 : WAVE_BINS + 1])
-    power = lines[..., 0].square() + lines[..., 1].square()
+    squares = (waves @ _fourier_basis(waves)).square()
+    power = squares[..., :WAVE_BINS] + squares[..., WAVE_BINS:]
     spectrum = (power / (rate**2 * count) + 1e-2).log()
 
     def smooth(seconds: Tensor) -> Tensor:
@@ -126,3 +131,14 @@ def _spectrum_and_envelope(samples: Tensor, mask: Tensor) -> list[Tensor]:
     envelope = torch.lerp(mean, envelope, mask)
     ends = envelope.amin(-1, keepdim=True), envelope.amax(-1, keepdim=True)
     return [torch.cat([spectrum, mean, *ends], dim=-1)]
+
+
+def _fourier_basis(waves: Tensor) -> Tensor:
+    """(samples, 2 * WAVE_BINS): cosines, then sines, of 1 to WAVE_BINS cycles in a patch.
+
+    An FFT would be planned afresh on a GPU for each new length of night, and cannot be compiled.
+    """
+    samples = waves.shape[-1]
+    time, cycles = (torch.arange(n, device=waves.device) for n in (samples, WAVE_BINS))
+    phase = torch.outer(time, cycles + 1) % samples * (2 * math.pi / samples)
+    return torch.cat([phase.cos(), phase.sin()], dim=1)

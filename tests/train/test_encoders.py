@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from sominfer.errors import SominferError
-from sominfer.models import patches
+from sominfer.models import layers, patches
 from sominfer.models.batch import Signal
 from sominfer.models.encoders import BUILT_IN, build_encoder
 from sominfer.models.padding import pad
@@ -100,9 +100,10 @@ def test_attention_sums_to_one_over_the_usable_seconds(encoder):
     assert torch.equal(weights["eeg"] > 0, signals["eeg"].mask[:, 0])
 
 
-def test_working_in_cache_sized_parts_changes_nothing(encoder, monkeypatch):
+def test_working_in_parts_changes_nothing(encoder, monkeypatch):
     whole = encode(encoder, night(200), night(100, 1), night(150, 2))
     monkeypatch.setattr(patches, "CACHED_VALUES", 500)
+    monkeypatch.setattr(layers, "LONGEST_STRETCH", 47)
     assert_close(encode(encoder, night(200), night(100, 1), night(150, 2)), whole)
 
 
@@ -124,6 +125,16 @@ def test_a_breathing_rate_and_a_pause_show_in_their_patch():
     assert (airflow[0, : patches.WAVE_BINS].argmax() + 1) / 30 == pytest.approx(0.3)
     least = airflow[:, patches.WAVE_BINS + 1]
     assert least[1] < least[[0, 2]].min() - 4
+
+
+@pytest.mark.parametrize("rate", [1, 10, 25])
+def test_a_waveforms_spectrum_is_numpys_at_any_rate(rate):
+    shape = SignalShape(3, rate, 3)
+    waves = np.random.default_rng(0).normal(size=(3, 30 * rate)).astype(np.float16)
+    own = Night(30, {"breathing": waves}, {"breathing": np.ones((3, 30), bool)})
+    values = patches.describe_patches(pad([own], {"breathing": shape})["breathing"], shape).values
+    power = np.abs(np.fft.fft(waves.astype(float))[:, 1:21]) ** 2 / (30 * rate**2)
+    np.testing.assert_allclose(values.view(3, -1)[:, :20], np.log(power + 0.01), atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ def assert_matches_one_rank(file):
     assert_close(weights("two"), weights("one"), atol=2e-5, rtol=1e-4)
     assert len(facts("two")["history"]) == 4
     for two, one in zip(facts("two")["history"], facts("one")["history"], strict=True):
+        assert two.pop("phase") == one.pop("phase")
         assert two == pytest.approx(one, rel=1e-5)
         assert two["validation_rows"] == 5
 
@@ -78,7 +79,7 @@ def test_srun_tasks_stop_together_when_one_is_warned_and_one_rank_resumes(study,
 
 
 def test_the_gpu_command_runs_on_a_cpu_with_only_torch_lightning_and_numpy():
-    absent = ("pandas", "pydantic", "zarr", "scipy", "sklearn", "safetensors", "ruamel", "dask")
+    absent = ("pandas", "pydantic", "zarr", "sklearn", "safetensors", "ruamel", "dask")
     file = Path(__file__).parents[2] / "benchmarks/gpu.py"
     script = f"""
 import sys

@@ -35,7 +35,7 @@ def test_ranks_share_a_step_evenly_in_equal_numbers_of_pieces(rows, ranks, piece
 
 def test_padding_is_under_two_percent_and_steps_change_with_the_epoch():
     seconds = np.random.default_rng(0).normal(28_800, 3600, 2651).clip(7278, 45_448).astype(int)
-    sampler = Sampler(np.arange(2651), seconds, 32, 3600 * Training().batch_hours, seed=0)
+    sampler = Sampler(np.arange(2651), seconds, 32, 3600 * Training().hours_per_step, seed=0)
     first, second = sampler.shuffled(0), sampler.shuffled(1)
     assert seconds.sum() / sum(len(step) * seconds[step].max() for step in first) > 0.98
     assert not {frozenset(step) for step in first} & {frozenset(step) for step in second}
