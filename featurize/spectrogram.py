@@ -46,7 +46,7 @@ def power_db(
         samples = np.pad(samples, (max(0, -first), max(0, last - samples.size)), "reflect")
     samples = samples[max(first, 0) :][: last - first]
     on_grid = band.step_hz == 0.5 and (2 * band.low_hz).is_integer()
-    if on_grid and band.window_s == 2 and rate_hz.is_integer():
+    if on_grid and band.window_s == 2 and rate_hz % 1 == 0:
         parts = _by_halves(samples.reshape(-1, length // 2), round(2 * band.low_hz), band.bins)
     else:
         frames = _near_zero(sliding_window_view(samples, length)[starts - first])

@@ -20,10 +20,9 @@ from sominfer.pipeline.tables import Missing, codes_by_column, find_column, read
 from sominfer.schema import origin_of
 
 if TYPE_CHECKING:
-    from sominfer.pipeline.store import Entry, FeatureStore
-
     from sominfer.featurize.recipe import Recipe
     from sominfer.pipeline.channels import Channels
+    from sominfer.pipeline.store import Entry, FeatureStore
 
 
 class Dataset:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from sominfer.pipeline.cohort import Cohort, load_cohort
-from sominfer.pipeline.store import FeatureStore
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline import matching
+from sominfer.pipeline.cohort import Cohort, load_cohort
 from sominfer.pipeline.labels import Labels
+from sominfer.pipeline.store import FeatureStore
 from sominfer.pipeline.tables import recode
 
 

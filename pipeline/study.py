@@ -27,7 +27,7 @@ stages: {}
 """
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _IGNORED = {
-    ".gitignore": ["/data/", "/out/", "/dvc_plots/"],
+    ".gitignore": ["/data", "/out/", "/dvc_plots/"],
     ".dvcignore": ["__pycache__"],
     ".dvc/.gitignore": ["/config.local", "/tmp", "/cache"],
 }

@@ -96,7 +96,9 @@ class Checkpointing(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.signals.listen()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, _: Any, piece: Piece, __: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: Any, _: Any, piece: Piece, __: int
+    ) -> None:
         # A signal reaches the ranks at different steps, or only one of them: they must agree.
         # They do so here, where the host is about to wait for the device in any case.
         if piece.closes and trainer.world_size > 1:

@@ -75,7 +75,10 @@ class Tuned(NamedTuple):
     variance_ratio: Tensor
 
     def choices(self) -> dict[str, object]:
-        return {"choice": self.validation.argmin(0).tolist(), "validation": self.validation.tolist()}
+        return {
+            "choice": self.validation.argmin(0).tolist(),
+            "validation": self.validation.tolist(),
+        }
 
 
 def tune(

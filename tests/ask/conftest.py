@@ -39,4 +39,6 @@ def trained_folder(trained, tmp_path_factory):
 @pytest.fixture
 def strangers():
     table = clinic(1000, 1)
-    return table[table.bmi.between(18, 38) & table.height.between(152, 188) & table.ahi.between(1, 60)]
+    return table[
+        table.bmi.between(18, 38) & table.height.between(152, 188) & table.ahi.between(1, 60)
+    ]

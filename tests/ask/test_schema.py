@@ -64,7 +64,10 @@ def test_a_cycle_is_refused():
         Schema.fit(pd.DataFrame({"a": [0, 1], "b": [1, 0]}), variables)
 
 
-@given(st.lists(st.floats(1e-3, 1e6), min_size=3, unique=True), st.sampled_from(["continuous", "positive"]))
+@given(
+    st.lists(st.floats(1e-3, 1e6), min_size=3, unique=True),
+    st.sampled_from(["continuous", "positive"]),
+)
 def test_numbers_come_back_in_their_own_units(numbers, kind):
     fitted = column(numbers, kind=kind)
     assert fitted.restore(fitted.standardise(np.array(numbers))) == pytest.approx(numbers, rel=1e-5)
