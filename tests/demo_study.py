@@ -41,8 +41,7 @@ def edit_yaml(file, **blocks):
     yaml.dump(content, file)
 
 
-def build(study):
-    assert main(["init", str(study), "--demo"]) == 0
+def shrink(study):
     edit_yaml(study / "params.yaml", simulation={"people": PEOPLE, "minutes": 2})
     edit_yaml(
         study / "configs/experiments/simulated.yaml",
@@ -54,6 +53,11 @@ def build(study):
             "training_shares": [],
         },
     )
+
+
+def build(study):
+    assert main(["init", str(study), "--demo"]) == 0
+    shrink(study)
     dvc(study, "repro")
 
 

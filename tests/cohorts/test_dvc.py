@@ -1,6 +1,7 @@
 """The demo study under the real DVC."""
 
 import json
+import subprocess
 
 from demo_study import PEOPLE, demo_study, dvc, edit_yaml, own_study  # noqa: F401
 
@@ -33,3 +34,20 @@ def test_a_changed_label_setting_reads_no_recording_and_leaves_the_store_as_it_w
     assert f"0 new, {PEOPLE} reused" in output
     assert "'qc-simulated' didn't change" in output
     assert "train-simulated" in stale(own_study)
+
+
+def test_dvc_exp_sets_a_parameter_and_reruns_training_alone(own_study):
+    (own_study / ".dvc/config.local").unlink()  # it says that there is no git
+    for step in (
+        "init",
+        "config user.name t",
+        "config user.email t@localhost",
+        "add .",
+        "commit -mt",
+    ):
+        subprocess.run(["git", *step.split()], cwd=own_study, check=True, capture_output=True)
+    setting = "configs/experiments/simulated.yaml:training.epochs=1"
+    output = dvc(own_study, "exp", "run", "-S", setting, "train-simulated")
+    assert "'ingest-simulated' didn't change" in output
+    model = json.loads((own_study / "out/models/simulated/model.json").read_text())
+    assert model["training"]["settings"]["epochs"] == 1

@@ -1,4 +1,4 @@
-"""Every baseline must learn from the context and from the known values, and never see the answer."""
+"""Every baseline must learn from the context and the known values, and never see the answer."""
 
 import numpy as np
 import pandas as pd

@@ -1,0 +1,35 @@
+"""The shipped YAMLs of the real cohorts, from ingest to infer, with training cut short."""
+
+import json
+
+import pytest
+from demo_study import edit_yaml
+
+from sominfer.cli import main
+
+
+@pytest.mark.parametrize(
+    ("name", "people", "recording", "known", "unknown"),
+    [
+        ("eegmat", 36, "edf/Subject00_1.edf", "Gender=F", {"Age", "Number of subtractions"}),
+        ("bidmc", 46, "bidmc01.hea", "age=90+", {"sex"}),
+    ],
+)
+def test_a_real_cohort_runs_from_ingest_to_infer(
+    shared, tmp_path, monkeypatch, capsys, name, people, recording, known, unknown
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(["init", "."]) == 0
+    (tmp_path / "params.yaml").write_text(json.dumps({"data": str(shared / "data")}))
+    experiment = tmp_path / f"configs/experiments/{name}.yaml"
+    edit_yaml(experiment, training={"epochs": 1}, evaluation={"folds": 2, "repeats": 1})
+    assert main(["ingest", f"configs/cohorts/{name}.yaml"]) == 0
+    assert main(["train", str(experiment), "--out", "model"]) == 0
+    assert main(["evaluate", "model", "--out", "report", "--workers=1"]) == 0
+    report = json.loads((tmp_path / "report/report.json").read_text())
+    unlabelled = len(report["tables"]["excluded"])
+    assert report["people"] + unlabelled == people and not report["simulated"]
+    capsys.readouterr()
+    night = str(shared / "data" / name / recording)
+    assert main(["infer", "model", night, "--known", known, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["answers"].keys() == unknown
