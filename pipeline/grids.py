@@ -48,7 +48,7 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
-def read_grid(path: Path, sheet: str | None = None) -> Grid:
+def read_grid(path: Path, sheet: str | None = None, encoding: str | None = None) -> Grid:
     try:
         _limit(path, path.stat().st_size)
         with path.open("rb") as file:
@@ -58,7 +58,7 @@ def read_grid(path: Path, sheet: str | None = None) -> Grid:
     # By content, because exports named .xls are often text, and the reverse happens too.
     readers = {b"PK\x03\x04": _xlsx, b"\xd0\xcf\x11\xe0": _xls, b"PAR1": _parquet}
     if magic not in readers:
-        return _delimited(path)
+        return _delimited(path, encoding)
     try:
         return readers[magic](path, sheet)
     except SominferError:
@@ -78,15 +78,16 @@ def _limit(path: Path, size_bytes: int = 0, cells: int = 0) -> None:
         )
 
 
-def _delimited(path: Path) -> Grid:
-    remedy = 'Save it as "CSV UTF-8" or as .xlsx.'
+def _delimited(path: Path, encoding: str | None) -> Grid:
+    remedy = 'Save it as "CSV UTF-8" or as .xlsx, or give labels.encoding in a cohort\'s YAML.'
+    cause = f"not {encoding or 'UTF-8'} text"
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding=encoding or "utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise SominferError(f"{path}: row {line} is not UTF-8 text. {remedy}") from None
+        raise SominferError(f"{path}: row {line} is {cause}. {remedy}") from None
     if "\0" in text:
-        raise SominferError(f"{path}: not UTF-8 text. {remedy}")
+        raise SominferError(f"{path}: {cause}. {remedy}")
     text = unicodedata.normalize("NFC", text)
     declared = re.match(r'"?sep=(.)"?\n', text)
     if declared:

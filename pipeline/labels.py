@@ -82,6 +82,7 @@ class Labels(Settings):
 
     table: Location
     sheet: str | None = None
+    encoding: str | None = None
     id: str | None = None
     pattern: str = "{id}"
     person: str | None = None
@@ -97,6 +98,15 @@ class Labels(Settings):
         if text is not None:
             Pattern(text)
         return text
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f'"{name}" is not an encoding. Try cp1252 or utf-16') from None
+        return name
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

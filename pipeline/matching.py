@@ -32,7 +32,11 @@ class Match:
 def read_labels(labels: Labels) -> pd.DataFrame:
     """The cohort's table, with its missing-value codes applied, and no id twice."""
     table = read_table(
-        labels.table, labels.missing, ids=[*labels.key_columns, labels.person], sheet=labels.sheet
+        labels.table,
+        labels.missing,
+        ids=[*labels.key_columns, labels.person],
+        sheet=labels.sheet,
+        encoding=labels.encoding,
     )
     for name in {*codes_by_column(labels.missing), *labels.replace, *labels.rename} - {"*"}:
         find_column(table, name)

@@ -25,7 +25,7 @@ from sominfer.pipeline.synthetic_people import (
 )
 
 Array = NDArray[np.float64]
-POINTS_PER_CAUSE = 128
+POINTS_PER_CAUSE = 256
 
 
 class Best(NamedTuple):

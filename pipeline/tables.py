@@ -29,6 +29,7 @@ def read_table(
     *,
     ids: Iterable[str | None] = (),
     sheet: str | None = None,
+    encoding: str | None = None,
     keep_empty: bool = False,
 ) -> pd.DataFrame:
     """Read a table whose cells are text as saved, or NaN. The index is the row's number there.
@@ -38,7 +39,7 @@ def read_table(
     keep_empty: keep a row of empty cells, for a caller to whom it means "nothing is known".
     """
     path = Path(path)
-    grid = read_grid(path, sheet)
+    grid = read_grid(path, sheet, encoding)
     table = _frame(grid, path, keep_empty)
     table.attrs["source"] = str(path)
     names = {schema.find_column(table.columns, name) for name in ids if name is not None}

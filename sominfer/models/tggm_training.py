@@ -20,7 +20,7 @@ _LEAST_VARIANCE = 1e-4
 
 
 class Scaling(NamedTuple):
-    """Each model's centre and spread of each column, both (G, 1, D), and any whitening (G, D, D)."""
+    """Each model's column centres and spreads, both (G, 1, D), and any whitening (G, D, D)."""
 
     centre: Tensor
     spread: Tensor

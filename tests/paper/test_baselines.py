@@ -104,14 +104,16 @@ def test_a_misspelt_name_is_refused_with_the_nearest(continuous):
 
 class TestBestPossible:
     @pytest.fixture(scope="class")
-    def table(self):
+    @classmethod
+    def table(cls):
         rng = np.random.default_rng(0)
         people = [draw_person(rng) for _ in range(400)]
         table = pd.DataFrame([{"age": p.age, "sex": p.sex} | p.traits | p.scores for p in people])
         return table.assign(id=table.index.map("p{}".format), recording=lambda t: t.id)
 
     @pytest.fixture(scope="class")
-    def model(self, table):
+    @classmethod
+    def model(cls, table):
         variables = [{"name": "pain", "binarize": "mean"}, "physical_role", "physical_function"]
         return si.fit(table, variables, progress=False, training={"epochs": 1})
 

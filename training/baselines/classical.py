@@ -26,6 +26,10 @@ class Imputer:
 
     def __init__(self, task: Task) -> None:
         context, values, truth = task.trial()
+        # A category's indicators sum to one, so each would be regressed on the others alone.
+        # The last is left out, and follows from the rest.
+        self._siblings = task.owner[:, None] == task.owner
+        self._kept = (self._siblings.sum(1) == 1) | np.triu(self._siblings, 1).any(1)
 
         def error(rounds: int) -> float:
             self._fit(task, ~task.validation, rounds)
@@ -34,10 +38,10 @@ class Imputer:
         self._fit(task, np.ones_like(task.validation), min(IMPUTER_ROUNDS, key=error))
 
     def _fit(self, task: Task, rows: Flags, rounds: int) -> None:
-        table = np.hstack([task.context, task.values], dtype=float)[rows]
+        table = np.hstack([task.context, task.values[:, self._kept]], dtype=float)[rows]
         # It repeats on new rows only the steps that it took in fitting. On complete rows that is
         # one round, unless a row of unknowns and a tolerance of 0 keep it going.
-        blank = np.r_[np.zeros(task.context.shape[1]), np.full(len(task.owner), np.nan)]
+        blank = np.r_[np.zeros(task.context.shape[1]), np.full(self._kept.sum(), np.nan)]
         self._imputer = IterativeImputer(
             max_iter=rounds, tol=0, skip_complete=True, keep_empty_features=True
         )
@@ -45,8 +49,10 @@ class Imputer:
             self._imputer.fit(np.vstack([table, blank]))
 
     def fill(self, context: Array, values: Array, hidden: Flags) -> Array:
-        filled = self._imputer.transform(np.hstack([context, values], dtype=float))
-        return filled[:, context.shape[1] :].astype(np.float32)
+        table = self._imputer.transform(np.hstack([context, values[:, self._kept]], dtype=float))
+        filled = np.zeros_like(values)
+        filled[:, self._kept] = table[:, context.shape[1] :]
+        return np.where(self._kept, filled, 1 - filled @ self._siblings)
 
 
 class _PerQuestion(ABC):

@@ -53,7 +53,11 @@ class _Energy(Candidates):
 
 
 class Spen(_Energy):
-    """The truth must have less energy than any other values, by their squared distance."""
+    """The truth must have less energy than any other values, by their squared distance.
+
+    It is trained on random questions. With every value free, the best energy is a round bowl
+    whatever the correlations, and a known value would then tell it nothing.
+    """
 
     # Margins reach tens, which small weights cannot. Of 1, 5 and 25, this did best in validation.
     gain = 5.0
@@ -63,9 +67,10 @@ class Spen(_Energy):
         truth = torch.where(present, values, self.centre).expand(MEMBERS, -1, -1)
         with torch.no_grad():
             slope = self.gradient_function(prepared)
-            start = torch.where(present, torch.rand_like(values), truth)
+            free = present & self.hide_at_random(values).isnan()
+            start = torch.where(free, torch.rand_like(values), truth)
             rival = descend(
-                lambda v: slope(v) - 2 * (v - truth) / self.spread**2, start, present, 10, 0.2
+                lambda v: slope(v) - 2 * (v - truth) / self.spread**2, start, free, 10, 0.2
             )
         margin = ((rival - truth) / self.spread).square().sum(dim=-1)
         return (margin + self.energy(prepared, truth) - self.energy(prepared, rival)).relu()

@@ -29,7 +29,8 @@ class Svae(Candidates):
         self.posterior = Stack(self.width + self.features, HIDDEN_UNITS, 2 * LATENTS)
         self.prior = Stack(self.width, 2 * LATENTS)
         self.decoder = Stack(self.width + LATENTS, HIDDEN_UNITS, self.features)
-        self.free_var = nn.Parameter(torch.zeros(MEMBERS, 1, self.features))
+        # Started small, or the noise explains everything before the latents have learnt to.
+        self.free_var = nn.Parameter(torch.full((MEMBERS, 1, self.features), -3.0))
 
     def _negative_elbo(self, context: Tensor, values: Tensor, noise: Tensor) -> Tensor:
         standard = self.standard(values)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from sominfer.training.baselines.task import Array, Flags, Task, squared_error
 
-PENALTIES = (1e-4, 1e-3, 4e-3, 0.015, 0.05)
+PENALTIES = (2e-4, 2e-3, 0.012, 0.05, 0.25)
 MEMBERS = 2 * len(PENALTIES)
 HIDDEN_UNITS = 50
 UPDATES = 600
