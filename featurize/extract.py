@@ -13,6 +13,7 @@ from sominfer.featurize.breathing import Resampler, robust_scale
 from sominfer.featurize.quality import Extremes, Flags
 from sominfer.featurize.recipe import Breathing, Recipe, Spectrogram
 from sominfer.featurize.spectrogram import power_db, window_starts
+from sominfer.memory import reuse_freed_memory
 from sominfer.recording import Recording, Samples, sample_at
 
 BLOCK_SAMPLES = 2**18
@@ -37,6 +38,7 @@ class Trace:
 
 def extract(recording: Recording, mixes: Mapping[str, Mix], recipe: Recipe) -> dict[str, Trace]:
     """One pass over the recording for all roles: "eeg", "ecg" and any breathing rows."""
+    reuse_freed_memory()
     builders = {
         role: _Spectral(recording, mix, getattr(recipe, role))
         if role in ("eeg", "ecg")

@@ -8,6 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.factor import Factor, Moments
 from sominfer.models.likelihood import Gaussian, Ordered, likelihood_type
@@ -166,6 +167,7 @@ class BIN(nn.Module):
         encoder: nn.Module | None = None,
     ) -> None:
         super().__init__()
+        reuse_freed_memory()
         self.encoder = encoder
         self.width = covariates + (0 if encoder is None else cast(int, encoder.width))
         self.networks = nn.ModuleList(

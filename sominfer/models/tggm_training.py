@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sominfer.errors import SominferError
+from sominfer.memory import reuse_freed_memory
 from sominfer.models.factor import Moments
 from sominfer.models.tggm_networks import Backprop
 
@@ -107,6 +108,7 @@ def train(
     random: torch.Generator,
 ) -> Trained:
     """Fit model g to rows[g] of x (N, D) and y (N, O), with decoupled weight decay decay[g]."""
+    reuse_freed_memory()
     x_scaling = Scaling.fit(x, rows, schedule.scale)
     y_scaling = None if network.probit else Scaling.fit(y, rows)
     optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
