@@ -91,7 +91,7 @@ def headline(report: Report) -> str:
         count = f"{counts[verdicts.ADDS]} of" if counts[verdicts.ADDS] < len(each) else "all"
         return f"{adds} for {count} {len(each)} variables.".replace("all 2", "both", len(each) == 2)
     if gains[-1]["verdict"] == verdicts.ADDS:
-        return f"{adds}." if len(each) == 1 else f"{adds} on average, but for no one variable."
+        return f"{adds}." if len(each) == 1 else f"{adds} on average."
     if counts[verdicts.TOO_FEW] + counts[verdicts.NOT_JUDGED] == len(each):
         return f"There is too little data to tell whether {source} add anything."
     return f"{source.capitalize()} add nothing that these data can show."
