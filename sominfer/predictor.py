@@ -161,11 +161,12 @@ class Predictor:
         codes = self.schema.codes(table, strict)
         covariates = torch.from_numpy(self.schema.encode_covariates(table, strict))
         context, doubts = torch.empty(len(table), self.network.width), defaultdict(list)
+        roles = self.training.get("roles", ())
         self.network.eval()
         for at in by_length(seconds) if self.shapes else [list(range(len(table)))]:
             nights = [night(i) for i in at] if self.shapes else []
             for i, one in zip(at, nights, strict=False):
-                for doubt in signal_doubts(one, self.modalities) if strict else ():
+                for doubt in signal_doubts(one, self.modalities, roles) if strict else ():
                     doubts[doubt].append(i)
             batch = Batch(
                 pad(nights, self.shapes), covariates[at], torch.empty(0), torch.tensor(at)

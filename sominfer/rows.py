@@ -1,6 +1,6 @@
 """Rows made ready for questions: their codes, their encoded signals, and doubts about them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,8 +46,10 @@ def by_length(seconds: NDArray[np.int_]) -> Iterator[list[int]]:
         yield batch
 
 
-def signal_doubts(night: Night | None, modalities: Sequence[str]) -> Iterator[str]:
-    """What is wrong with a night, for a model that reads `modalities`."""
+def signal_doubts(
+    night: Night | None, modalities: Sequence[str], trained_with: Collection[str]
+) -> Iterator[str]:
+    """What is wrong with a night, for a model that reads `modalities` and has seen these roles."""
     if night is None:
         yield "no recording, so the answer rests on the known facts alone"
         return
@@ -57,7 +59,10 @@ def signal_doubts(night: Night | None, modalities: Sequence[str]) -> Iterator[st
             continue
         roles = BREATHING_ROWS if name == "breathing" else (name,)
         for role, share in zip(roles, night.masks[name].mean(1), strict=True):
-            if share == 0:
+            if role not in trained_with:
+                if share:
+                    yield f"has {role}, which no training night had, so the answer may be off"
+            elif share == 0:
                 yield f"{role} is missing or has no usable second"
             elif share < POOR_SHARE:
                 yield f"poor quality: under {POOR_SHARE:.0%} of {role} is usable"
@@ -66,7 +71,7 @@ def signal_doubts(night: Night | None, modalities: Sequence[str]) -> Iterator[st
 def warn_of_signals(doubts: Mapping[str, list[int]], table: pd.DataFrame) -> None:
     for doubt, positions in doubts.items():
         rows = f", rows {listing(table.index[sorted(positions)], 5)}" if len(table) > 1 else ""
-        warn(f"{origin_of(table)}{rows}: {doubt}.")
+        warn(f"{table.attrs.get('recording', origin_of(table))}{rows}: {doubt}.")
 
 
 def warn_of_ranges(schema: Schema, table: pd.DataFrame) -> None:

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 # Tests run side by side on few cores, where thread pools only get in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
 os.environ.setdefault("DVC_NO_ANALYTICS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

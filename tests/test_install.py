@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from demo_study import shrink, study_environment
+from ingest_tools import contents
 
 CHECKOUT = Path(__file__).parents[1]
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
@@ -37,22 +38,31 @@ def repository(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git URL"])
-def test_the_demo_runs_from_an_installed_package(repository, tmp_path, origin):
-    source = f"git+{repository.as_uri()}"
-    if origin == "wheel":
-        run(sys.executable, "-m", "build", "--no-isolation", repository)
-        [source] = repository.glob("dist/*.whl")
-    # The new environment borrows the dependencies, but not the hook that finds the checkout.
-    venv.create(tmp_path / "env", symlinks=True)
-    [packages] = tmp_path.glob("env/lib/*/site-packages")
+def install(source, folder):
+    """The new environment borrows the dependencies, but not the hook that finds the checkout."""
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    python = tmp_path / "env/bin/python"
-    flags = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
-    run(python, "-m", "pip", "install", *flags, source, cwd=tmp_path)
+    flags = [
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--no-compile",
+        "--ignore-installed",
+    ]
+    run(folder / "bin/python", "-m", "pip", "install", *flags, source, cwd=folder)
+    return contents(packages / "sominfer")
+
+
+def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(repository, tmp_path):
+    run(sys.executable, "-m", "build", "--no-isolation", repository)
+    [wheel] = repository.glob("dist/*.whl")
+    files = install(wheel, tmp_path / "env")
+    assert files == install(f"git+{repository.as_uri()}", tmp_path / "from-git")
     shutil.rmtree(repository)
+    python = tmp_path / "env/bin/python"
     where = run(python, "-c", "import sominfer.training as t; print(t.__file__)", cwd=tmp_path)
-    assert where.startswith(str(packages))
+    assert where.startswith(str(tmp_path / "env"))
 
     environment = study_environment()
     environment["PATH"] = f"{python.parent}{os.pathsep}{environment['PATH']}"

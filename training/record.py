@@ -3,6 +3,7 @@
 plan, experiment: the settings as given; only `sominfer train` records an experiment.
 settings: the training block with its defaults filled in.
 people, recordings: hashes for each of train, validation and test. No id is kept.
+roles: the channels that some training night had, such as eeg and airflow.
 rows: the number of rows in each of them.
 history: epoch, phase, updates, train_loss and validation_loss (or None) of each round.
 kept_epoch: the epoch whose weights the model has.
@@ -36,7 +37,11 @@ def describe_data(model: Predictor, data: Dataset, splits: Mapping[str, Position
     contents = [] if data.names_people else _contents(model, data)
     model.training["rows_are_distinct"] = len(set(contents)) == len(contents)
     people, recordings = person_keys(model, data), _recording_keys(data)
+    nights = filter(None, data.take(splits["train"]).entries)
     model.training |= {
+        "roles": sorted(
+            {role for night in nights for role, share in night.usable.items() if share}
+        ),
         "people": {name: sorted(set(people[splits[name]])) for name in SPLITS},
         "recordings": {name: sorted(set(recordings[splits[name]]) - {""}) for name in SPLITS},
         "rows": {name: len(splits[name]) for name in SPLITS},

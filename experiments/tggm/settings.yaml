@@ -14,7 +14,6 @@ regression:
   naval: {<<: *large, set: naval}
   power: {<<: *large, set: power}
   protein: {<<: *large, set: protein, steps: 6000}
-  protein_100: {<<: *large, set: protein, steps: 6000, hidden: 100} # the published size
 
 classification:
   # Any .npz of x and y, or CSV with no header and the class last. From the checkout's root.

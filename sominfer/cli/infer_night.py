@@ -21,6 +21,7 @@ from sominfer.settings import validate
 def answer_night(model: Predictor, args: argparse.Namespace) -> None:
     with warnings.catch_warnings(record=True) as caught:
         table, night = _facts(model, args.known), _night(model, args)
+        table.attrs["recording"] = args.source or args.model
         seconds = np.array([night.seconds if night else 0])
         rows = model.prepare_nights(table, seconds, lambda _: night, strict=True)
         schema = model.schema
@@ -86,9 +87,10 @@ def _night(model: Predictor, args: argparse.Namespace) -> Night | None:
     from sominfer.pipeline.extract import read_night
 
     leads = (model.channels or Channels()).model_dump()
-    leads |= _pairs("channel", args.channel, list(leads))
+    leads |= (named := _pairs("channel", args.channel, list(leads)))
     used = {role: own if MODALITY_OF[role] in model.shapes else [] for role, own in leads.items()}
-    night, doubts = read_night(args.source, model.recipe, validate(Channels, used, "--channel"))
+    channels = validate(Channels, used, "--channel")
+    night, doubts = read_night(args.source, model.recipe, channels, named)
     for doubt in doubts:
         warn(doubt)
     return night

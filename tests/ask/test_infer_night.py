@@ -63,7 +63,7 @@ def test_a_missing_channel_poor_quality_and_an_odd_value_are_warned_of(ask, tmp_
     channels = {label: unit for label, unit in USUAL.items() if label != "ECG"}
     write_edf(tmp_path / "n.edf", channels, seconds=60, flat_from=20)
     said = " ".join(ask(tmp_path / "n.edf", "--known", "age=630", "--json")["warnings"])
-    for words in ("no ecg channel", "poor quality", '"age" is outside the training range'):
+    for words in ("n.edf: no ecg channel", "poor quality", '"age" is outside the training range'):
         assert words in said
 
 

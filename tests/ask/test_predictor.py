@@ -38,9 +38,9 @@ def test_probabilities_follow_bayes_rule(trained, strangers):
 
 @pytest.mark.parametrize("name", ["bmi", "height", "ahi"])
 def test_intervals_cover_as_often_as_they_say(trained, strangers, name):
-    for coverage in (0.5, 0.9):
-        found = trained.infer(strangers, [name], coverage=coverage)
-        inside = strangers[name].between(found[f"{name}_low"], found[f"{name}_high"])
+    for coverage, rows in ((0.5, strangers[:600]), (0.9, strangers[600:])):
+        found = trained.infer(rows, [name], coverage=coverage)
+        inside = rows[name].between(found[f"{name}_low"], found[f"{name}_high"])
         assert inside.mean() == pytest.approx(coverage, abs=0.06)
 
 

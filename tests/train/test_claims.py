@@ -26,7 +26,10 @@ def excess_error(model, variables):
 @pytest.mark.parametrize("variables", [3, 8, 20])
 def test_cbins_defaults_train_stably(variables):
     table = correlated(256, variables, 0)
-    small = {"model": {"orders": 1, "hidden": [16]}, "training": {"epochs": 40}}
+    small = {
+        "model": {"orders": 1, "hidden": [16]},
+        "training": {"epochs": 20, "learning_rate": 0.01},
+    }
     model = si.fit(table, list(table), cbin=True, **small)
     history = model.training["history"]
     warm = [past["train_loss"] for past in history if past["phase"] == "bin"]
@@ -39,6 +42,7 @@ def test_cbins_defaults_train_stably(variables):
 def test_with_30_percent_of_labels_missing_all_rows_beat_complete_rows():
     table = correlated(400, 8, 0)
     table = table.mask(np.random.default_rng(1).random(table.shape) < 0.3)
-    small = {"model": {"orders": 1, "hidden": [16]}}
-    every, complete = (si.fit(rows, list(table), **small) for rows in (table, table.dropna()))
+    small = {"model": {"orders": 1, "hidden": [16]}, "training": {"epochs": 30}}
+    every = si.fit(table, list(table), **small)
+    complete = si.fit(table.dropna(), list(table), model=small["model"])  # with its default epochs
     assert excess_error(every, 8) < 0.5 * excess_error(complete, 8)
