@@ -10,15 +10,15 @@ from sominfer.settings import Settings
 class Spectrogram(Settings):
     """A band of power density, and the rules that mask its unusable seconds."""
 
-    low_hz: float = Field(0.5, gt=0)
-    high_hz: float = Field(32.0, gt=0)
-    step_hz: float = Field(0.5, ge=0.01)
-    window_s: float = Field(2.0, ge=0.25, le=30)
-    flat_s: int = Field(1, ge=1)
-    clipped_share: float = Field(0.25, gt=0, le=1)
-    min_uv: float = Field(1.0, ge=0)
-    max_uv: float = Field(5000.0, gt=0)
-    disconnected_s: int = Field(5, ge=1)
+    low_hz: float = Field(default=0.5, gt=0)
+    high_hz: float = Field(default=32.0, gt=0)
+    step_hz: float = Field(default=0.5, ge=0.01)
+    window_s: float = Field(default=2.0, ge=0.25, le=30)
+    flat_s: int = Field(default=1, ge=1)
+    clipped_share: float = Field(default=0.25, gt=0, le=1)
+    min_uv: float = Field(default=1.0, ge=0)
+    max_uv: float = Field(default=5000.0, gt=0)
+    disconnected_s: int = Field(default=5, ge=1)
 
     @property
     def bins(self) -> int:
@@ -40,23 +40,23 @@ class Spectrogram(Settings):
 
 
 class EcgSpectrogram(Spectrogram):
-    high_hz: float = Field(11.0, gt=0)
-    flat_s: int = Field(3, ge=1)
-    min_uv: float = Field(20.0, ge=0)
-    max_uv: float = Field(50000.0, gt=0)
-    disconnected_s: int = Field(10, ge=1)
+    high_hz: float = Field(default=11.0, gt=0)
+    flat_s: int = Field(default=3, ge=1)
+    min_uv: float = Field(default=20.0, ge=0)
+    max_uv: float = Field(default=50000.0, gt=0)
+    disconnected_s: int = Field(default=10, ge=1)
 
 
 class Breathing(Settings):
     """The three breathing traces. Their masks wait longer, because an apnoea is flat too."""
 
-    rate_hz: int = Field(10, ge=1, le=100)
-    limit: float = Field(20.0, gt=0, le=10000)
-    flat_s: int = Field(30, ge=2)
-    clipped_share: float = Field(0.5, gt=0, le=1)
-    clipped_s: int = Field(10, ge=1)
-    min_share: float = Field(0.05, ge=0, lt=1)
-    disconnected_s: int = Field(180, ge=1)
+    rate_hz: int = Field(default=10, ge=1, le=100)
+    limit: float = Field(default=20.0, gt=0, le=10000)
+    flat_s: int = Field(default=30, ge=2)
+    clipped_share: float = Field(default=0.5, gt=0, le=1)
+    clipped_s: int = Field(default=10, ge=1)
+    min_share: float = Field(default=0.05, ge=0, lt=1)
+    disconnected_s: int = Field(default=180, ge=1)
 
 
 class Recipe(Settings):

@@ -64,7 +64,7 @@ def power_db(
 
 def _near_zero(rows: Samples) -> NDArray[np.float32]:
     """Each row minus its first sample. Integers are exact in float32; float64 is not."""
-    shifted = rows.astype(np.float64 if rows.dtype == np.float64 else np.float32)
+    shifted: Samples = rows.astype(np.float64 if rows.dtype == np.float64 else np.float32)
     shifted -= shifted[:, :1].copy()
     return shifted.astype(np.float32, copy=False)
 

@@ -184,7 +184,7 @@ def _slurm(workers: int) -> Iterator[Any]:
         ) from None
     if not shutil.which("sbatch"):
         raise SominferError("--scheduler slurm: there is no sbatch here. Run it on a login node.")
-    defaults = {"cores": 1, "memory": "2GB"}
+    defaults: dict[str, Any] = {"cores": 1, "memory": "2GB"}
     unset = {k: v for k, v in defaults.items() if not dask.config.get(f"jobqueue.slurm.{k}", None)}
     options = dask.config.get("jobqueue.slurm.scheduler-options", None) or {}
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0", **options}

@@ -37,9 +37,9 @@ def draw_night(
     for ax, name in zip(axes, spectra, strict=False):
         _spectrogram(ax, night.signals[name], night.masks[name][0], getattr(recipe, name), end)
         ax.set_ylabel(f"{name.upper()} (Hz)")
-    for row, (ax, name) in enumerate(zip(axes[len(spectra) :], traces, strict=False)):
+    for row, (ax, role) in enumerate(zip(axes[len(spectra) :], traces, strict=False)):
         _trace(ax, night.signals["breathing"][row], night.masks["breathing"][row], end)
-        ax.set_ylabel(name, rotation=0, ha="right", va="center")
+        ax.set_ylabel(role, rotation=0, ha="right", va="center")
     if attention:
         _weights(axes[-1], attention, night.seconds, end)
     axes[-1].set(xlim=(0, end), xlabel=f"{unit} from the start")
@@ -55,7 +55,7 @@ def _starts(length: int) -> NDArray[np.intp]:
     return np.arange(columns) * length // columns
 
 
-def _means(values: NDArray[Any]) -> NDArray[np.float32]:
+def _means(values: NDArray[Any]) -> NDArray[np.floating]:
     starts = _starts(values.shape[-1])
     sums = np.add.reduceat(values.astype(np.float32), starts, axis=-1)
     return sums / np.diff(starts, append=values.shape[-1])

@@ -117,7 +117,7 @@ def _verdict(role: str, pick: Pick, trace: Trace) -> str:
 
 
 def _assemble(seconds: int, traces: dict[str, Trace]) -> Night:
-    signals = {role: traces[role].values for role in ("eeg", "ecg") if role in traces}
+    signals = {role: traces[role].values for role in traces if role not in BREATHING_ROWS}
     masks = {role: traces[role].usable[None] for role in signals}
     if rows := {i: traces[role] for i, role in enumerate(BREATHING_ROWS) if role in traces}:
         signals["breathing"] = np.zeros((3, next(iter(rows.values())).values.size), np.float16)

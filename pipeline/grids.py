@@ -41,7 +41,11 @@ def cell_text(value: object) -> str:
         return unicodedata.normalize("NFC", value.strip())
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e16:
+    if (
+        isinstance(value, float | np.floating)
+        and float(value).is_integer()
+        and abs(float(value)) < 1e16
+    ):
         return str(int(value))
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")

@@ -26,7 +26,11 @@ def quality_table(store: FeatureStore) -> pd.DataFrame:
     flags = flags_of(store.entries)
     rows = []
     for name, entry in store.entries.items():
-        row = {"id": name, "status": "flagged" if name in flags else "ok", "seconds": entry.seconds}
+        row: dict[str, object] = {
+            "id": name,
+            "status": "flagged" if name in flags else "ok",
+            "seconds": entry.seconds,
+        }
         for role in entry.labels:
             masked = entry.masked_s.get(role, {})
             row |= {

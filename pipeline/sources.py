@@ -28,7 +28,7 @@ def find_recordings(
 ) -> Found:
     """Search folders at any depth. Globs match a file's name or its path within the folder."""
     paths: dict[str, None] = {}
-    for source in map(os.fspath, sources):
+    for source in (os.fspath(source) for source in sources):
         if "://" in source:
             raise SominferError(f"{source}: recordings must be on a disk. Download them first.")
         if Path(source).is_dir():

@@ -59,7 +59,7 @@ def study_of(file: Path) -> Path:
 
 def simulation_stage() -> Stages:
     flags = " ".join(f"--{key} ${{simulation.{key}}}" for key in ("people", "minutes", "seed"))
-    stage = {
+    stage: dict[str, Any] = {
         "desc": "Write the simulated cohort. It holds no real person.",
         "cmd": f"sominfer simulate --out out/simulated {flags}",
         "params": ["simulation"],

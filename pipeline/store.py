@@ -106,11 +106,12 @@ def night_arrays(night: Night) -> dict[str, NDArray[Any]]:
 
 def write_group(folder: Path, arrays: dict[str, NDArray[Any]], entry: Entry) -> None:
     """Write one recording into an empty folder, which the caller then renames into the store."""
+    named_rows: dict[str, tuple[str, dict[str, Any]]] = {
+        "mask": ("role", {"rows": ROLES}),
+        "breathing": ("trace", {"rows": BREATHING_ROWS}),
+    }
     for name, values in arrays.items():
-        rows, attributes = {
-            "mask": ("role", {"rows": ROLES}),
-            "breathing": ("trace", {"rows": BREATHING_ROWS}),
-        }.get(name, (f"{name}_bin", {"unit": "dB re 1 uV^2/Hz"}))
+        rows, attributes = named_rows.get(name, (f"{name}_bin", {"unit": "dB re 1 uV^2/Hz"}))
         array = folder / name
         array.mkdir()
         (array / codec.CHUNK).write_bytes(codec.encode(values))

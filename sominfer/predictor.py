@@ -204,7 +204,7 @@ class Predictor:
             parts = zip(
                 rows.context.split(1024), self.values(rows, hidden).split(1024), strict=True
             )
-            x = torch.cat([estimate(first, *part, mode).features for part in parts])  # type: ignore[call-arg,arg-type]
+            x = torch.cat([estimate(first, *part, mode).features for part in parts])  # type: ignore[arg-type]
             return self.point_answers(x, wanted)
         found = {d: np.empty((len(rows), len(c.levels) or 4)) for d, c in columns.items()}
         for at, values, weights in self._particles(rows, hidden):

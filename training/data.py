@@ -102,7 +102,7 @@ class NightsDataModule(LightningDataModule):
         signals = bool(source.shapes)
         most = training.rows_per_step(len(train), signals)
         budget = 3600 * training.hours_per_step
-        cropped = source.seconds[train].clip(max=training.crop_seconds)
+        cropped = source.seconds[train].clip(0, training.crop_seconds)
         self.train = Sampler(train, cropped, most, budget, seed)
         most = most if signals else max(most, 2048)
         self.validation = Sampler(validation, source.seconds[validation], most, budget, seed)

@@ -78,7 +78,7 @@ def compiled(encoder: torch.nn.Module | None) -> Iterator[None]:
     if encoder is None:
         yield
         return
-    encoder.forward = torch.compile(encoder.forward, dynamic=True)  # type: ignore[method-assign]
+    encoder.forward = torch.compile(encoder.forward, dynamic=True)
     try:
         yield
     finally:

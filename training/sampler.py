@@ -50,7 +50,7 @@ class Sampler:
         while start < len(rows):
             longest = lengths[start : start + self.most_rows]
             fit = np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= self.budget_seconds)
-            steps.append(rows[start : start + max(fit, 1)])
+            steps.append(rows[start : start + max(int(fit), 1)])
             start += len(steps[-1])
         return steps
 

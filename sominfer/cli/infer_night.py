@@ -88,7 +88,9 @@ def _night(model: Predictor, args: argparse.Namespace) -> Night | None:
 
     leads = (model.channels or Channels()).model_dump()
     leads |= (named := _pairs("channel", args.channel, list(leads)))
-    used = {role: own if MODALITY_OF[role] in model.shapes else [] for role, own in leads.items()}
+    used: dict[str, Any] = {
+        role: own if MODALITY_OF[role] in model.shapes else [] for role, own in leads.items()
+    }
     channels = validate(Channels, used, "--channel")
     night, doubts = read_night(args.source, model.recipe, channels, named)
     for doubt in doubts:

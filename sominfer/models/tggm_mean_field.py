@@ -8,6 +8,7 @@ where `a` comes from the layer below and `target` from the layer, or the output,
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -31,6 +32,7 @@ def sweep(mean: Tensor, a: Tensor, sd: Tensor, coupling: Tensor, target: Tensor)
     places = _by_unit(torch.addcmul(a / sd**2, stiffness, mean).mul_(scale / 2))
     olds = _by_unit(mean / scale)
     pulls = _by_unit(coupling.mT * scale / 2)
+    add: Callable[[Tensor, Tensor, Tensor], Tensor]
     if coupling.shape[1] == 1:
         add, pushes = Tensor.addcmul_, pulls
     else:

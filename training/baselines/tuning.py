@@ -83,7 +83,7 @@ class Tuned:
     def __init__(self, model: Candidates, task: Task, trial: tuple[Array, Array, Array]) -> None:
         context, values = torch.tensor(task.context), torch.tensor(task.values)
         counted = torch.ones(MEMBERS, len(values))
-        counted[: len(PENALTIES), task.validation] = 0
+        counted[: len(PENALTIES), torch.tensor(task.validation)] = 0
         # Adam ignores a gradient's scale, so dividing a member's loss sets that member's penalty.
         counted /= counted.mean(dim=1, keepdim=True) * torch.tensor(PENALTIES * 2)[:, None]
         optimiser = torch.optim.Adam(model.parameters(), RATE, fused=True)

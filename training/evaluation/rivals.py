@@ -103,7 +103,9 @@ class Constant:
         for d, column in enumerate(schema.variables):
             if column.kind == "positive":  # the schema keeps only the moments of the logarithm
                 lognormal = np.exp(column.center + column.scale**2 / 2)
-                self._means[column.name] = lognormal if codes is None else np.nanmean(codes[:, d])
+                self._means[column.name] = float(
+                    lognormal if codes is None else np.nanmean(codes[:, d])
+                )
 
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
         answers = {name: Answer(np.full(len(rows), self._means[name])) for name in hidden}
