@@ -145,7 +145,7 @@ def _experiment(file: Path, study: Path) -> Stages:
         f"{name}-{plot}": {**axes, "y": {f"{report}/plots/{plot}.csv": list(axes["y"])}}
         for plot, axes in _PLOTS.items()
     }
-    stages = {f"train-{name}": train, f"evaluate-{name}": evaluate}
+    stages: dict[str, Any] = {f"train-{name}": train, f"evaluate-{name}": evaluate}
     return Stages(stages, [f"{report}/metrics.json"], plots)
 
 

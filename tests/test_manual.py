@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from demo_study import demo_study, own_study, study_environment  # noqa: F401
+from demo_study import demo_study, edit_yaml, own_study, study_environment  # noqa: F401
 
 from sominfer.cli import main
 from sominfer.training.options import Training
@@ -84,8 +84,8 @@ def test_the_sbatch_script_starts_one_task_for_each_device(own_study, tmp_path, 
     (tmp_path / "srun").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.chdir(own_study)
-    (own_study / "out/models/simulated/README.md").write_text("stale")
-    said = shell(f"{script.rstrip()} --no-run-cache || true", SLURM_JOB_ID="1")
+    edit_yaml(own_study / "configs/experiments/simulated.yaml", training={"epochs": 3})
+    said = shell(f"{script.rstrip()} || true", SLURM_JOB_ID="1")
     assert re.search(r"srun --nodes=2 --ntasks=8 --ntasks-per-node=4 .* train .* --srun=no", said)
 
 
