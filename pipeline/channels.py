@@ -1,7 +1,7 @@
 """Which channel of a file fills each role, decided from its header alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any
@@ -79,6 +79,15 @@ class Channels(Settings):
     thorax: Leads = _leads(
         "Thor Res, Thorax, Thor, Chest, Thoracic, Thor Effort, Effort Tho, Ribcage, Resp"
     )
+
+    def doubts(self, filled: Collection[str]) -> list[str]:
+        """A warning for each role whose leads were named, and that no recording `filled`."""
+        return [
+            f"channels.{role}: no recording has a usable {listing(leads)}. Check the spelling "
+            "against the labels that `sominfer check` lists as unused."
+            for role in ROLES
+            if role in self.model_fields_set - set(filled) and (leads := getattr(self, role))
+        ]
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,7 @@ def _read_headers(cohort: Cohort) -> Survey:
         for doubt in dict.fromkeys([*recording.warnings, *assumed]):
             survey.doubts[doubt].append(name)
     survey.montages = sorted(montages.values(), key=lambda montage: -len(montage.seconds))
+    survey.notes += cohort.channels.doubts({r for m in survey.montages for r in m.match.candidates})
     return survey
 
 

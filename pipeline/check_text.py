@@ -91,6 +91,8 @@ def _labels(survey: Survey) -> Iterator[str]:
     pairs = (f"{name} = {match.row_names[row]}" for name, row in match.rows.items())
     people = "1 person" if found.people == 1 else f"{found.people:,} people"
     yield f"  matched: {count(len(match.rows), 'recording')} of {people}: {listing(pairs, 2)}"
+    if not (found.labels.person or found.labels.person_pattern):
+        yield "  Each row counts as its own person. If some have several rows, set labels.person."
     for side, names in (
         ("recordings with no row", match.without_row),
         ("rows with no recording", match.without_recording),

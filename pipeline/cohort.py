@@ -44,6 +44,8 @@ def load_cohort(path: str | Path) -> Cohort:
     file = Path(path)
     study = study_folder(file)
     content = {"name": file.stem, **read_yaml(file)}
+    if "variables" in content:
+        raise SominferError(f"{file}: this is an experiment. Name a cohort's YAML instead.")
     content.setdefault("store", f"out/stores/{content['name']}.zarr")
     if (study / "configs/features.yaml").is_file():
         content.setdefault("features", "configs/features.yaml")

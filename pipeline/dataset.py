@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from sominfer.errors import SominferError, listing, warn
 from sominfer.night import MODALITIES, Night
 from sominfer.pipeline import matching
+from sominfer.pipeline.guessing import warn_of_repeated_people
 from sominfer.pipeline.labels import Pattern
 from sominfer.pipeline.tables import Missing, codes_by_column, find_column, read_table
 from sominfer.schema import origin_of
@@ -220,6 +221,8 @@ def load_table(
     table = read_table(path, missing, ids=[id, person])
     if id is not None and signals is not None:
         matching.refuse_duplicates(table, [id])
+    if person is None:
+        warn_of_repeated_people(table, id and find_column(table, id))
     data = Dataset(table, signals, id, person)
     data.missing = codes_by_column(missing)
     return data

@@ -101,7 +101,7 @@ def _weights(ax: Axes, attention: Mapping[str, ArrayLike], seconds: int, end: fl
         edges = np.append(_starts(len(weights)), len(weights)) * end / seconds
         ax.stairs(relative, edges, baseline=None, label=name, color=_WEIGHT_COLOURS.get(name))
     ax.set_ylabel("weight\n(1 = even)")
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, max(2, ax.get_ylim()[1]))
     ax.legend(
         loc="upper left", bbox_to_anchor=(1, 1.1), frameon=False, fontsize="small", handlelength=1
     )

@@ -1,6 +1,6 @@
 """From one recording to its features. Ingest and inference share this, so they always agree."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,18 +27,9 @@ class Extracted:
     warnings: list[str]
 
 
-def read_night(
-    source: Any, recipe: Recipe, channels: Channels, named: Iterable[str] = ()
-) -> tuple[Night, list[str]]:
-    """The features of a file or an `mne.io.Raw`, exactly as a store would hold them.
-
-    named: roles whose lead the user has named for this very file, so it must be there.
-    """
+def read_night(source: Any, recipe: Recipe, channels: Channels) -> tuple[Night, list[str]]:
+    """The features of a file or an `mne.io.Raw`, exactly as a store would hold them."""
     recording = open_recording(source)
-    for role in named:
-        if cause := match_channels(recording.channels, channels, recipe).missing.get(role):
-            labels = listing((channel.label for channel in recording.channels), 30)
-            raise SominferError(f"{recording.name}: {cause} The file has: {labels}.")
     result = extract_night(recording, recipe, channels)
     return result.night, [f"{recording.name}: {warning}" for warning in result.warnings]
 

@@ -9,12 +9,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from sominfer.errors import SominferError
+from sominfer.columns import USUAL_MISSING_CODES
+from sominfer.errors import SominferError, warn
 from sominfer.pipeline.labels import Labels, Pattern
 from sominfer.pipeline.matching import row_keys, texts
+from sominfer.schema import origin_of
 
-_PERSON = re.compile(r"patient|subject|person|participant", re.IGNORECASE)
-_USUAL_CODES = ("?", "-", "--", ".", "-9", "-99", "-999", "-9999", "999", "9999")
+_PERSON = re.compile(
+    r"patient|subject|person|participant|mrn|nsrrid|^(pid|subj|sub|pat)([ _-]?id)?$", re.IGNORECASE
+)
 
 
 def guess_naming(
@@ -69,6 +72,16 @@ def guess_person(table: pd.DataFrame, id_column: str | None) -> str | None:
     return None
 
 
+def warn_of_repeated_people(table: pd.DataFrame, id_column: str | None) -> None:
+    """For a table whose rows are about to count as one person each."""
+    if column := guess_person(table, id_column):
+        warn(
+            f'{origin_of(table)}: each row counts as its own person, but "{column}" repeats. If it '
+            "says whose row it is, name it (--person, or labels.person), or one person may be in "
+            "both training and test."
+        )
+
+
 def guess_labels(
     file: Path, table: pd.DataFrame, recordings: Sequence[str], id: str | None, pattern: str | None
 ) -> Labels:
@@ -93,7 +106,7 @@ def suspect_codes(table: pd.DataFrame, ids: Sequence[str | None]) -> dict[str, l
     found: dict[str, list[str]] = {}
     for name in table.columns.difference([i for i in ids if i], sort=False):
         cells = set(table[name].dropna())
-        for code in _USUAL_CODES:
+        for code in USUAL_MISSING_CODES:
             if code in cells:
                 found.setdefault(code, []).append(name)
     return found

@@ -102,6 +102,8 @@ def update_store(
             "the permissions, then run this again: finished recordings are kept."
         ) from None
     _warn_of_doubts(writer.entries, summary.new)
+    for doubt in cohort.channels.doubts({r for e in writer.entries.values() for r in e.labels}):
+        warn(doubt)
     return summary
 
 

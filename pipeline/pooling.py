@@ -10,6 +10,7 @@ import pandas as pd
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline import matching
 from sominfer.pipeline.cohort import Cohort, load_cohort
+from sominfer.pipeline.guessing import warn_of_repeated_people
 from sominfer.pipeline.labels import Labels
 from sominfer.pipeline.store import FeatureStore
 from sominfer.pipeline.tables import recode
@@ -93,6 +94,8 @@ def _join(file: Path) -> _Joined:
             f"{listing(match.row_names, 3)}; the store has {listing(store.ids, 3) or 'none'}. "
             "Mend labels.id or labels.pattern; `sominfer check` on this file shows the result."
         )
+    if not (labels.person or labels.person_pattern):
+        warn_of_repeated_people(table, labels.id)
     stored = [name in store.entries for name in match.rows]
     people = matching.people_of(table, labels, match)
     rows = recode(table.iloc[list(match.rows.values())], labels.replace, labels.rename)

@@ -81,7 +81,7 @@ def _roles(store: FeatureStore) -> list[dict[str, Any]]:
             continue
         masked = sum((Counter(entry.masked_s.get(role, {})) for entry in having), Counter[str]())
         seconds = sum(entry.seconds for entry in having)
-        leads = Counter(f"{e.labels[role]}, {e.rates_hz[role]:g} Hz" for e in having)
+        leads = Counter(f"{e.labels[role]} at {e.rates_hz[role]:g} Hz" for e in having)
         rows.append(
             {
                 "role": role,

@@ -26,22 +26,29 @@ def find_recordings(
     files: Sequence[str] = (),
     exclude: Sequence[str] = (),
 ) -> Found:
-    """Search folders at any depth. Globs match a file's name or its path within the folder."""
-    paths: dict[str, None] = {}
+    """Search folders at any depth.
+
+    Globs match a file's name or its path within the folder. Those of `exclude` match an id too.
+    """
+    names: dict[str, str] = {}
     for source in (os.fspath(source) for source in sources):
         if "://" in source:
             raise SominferError(f"{source}: recordings must be on a disk. Download them first.")
         if Path(source).is_dir():
-            paths |= dict.fromkeys(_search(source, files, exclude))
+            names |= _search(source, files)
         elif Path(source).exists():
-            paths[os.path.abspath(source)] = None  # noqa: PTH100 (a link keeps its own name)
+            names[os.path.abspath(source)] = Path(source).name  # noqa: PTH100 (keeps a link)
         else:
             raise SominferError(f"{source}: no such file or folder. Check the path.")
-    if not paths:
+    if not names:
         raise SominferError("No source was given. Name a cohort YAML, a folder or recordings.")
-    found = [Path(path) for path in paths]
+    unwanted = {glob: _matching(glob, names) for glob in exclude}
+    left_out = set().union(*unwanted.values())
+    if not (found := [Path(path) for path in names if path not in left_out]):
+        raise SominferError(f"{listing(sources)}: exclude leaves no recording. Mend it.")
     skipped = _segments(found)
     recordings, warnings = _identify([path for path in found if path not in skipped])
+    warnings += [f'exclude: "{glob}" matches no file.' for glob in exclude if not unwanted[glob]]
     return Found(recordings, skipped, warnings)
 
 
@@ -49,21 +56,29 @@ def stem(name: str) -> str:
     return name.removesuffix(".gz").rpartition(".")[0] or name
 
 
-def _search(folder: str, files: Sequence[str], exclude: Sequence[str]) -> list[str]:
+def _matching(glob: str, names: dict[str, str]) -> set[str]:
+    pattern = _matcher([glob])
+
+    def forms(within: str) -> tuple[str, ...]:
+        name = within.rpartition("/")[2]
+        return within, name, stem(name), stem(within).replace("/", "--")
+
+    return {path for path, within in names.items() if any(map(pattern.match, forms(within)))}
+
+
+def _search(folder: str, files: Sequence[str]) -> dict[str, str]:
+    """Each file's whole path, and its path within the folder."""
     wanted = _matcher(files or [f"*{suffix}" for suffix in SUFFIXES])
-    unwanted = _matcher(exclude)
     root = os.path.abspath(folder)  # noqa: PTH100
-    found = [
-        os.path.join(root, within)  # noqa: PTH118 (thousands of Path objects are slow)
+    found = {
+        os.path.join(root, within): within  # noqa: PTH118 (thousands of Path objects are slow)
         for within, name in _walk(root, "", {os.path.realpath(root)})
-        if (wanted.match(within) or wanted.match(name))
-        and not (unwanted.match(within) or unwanted.match(name))
-    ]
+        if wanted.match(within) or wanted.match(name)
+    }
     if not found:
         sought = f"files matching {listing(files)}" if files else f"{listing(SUFFIXES)} files"
-        outside = f" outside {listing(exclude)}" if exclude else ""
-        raise SominferError(f"{folder}: holds no {sought}{outside}. Check the path.")
-    return sorted(found)
+        raise SominferError(f"{folder}: holds no {sought}. Check the path.")
+    return dict(sorted(found.items()))
 
 
 def _matcher(globs: Sequence[str]) -> re.Pattern[str]:

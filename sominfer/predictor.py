@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
@@ -18,15 +19,22 @@ from sominfer.columns import Column, Floats
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.featurize.recipe import Recipe
 from sominfer.models.batch import Batch
-from sominfer.models.encoders import build_encoder
+from sominfer.models.encoders import NightEncoder, build_encoder
 from sominfer.models.inference import estimate
 from sominfer.models.network import BIN
 from sominfer.models.padding import pad
 from sominfer.models.posterior import DRAWS, effective_size, posterior
 from sominfer.models.spec import Architecture, Node, SignalShape
 from sominfer.night import Night
-from sominfer.pipeline.channels import Channels
-from sominfer.rows import Rows, by_length, signal_doubts, warn_of_ranges, warn_of_signals
+from sominfer.pipeline.channels import MODALITY_OF, ROLES, Channels
+from sominfer.rows import (
+    Rows,
+    by_length,
+    only_roles,
+    signal_doubts,
+    warn_of_ranges,
+    warn_of_signals,
+)
 from sominfer.schema import Schema, find_column, origin_of
 
 if TYPE_CHECKING:
@@ -135,6 +143,11 @@ class Predictor:
     def modalities(self) -> list[str]:
         return list(self.shapes)
 
+    @property
+    def roles(self) -> list[str]:
+        """The channels that it reads: those of its modalities that some training night had."""
+        return [r for r in self.training.get("roles", ROLES) if MODALITY_OF[r] in self.shapes]
+
     def prepare(self, data: "pd.DataFrame | Dataset", strict: bool = False) -> Rows:
         """Read the table and encode the signals. `strict` is for a user's own question."""
         from sominfer.pipeline.dataset import as_dataset
@@ -161,17 +174,21 @@ class Predictor:
         codes = self.schema.codes(table, strict)
         covariates = torch.from_numpy(self.schema.encode_covariates(table, strict))
         context, doubts = torch.empty(len(table), self.network.width), defaultdict(list)
-        roles = self.training.get("roles", ())
         self.network.eval()
         for at in by_length(seconds) if self.shapes else [list(range(len(table)))]:
-            nights = [night(i) for i in at] if self.shapes else []
+            nights = [only_roles(night(i), self.roles) for i in at] if self.shapes else []
             for i, one in zip(at, nights, strict=False):
-                for doubt in signal_doubts(one, self.modalities, roles) if strict else ():
+                for doubt in signal_doubts(one, self.modalities, self.roles) if strict else ():
                     doubts[doubt].append(i)
             batch = Batch(
                 pad(nights, self.shapes), covariates[at], torch.empty(0), torch.tensor(at)
             )
             context[at] = self.network.context(batch)
+            if strict and isinstance(encoder := self.network.encoder, NightEncoder):
+                for name, strange in encoder.strangers(batch.signals).items():
+                    doubt = f"its {name} is unlike the training nights', so do not trust the answer"
+                    for i in compress(at, strange.tolist()):
+                        doubts[doubt].append(i)
         if strict:
             warn_of_signals(doubts, table)
             warn_of_ranges(self.schema, table)

@@ -1,7 +1,7 @@
 """Rows made ready for questions: their codes, their encoded signals, and doubts about them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,14 @@ def by_length(seconds: NDArray[np.int_]) -> Iterator[list[int]]:
         yield batch
 
 
+def only_roles(night: Night | None, roles: Collection[str]) -> Night | None:
+    """The night with every other breathing trace masked: the weights for those are untrained."""
+    if night is None or "breathing" not in night.masks:
+        return night
+    kept = np.array([[role in roles] for role in BREATHING_ROWS])
+    return replace(night, masks=night.masks | {"breathing": night.masks["breathing"] & kept})
+
+
 def signal_doubts(
     night: Night | None, modalities: Sequence[str], trained_with: Collection[str]
 ) -> Iterator[str]:
@@ -60,9 +68,8 @@ def signal_doubts(
         roles = BREATHING_ROWS if name == "breathing" else (name,)
         for role, share in zip(roles, night.masks[name].mean(1), strict=True):
             if role not in trained_with:
-                if share:
-                    yield f"has {role}, which no training night had, so the answer may be off"
-            elif share == 0:
+                continue
+            if share == 0:
                 yield f"{role} is missing or has no usable second"
             elif share < POOR_SHARE:
                 yield f"poor quality: under {POOR_SHARE:.0%} of {role} is usable"

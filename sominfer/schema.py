@@ -124,10 +124,11 @@ class Schema(Settings):
             parts.append(np.where(gap[:, None], 0, part if part.ndim == 2 else part[:, None]))
             if column.had_gaps:
                 parts.append(gap[:, None].astype(float))
-            elif strict and gap.any():
+            if strict and gap.any():
+                rows = f" in {gap.sum()} of {len(gap)} rows" if len(gap) > 1 else ""
                 warn(
-                    f'"{column.name}" is not given in {gap.sum()} of {len(gap)} rows, but always '
-                    "was in training. Its training mean stands in, so answers may be too sure."
+                    f'The covariate "{column.name}" is not given{rows}. Its training mean stands '
+                    "in, so answers may be too sure."
                 )
         return np.hstack(parts, dtype=np.float32)
 

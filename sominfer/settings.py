@@ -1,6 +1,7 @@
 """Frozen, validated settings, and the one reader of the YAML files that hold them."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -77,10 +78,19 @@ def validate(kind: type[S], content: object, origin: object, study: Path | None 
                 cause = "required, but absent. Add it."
             elif fault["type"] == "value_error":
                 cause = fault["msg"].removeprefix("Value error, ").rstrip(".") + "."
+            elif _is_unquoted(fault["input"]):
+                key = ".".join(map(str, takewhile(lambda part: "[" not in str(part), fault["loc"])))
+                cause = "YAML reads {...} and ? as its own marks. Put the text in quotes."
             else:
                 cause = f"{fault['msg']}, not {fault['input']!r}."
             lines.append(f"{origin}: {key}: {cause}" if key else f"{origin}: {cause}")
-        raise SominferError("\n".join(lines)) from None
+        raise SominferError("\n".join(dict.fromkeys(lines))) from None
+
+
+def _is_unquoted(given: object) -> bool:
+    """YAML takes {id} and ? for a mapping without values."""
+    items = given if isinstance(given, list) else [given]
+    return any(isinstance(item, dict) and [*item.values()] == [None] for item in items)
 
 
 def load_settings(kind: type[S], file: Path) -> S:

@@ -2,7 +2,7 @@
 # 36 awake people, each recorded at rest (_1) and while subtracting (_2). Not a sleep study.
 source: ${data}/eegmat
 files: ["Subject??_?.edf"]
-exclude: ["full-montage/*"]   # a copy that keeps second versions of some files has them here
+exclude: ["full-montage/*"]   # second versions in some copies; PhysioNet's has none
 physionet: eegmat/1.0.0
 channels:
   eeg: [EEG C4]

@@ -26,6 +26,13 @@ def open_recording(source: Any) -> Recording:
             from sominfer.pipeline.readers.wfdb import WfdbRecording
 
             return WfdbRecording(path)
+        if suffix in ("", ".dat") and path.with_suffix(".hea").is_file():
+            raise SominferError(f"{path}: name this WFDB record by its header, {path.stem}.hea.")
+        if not suffix and path.is_dir():
+            raise SominferError(
+                f"{path}: a folder, where one recording is needed. For many, ingest them, and "
+                "give `sominfer infer` a table and --signals."
+            )
         path.stat()
     except OSError as error:
         raise unreadable(path, error) from None

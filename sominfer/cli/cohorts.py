@@ -55,7 +55,8 @@ def _check(args: Namespace) -> int:
     if args.out:
         draft.save_draft(survey, args.out)
         name = shlex.quote(str(args.out))
-        print(f"\nWrote {args.out}. Read it, then:\n  sominfer add {name}\n  dvc repro")
+        print(f"\nWrote {args.out}. Read it, and name it in an experiment. To ingest it now:")
+        print(f"  sominfer add {name}\n  dvc repro")
     elif not from_yaml:
         print("\nDraft cohort YAML (--out FILE.yaml saves it):\n")
         print(draft.draft(survey, None), end="")

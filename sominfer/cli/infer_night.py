@@ -12,7 +12,7 @@ from sominfer import answers
 from sominfer.columns import Column
 from sominfer.errors import SominferError, SominferWarning, choices, listing, warn
 from sominfer.night import Night
-from sominfer.pipeline.channels import MODALITY_OF, Channels
+from sominfer.pipeline.channels import Channels, match_channels
 from sominfer.predictor import Predictor
 from sominfer.schema import find_column
 from sominfer.settings import validate
@@ -49,7 +49,10 @@ def _pairs(flag: str, texts: list[str], valid: list[str]) -> dict[str, str]:
     for text in texts:
         given, equals, value = text.rpartition("=")
         if not (equals and value.strip()):
-            raise SominferError(f'--{flag} {text}: write it as NAME=VALUE, with no space at "=".')
+            raise SominferError(
+                f'--{flag} {text}: write it as NAME=VALUE, with no space at "=". '
+                f"A recording goes before --{flag}."
+            )
         if (name := find_column(valid, given)) is None:
             raise SominferError(f'--{flag}: "{given}" is not a name here. {choices(given, valid)}')
         if pairs.setdefault(name, value) != value:
@@ -85,14 +88,24 @@ def _night(model: Predictor, args: argparse.Namespace) -> Night | None:
         return None
 
     from sominfer.pipeline.extract import read_night
+    from sominfer.pipeline.readers import open_recording
 
     leads = (model.channels or Channels()).model_dump()
     leads |= (named := _pairs("channel", args.channel, list(leads)))
-    used: dict[str, Any] = {
-        role: own if MODALITY_OF[role] in model.shapes else [] for role, own in leads.items()
-    }
+    used: dict[str, Any] = {role: own if role in model.roles else [] for role, own in leads.items()}
     channels = validate(Channels, used, "--channel")
-    night, doubts = read_night(args.source, model.recipe, channels, named)
+    header = open_recording(args.source).channels
+    match = match_channels(header, channels, model.recipe)
+    if match.missing:
+        message = (
+            f"{args.source}: {' '.join(match.missing.values())} The file has: "
+            f"{listing((channel.label for channel in header), 30)}. "
+            f"If one of them is right, add --channel {next(iter(match.missing))}=LABEL."
+        )
+        if named.keys() & match.missing.keys() or not match.candidates:
+            raise SominferError(message)
+        warn(message)
+    night, doubts = read_night(args.source, model.recipe, channels)
     for doubt in doubts:
         warn(doubt)
     return night

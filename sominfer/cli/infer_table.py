@@ -90,7 +90,8 @@ def _merge(
         if found is None:
             added[name] = cells
             continue
-        filled.isetitem(read.columns.get_loc(found), read[found].astype(object).fillna(cells))
+        at = read.columns.get_loc(found)
+        filled.isetitem(at, saved.iloc[:, at].astype(object).mask(read[found].isna(), cells))
         if args.targets:
             added[f"{name}_inferred"] = cells
     if clash := [name for name in added if name in filled.columns]:

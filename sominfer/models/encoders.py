@@ -19,6 +19,8 @@ BUILT_IN = ("patch", "fine")
 CHANNELS = 32
 # Scales the night's mean against the weight penalty. Chosen on a simulated development cohort.
 MEAN_GAIN = 0.4
+# In deviations of the training patches. A training night's mean patch is typically within one.
+STRANGE = 3.0
 
 
 class Branch(nn.Module):
@@ -47,8 +49,7 @@ class Branch(nn.Module):
     def forward(self, signal: Signal) -> tuple[Tensor, Tensor]:
         """The modality's share of the context (B, width), and its attention (B, steps, 1)."""
         described = [(layer(*steps[:2]), steps.share) for layer, steps in self.describe(signal)]
-        patches, share = described[0]
-        mean = (patches * share).sum(1) / share.sum(1).clamp(min=1e-6)
+        mean = _mean_patch(*described[0])
         steps, share = described[-1]
         real = share > 0
         steps = gelu(self.embed(steps)) * real
@@ -68,6 +69,10 @@ class Branch(nn.Module):
             if self.seconds is not None:
                 described.append((self.seconds, describe_seconds(signal, self.shape)))
         return described
+
+
+def _mean_patch(patches: Tensor, share: Tensor) -> Tensor:
+    return (patches * share).sum(1) / share.sum(1).clamp(min=1e-6)
 
 
 class NightEncoder(nn.Module):
@@ -95,6 +100,15 @@ class NightEncoder(nn.Module):
             spread = steps * seconds / seconds.sum(-1, keepdim=True).clamp(min=1)
             weights[name] = spread.flatten(1)[:, : usable.shape[1]]
         return weights
+
+    def strangers(self, signals: Mapping[str, Signal]) -> dict[str, Tensor]:
+        """For each modality, (B,): whether a night's mean patch is far from the training ones."""
+        found = {}
+        for name, branch in self._branches.items():
+            layer, steps = branch.describe(signals[name])[0]
+            mean = _mean_patch(layer(steps.values, steps.usable), steps.share)
+            found[name] = mean.square().mean(1) > STRANGE**2
+        return found
 
     def penalty(self) -> Tensor:
         """The sum of the squared weights."""

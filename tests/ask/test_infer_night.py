@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cohort_files import USUAL, write_edf
+from ingest_tools import noise, save_edf
 from matplotlib.image import imread
 
 import sominfer as si
@@ -118,3 +119,19 @@ def test_a_command_imports_only_what_it_needs(lab, arguments, unneeded):
     said = subprocess.run(command, cwd=lab, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in said.splitlines()}
     assert "argparse" in imported and not imported & unneeded
+
+
+def test_a_trace_that_training_never_had_is_ignored_raw_and_stored(ask, lab, tmp_path):
+    write_edf(tmp_path / "n.edf", USUAL | {"Thorax": ""}, seconds=65)
+    assert ask(tmp_path / "n.edf", "--json") == ask("edf/n0.edf", "--json")
+    model, row = si.load(lab / "model"), pd.DataFrame({"id": ["n"], "age": 50, "sex": "F"})
+    more = si.Dataset(row, si.ingest(tmp_path / "n.edf", out=tmp_path / "store"), "id")
+    usual = si.Dataset(row.assign(id="n0"), lab / "store", "id")
+    pd.testing.assert_frame_equal(model.infer(more, ["bmi"]), model.infer(usual, ["bmi"]))
+
+
+def test_signals_unlike_those_of_training_are_warned_of(ask, tmp_path):
+    drift = np.cumsum(noise(65, size=1))
+    file = save_edf(tmp_path / "n.edf", 128, EEG=drift, ECG=noise(65, size=80))
+    [strange] = [text for text in ask(file, "--json")["warnings"] if "unlike" in text]
+    assert "its eeg is unlike" in strange

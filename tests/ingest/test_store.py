@@ -126,3 +126,21 @@ def test_reading_an_edf_imports_nothing_heavy(source):
     )
     said = subprocess.check_output([sys.executable, "-c", script, source / "n0.edf"], text=True)
     assert said.strip() == "set()"
+
+
+def test_exclude_takes_ids_and_a_typo_there_or_in_a_lead_is_warned_of(source, tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "source: edf\nexclude: [n0, n1.edf, n2.efd]\nchannels: {ecg: EGC, thorax: []}"
+    )
+    with pytest.warns(si.SominferWarning) as caught:
+        assert si.ingest(tmp_path / "c.yaml").new == ["n2", "n3"]
+    exclude, lead = (str(warning.message) for warning in caught)
+    assert '"n2.efd" matches no file' in exclude
+    assert "channels.ecg: no recording has a usable EGC" in lead
+
+
+@pytest.mark.parametrize("key", ["missing: [?]", "pattern: {id}"])
+def test_unquoted_yaml_marks_get_their_remedy(tmp_path, key):
+    (tmp_path / "c.yaml").write_text(f"source: edf\nlabels:\n  table: t.csv\n  id: id\n  {key}")
+    with pytest.raises(si.SominferError, match="Put the text in quotes"):
+        si.ingest(tmp_path / "c.yaml")

@@ -123,3 +123,21 @@ def test_a_wrong_variable_of_the_environment_is_refused_like_its_flag(table, mon
     with pytest.raises(SystemExit, match="2"):
         main([*table, "--out", "m"])
     assert '--devices: "many" is not a number' in capsys.readouterr().err
+
+
+def test_undeclared_codes_and_repeated_people_are_warned_of(tmp_path, capsys):
+    rows = [
+        f"{n // 2},{[999, -9, 50 + n][min(n, 2)]},{'?FM'[min(n, 1 + n % 2)]}" for n in range(12)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["MRN,age,sex", *rows]))
+    experiment = "table: t.csv\nvariables: [age, sex]\nsplit: {test: 0}\ntraining: {epochs: 1}\n"
+
+    def warnings(more):
+        (tmp_path / "e.yaml").write_text(experiment + more)
+        assert main(["train", str(tmp_path / "e.yaml"), "--out", str(tmp_path / "model")]) == 0
+        return capsys.readouterr().err
+
+    said = warnings("")
+    for words in ('"999" in "age"', '"-9" in "age"', '"?" in "sex"', '"MRN" repeats'):
+        assert words in said
+    assert "warning" not in warnings('person: MRN\nmissing: [999, -9, "?"]')

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sominfer.columns import Column
 from sominfer.errors import SominferWarning
+from sominfer.night import BREATHING_ROWS
 from sominfer.pipeline.dataset import Dataset
 from sominfer.predictor import Predictor
 from sominfer.training.evaluation.metrics import CONTINUOUS, DISCRETE, Prediction, measure
@@ -81,7 +82,9 @@ def _inputs(model: Predictor) -> list[str]:
         rows = []
         for name, shape in model.shapes.items():
             if name == "breathing":
-                features = f"airflow, abdomen and thorax at {shape.rate} Hz"
+                features = (
+                    f"{', '.join(r for r in BREATHING_ROWS if r in model.roles)} at {shape.rate} Hz"
+                )
             else:
                 band = getattr(model.recipe, name)
                 features = f"spectrogram, {band.low_hz:g} to {band.high_hz:g} Hz"
