@@ -113,7 +113,12 @@ class Relaxed(Gaussian):
 
 
 class Ordered(Relaxed):
-    """Binary or ordinal levels: a logistic with the output's moments, cut at fixed thresholds."""
+    """Binary or ordinal levels: a logistic with the output's moments, cut at fixed thresholds.
+
+    The cuts are spaced as the levels' quantiles, so a shift and a scale can match their shares.
+    Two or more are stretched over the levels' own range. Where most rows are at one level the
+    quantiles lie close together, and the variance floor would blur the other levels into one.
+    """
 
     cuts: Tensor
     exact_levels = True
@@ -121,7 +126,12 @@ class Ordered(Relaxed):
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
         shares = torch.tensor([node.shares for node in nodes], dtype=torch.float64)
-        self._keep("cuts", torch.special.ndtri(shares.cumsum(-1)[:, :-1]))
+        cuts = torch.special.ndtri(shares.cumsum(-1)[:, :-1])
+        if cuts.shape[1] > 1:
+            between = (self.points[:, 1:] + self.points[:, :-1]) / 2
+            stretch = (between[:, -1:] - between[:, :1]) / (cuts[:, -1:] - cuts[:, :1])
+            cuts = between.mean(1, keepdim=True) + stretch * (cuts - cuts.mean(1, keepdim=True))
+        self._keep("cuts", cuts)
 
     def log_probs(self, out: Moments) -> Tensor:
         steepness = out.var.rsqrt() * (math.pi / math.sqrt(3))

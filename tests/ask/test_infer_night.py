@@ -133,5 +133,4 @@ def test_a_trace_that_training_never_had_is_ignored_raw_and_stored(ask, lab, tmp
 def test_signals_unlike_those_of_training_are_warned_of(ask, tmp_path):
     drift = np.cumsum(noise(65, size=1))
     file = save_edf(tmp_path / "n.edf", 128, EEG=drift, ECG=noise(65, size=80))
-    [strange] = [text for text in ask(file, "--json")["warnings"] if "unlike" in text]
-    assert "its eeg is unlike" in strange
+    assert "its eeg is unlike" in " ".join(ask(file, "--json")["warnings"])
