@@ -168,6 +168,8 @@ def discrete():
             else:
                 latent = stats.logistic(out[0], np.sqrt(3 * noise[d]) / np.pi)
                 cuts = stats.norm.ppf(np.cumsum((0, *shares[d])).clip(0, 1))
+                if d == 2:  # two cuts lie midway between their levels
+                    cuts[1:3] = -0.5, 0.75
                 joint[at] *= np.diff(latent.cdf(cuts))[at[d]]
     return known_network(nodes, weights, offsets, noise), joint
 
