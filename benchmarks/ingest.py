@@ -1,6 +1,6 @@
 """Ingest of 8-hour nights on one core, beside MNE scripts and the floor, in one run.
 
-    python benchmarks/ingest.py [--shared FOLDER] [--nights 20]
+    python benchmarks/ingest.py [--shared FOLDER] [--nights 100]
 
 FOLDER/bench holds the generator of nights and the MNE scripts. Files are in the page cache.
 """
@@ -110,7 +110,7 @@ def measure(bench: Path, scratch: Path, montage: str, nights: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, default=os.environ.get("SOMINFER_SHARED"))
-    parser.add_argument("--nights", type=int, default=20)
+    parser.add_argument("--nights", type=int, default=100)
     args = parser.parse_args()
     if args.shared is None:
         parser.error("give --shared or set SOMINFER_SHARED")

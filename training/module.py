@@ -156,7 +156,9 @@ class BINModule(LightningModule):
             warm = [past for past in progress.history if past["phase"] == "bin"][-1:]
             before = (warm or progress.history)[0]["train_loss"]
             nodes = self.data.source.values.shape[1]
-            check_stable(record["train_loss"], before, nodes, self.composite)
+            check_stable(
+                record["train_loss"], before, nodes, self.composite, len(self.model.members)
+            )
         tired = record["validation_loss"] is not None and self._tired(record)
         self.trainer.should_stop = tired or epoch >= self.data.epochs
 

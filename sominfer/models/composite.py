@@ -39,7 +39,8 @@ def row_loss(
     """The mean over the ensemble, in float32. A row's loss depends on that row and `seed` alone.
 
     values: (B, D), NaN where a label is missing.
-    subsets: (J, D) from `subset_masks`; by default the first j nodes of each member's order.
+    composite: shapes the loss for MAP inference, so it is added for the member that MAP uses.
+    subsets: (J, D) from `subset_masks`; by default the first j nodes.
     gaps: whether `values` has a NaN. A caller that knows saves the host a wait for the device.
     """
     if gaps is None:
@@ -52,7 +53,8 @@ def row_loss(
                 total, nll = _with_gaps(network, prepared, values, seed)
             else:
                 total = nll = network.nll(prepared, network.embed(values)[:, None]).sum((1, 2))
-            if composite is not None and (subsets is not None or values.shape[1] > 1):
+            has_subsets = subsets is not None or values.shape[1] > 1
+            if composite is not None and has_subsets and network is model.members[0]:
                 total = total + _composite(network, prepared, values, composite, subsets)
             totals.append(total)
             nlls.append(nll.detach())
@@ -70,9 +72,11 @@ def composite_weight(composite: Composite, nodes: int) -> float:
     return TOTAL_WEIGHT / max(1, len(composite.subsets or ()) or nodes - 1)
 
 
-def check_stable(nll: float, after_warmup: float, nodes: int, composite: Composite) -> None:
+def check_stable(
+    nll: float, after_warmup: float, nodes: int, composite: Composite, members: int = 1
+) -> None:
     """Stop a run whose mean training `RowLoss.nll` has climbed since the warm-up ended."""
-    if not nll <= after_warmup + COLLAPSE_NATS * nodes:
+    if not nll <= after_warmup + COLLAPSE_NATS * nodes / members:
         weight = composite_weight(composite, nodes)
         raise SominferError(
             f"CBIN training collapsed: the loss rose from {after_warmup:.2f} to {nll:.2f}, because "
