@@ -61,7 +61,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("experiment", type=Path)
     parser.add_argument("--extra", type=Path, help="a cohort to judge on, in place of folds")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()
     experiment = load_experiment(args.experiment)
     if args.extra:
