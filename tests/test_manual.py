@@ -20,6 +20,9 @@ from sominfer.training.options import Training
 
 # ruff: noqa: F811
 
+# On one worker, so that the other does not wait while the study is built.
+pytestmark = pytest.mark.xdist_group("demo")
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # What stops this test from running a command in its own process, which saves importing torch.

@@ -3,9 +3,13 @@
 import json
 import subprocess
 
+import pytest
 from demo_study import PEOPLE, demo_study, dvc, edit_yaml, own_study  # noqa: F401
 
 # ruff: noqa: F811
+
+# On one worker, so that the other does not wait while the study is built.
+pytestmark = pytest.mark.xdist_group("demo")
 
 
 def stale(study):
