@@ -21,5 +21,7 @@ evaluation:
     - [general_health, energy, pain]
     - [emotional_role, energy, emotional_wellbeing]
     - [emotional_role, emotional_wellbeing, social_function]
-  baselines: [map, prior_only, retrain, iterative_imputer]
+  # Kept short for a first run. Add retrain, or a share of 0.5, for a fuller report.
+  baselines: [map, prior_only, iterative_imputer]
+  training_shares: [0.25]
   groups: [sex, site]
