@@ -26,7 +26,7 @@ from sominfer.pipeline.oracle import Oracle
 from sominfer.pipeline.store import FeatureStore
 from sominfer.pipeline.synthetic import simulate
 from sominfer.pipeline.synthetic_people import SCORES
-from sominfer.training.data import Source
+from sominfer.training.data import Source, Stream
 from sominfer.training.module import BINModule
 from sominfer.training.options import Machine, Training
 from sominfer.training.run import compiled, run
@@ -86,7 +86,7 @@ def streaming(work: Path) -> None:
     source, store = stored_nights(work, 384)
     streamed, resident = (parts.make_module(source, Training(epochs=1), CPU) for _ in range(2))
     pieces = list(resident.data.train_dataloader())
-    resident.data.train_dataloader = lambda: pieces
+    resident.data.train_dataloader = lambda: Stream(pieces.__iter__)
     epoch_seconds(parts.make_module(stored_nights(work, 4)[0], Training(epochs=1), CPU))
     memory, disk = (len(source.values) / epoch_seconds(one) for one in (resident, streamed))
     print(f"Nights a second over an epoch: tensors in memory {memory:.1f}, ", end="")
