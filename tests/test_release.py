@@ -1,0 +1,68 @@
+"""A study, store, model and script made by each release still work, and answer as they did.
+
+`release/VERSION/study.tar.xz` is a study of simulated people after that release's `dvc repro`.
+Never regenerate one: add a folder for a new release.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from demo_study import dvc, study_environment
+
+from sominfer.cli import main
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("release/*/script.py"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def study(release, tmp_path):
+    with tarfile.open(release / "study.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "study"
+
+
+def assert_same_table(found, expected):
+    pd.testing.assert_frame_equal(
+        pd.read_csv(found), pd.read_csv(expected), check_dtype=False, atol=5e-3, rtol=5e-3
+    )
+
+
+def test_its_script_gives_the_same_answers(release, study, tmp_path):
+    out = tmp_path / "answers"
+    command = [sys.executable, release / "script.py", out]
+    done = subprocess.run(command, cwd=study, env=study_environment(), capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    shutil.copy(out / "report/tables/metrics.csv", out)
+    for expected in release.glob("expected/*.csv"):
+        assert_same_table(out / expected.name, expected)
+    found, expected = (
+        pd.json_normalize(json.loads((folder / "night.json").read_text()))
+        for folder in (out, release / "expected")
+    )
+    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=5e-3, rtol=5e-3)
+
+
+def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
+    stages = (study / "dvc.yaml").read_bytes()
+    shutil.rmtree(study / "out/reports")
+    dvc(study, "repro", "--force", "qc-clinic", "evaluate-clinic")
+    assert (study / "dvc.yaml").read_bytes() == stages
+    report = study / "out/reports/clinic/tables/metrics.csv"
+    assert_same_table(report, release / "expected/metrics.csv")
+
+
+@pytest.mark.parametrize("kind", ["cohorts", "experiments"])
+@pytest.mark.parametrize("name", ["simulated", "clinic"])
+def test_its_stages_pass_their_own_check(study, kind, name):
+    assert main(["add", "--check", str(study / "configs" / kind / f"{name}.yaml")]) == 0
