@@ -4,9 +4,7 @@ stages:
     desc: Write the simulated cohort. It holds no real person.
     cmd: sominfer simulate --out out/simulated --people ${simulation.people} --minutes ${simulation.minutes} --seed ${simulation.seed}
     deps:
-      - pipeline/synthetic.py
-      - pipeline/synthetic_people.py
-      - pipeline/synthetic_signals.py
+      - sominfer/simulation
     params:
       - simulation
     outs:
@@ -20,7 +18,6 @@ stages:
       - out/simulated/edf
       - featurize
       - pipeline
-      - sominfer/recording.py
     params:
       - configs/cohorts/simulated.yaml:
       - configs/features.yaml:

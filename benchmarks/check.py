@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from sominfer.pipeline.synthetic import simulate
+from sominfer.simulation.write import simulate
 
 TARGET_FILES_PER_S = 500
 _RECORDS = slice(236, 244)

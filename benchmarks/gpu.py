@@ -22,9 +22,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import training_parts as parts
 
 from sominfer.models.padding import pad
-from sominfer.training.data import Source
-from sominfer.training.options import Machine, Training
-from sominfer.training.run import compiled, run
+from sominfer.training.datamodule import Source
+from sominfer.training.settings import Machine, Training
+from sominfer.training.trainer import compiled, run
 
 TARGET_NIGHTS_PER_SECOND = 500
 

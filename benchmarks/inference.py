@@ -21,9 +21,9 @@ import pandas as pd
 import torch
 
 import sominfer as si
-from sominfer.models.inference import estimate
-from sominfer.pipeline.synthetic import simulate
-from sominfer.pipeline.synthetic_people import SCORES, TRAITS, draw_person
+from sominfer.models.point_inference import estimate
+from sominfer.simulation.people import SCORES, TRAITS, draw_person
+from sominfer.simulation.write import simulate
 
 ROWS, ROWS_ONE_BY_ONE, MODELS_RETRAINED = 10_000, 200, 8
 

@@ -24,9 +24,9 @@ import psutil  # noqa: E402
 import scipy.fft  # noqa: E402
 
 from sominfer.featurize.recipe import Recipe  # noqa: E402
-from sominfer.pipeline.channels import Channels  # noqa: E402
-from sominfer.pipeline.store import FeatureStore  # noqa: E402
-from sominfer.pipeline.task import Job, Order, run_job  # noqa: E402
+from sominfer.pipeline.ingest.job import Job, Order, run_job  # noqa: E402
+from sominfer.pipeline.recordings.channels import Channels  # noqa: E402
+from sominfer.pipeline.store.read import FeatureStore  # noqa: E402
 
 
 def cpu_s(work: Callable[[], object], repeats: int = 7) -> float:

@@ -16,7 +16,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sominfer.pipeline.synthetic import simulate
+from sominfer.simulation.write import simulate
 
 SOMINFER = [sys.executable, "-m", "sominfer"]
 DVC = [sys.executable, "-m", "dvc"]

@@ -22,15 +22,15 @@ import training_parts as parts
 
 import sominfer as si
 from sominfer.models.padding import padded_seconds
-from sominfer.pipeline.oracle import Oracle
-from sominfer.pipeline.store import FeatureStore
-from sominfer.pipeline.synthetic import simulate
-from sominfer.pipeline.synthetic_people import SCORES
-from sominfer.training.data import Source, Stream
+from sominfer.pipeline.store.read import FeatureStore
+from sominfer.simulation.oracle import Oracle
+from sominfer.simulation.people import SCORES
+from sominfer.simulation.write import simulate
+from sominfer.training.datamodule import Source, Stream
 from sominfer.training.module import BINModule
-from sominfer.training.options import Machine, Training
-from sominfer.training.run import compiled, run
 from sominfer.training.sampler import Sampler, share
+from sominfer.training.settings import Machine, Training
+from sominfer.training.trainer import compiled, run
 
 NIGHT_SECONDS = 8 * 3600
 STEP_NIGHTS = 32

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from sominfer.models.encoders import build_encoder
+from sominfer.featurize.night import Night
+from sominfer.models.encoders.patch import build_encoder
 from sominfer.models.network import BIN
 from sominfer.models.spec import Architecture, Composite, Node, SignalShape
-from sominfer.night import Night
-from sominfer.training.data import NightsDataModule, Piece, Source
+from sominfer.training.datamodule import NightsDataModule, Piece, Source
 from sominfer.training.module import BINModule
-from sominfer.training.options import Machine, Training
+from sominfer.training.settings import Machine, Training
 
 SHAPES = {
     "eeg": SignalShape(64, 1, 1),

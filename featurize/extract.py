@@ -8,13 +8,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize import quality
-from sominfer.featurize.breathing import Resampler, robust_scale
-from sominfer.featurize.quality import Extremes, Flags
+from sominfer.featurize import masks
+from sominfer.featurize.masks import Extremes, Flags
 from sominfer.featurize.recipe import Breathing, Recipe, Spectrogram
+from sominfer.featurize.recording import Recording, Samples, sample_at
 from sominfer.featurize.spectrogram import power_db, window_starts
+from sominfer.featurize.waveform import Resampler, robust_scale
 from sominfer.memory import reuse_freed_memory
-from sominfer.recording import Recording, Samples, sample_at
 
 BLOCK_SAMPLES = 2**18
 
@@ -81,7 +81,7 @@ class _Builder:
             exact = ratio == -1 and signal.itemsize < 8
             signal = signal + parts[1] * (np.float32(ratio) if exact else np.float64(ratio))
             self.extremes[-1].measure(slice(start_s, stop_s), signal, edges, None)
-        self.transform(quality.bridge_gaps(signal), origin, edges, slice(start_s, stop_s))
+        self.transform(masks.bridge_gaps(signal), origin, edges, slice(start_s, stop_s))
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         raise NotImplementedError
@@ -118,7 +118,7 @@ class _Spectral(_Builder):
         self.values[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.band)
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
-        return quality.electrical_faults(extremes, self.mix.weights[0], self.step, self.band)
+        return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.band)
 
     def finish(self) -> Trace:
         return Trace(self.values, *self.judge())
@@ -134,7 +134,7 @@ class _Breathing(_Builder):
         self.resampler.add(signal[edges[0] : edges[-1]])
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
-        return quality.breathing_faults(extremes, self.step, self.rules)
+        return masks.breathing_faults(extremes, self.step, self.rules)
 
     def finish(self) -> Trace:
         usable, masked_s, swing = self.judge()

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from sominfer.featurize.recipe import Spectrogram
-from sominfer.recording import Samples
+from sominfer.featurize.recording import Samples
 
 FLOOR_UV2_PER_HZ = 1e-10  # -100 dB, so that silence stays finite
 

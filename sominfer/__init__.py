@@ -10,15 +10,15 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `sominfer --help` imports no torch, mne or dask.
 _HOMES = {
-    "Dataset": "sominfer.pipeline.dataset",
-    "Predictor": "sominfer.predictor",
+    "Dataset": "sominfer.pipeline.cohort.dataset",
+    "Predictor": "sominfer.prediction.predictor",
     "SominferError": "sominfer.errors",
     "SominferWarning": "sominfer.errors",
-    "TGGMClassifier": "sominfer.estimators",
-    "TGGMRegressor": "sominfer.estimators",
+    "TGGMClassifier": "sominfer.tggm.estimators",
+    "TGGMRegressor": "sominfer.tggm.estimators",
     "fit": "sominfer.training.fit",
-    "ingest": "sominfer.pipeline.ingest",
-    "load": "sominfer.predictor",
+    "ingest": "sominfer.pipeline.ingest.update",
+    "load": "sominfer.prediction.predictor",
 }
 __all__ = list(_HOMES)
 

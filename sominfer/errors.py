@@ -31,3 +31,13 @@ def choices(given: object, valid: Iterable[object]) -> str:
     near = get_close_matches(str(given).casefold(), by_fold, n=1)
     hint = f'Did you mean "{by_fold[near[0]]}"? ' if near else ""
     return f"{hint}Valid: {listing(texts, 40)}."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 300:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

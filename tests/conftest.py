@@ -1,4 +1,6 @@
+import importlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,3 +22,17 @@ def shared():
     if not folder or not Path(folder, "data").is_dir():
         pytest.skip("SOMINFER_SHARED does not name the folder of real data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def bench(shared):
+    """Imports a generator of test files, by name."""
+    sys.path.insert(0, str(shared / "bench"))
+    yield importlib.import_module
+    sys.path.remove(str(shared / "bench"))
+
+
+@pytest.fixture(autouse=True)
+def this_machine_only(monkeypatch):
+    for name in ("SOMINFER_WORKERS", "SOMINFER_SCHEDULER"):
+        monkeypatch.delenv(name, raising=False)

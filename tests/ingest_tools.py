@@ -6,8 +6,8 @@ from cohort_files import write_edf
 from scipy import signal
 
 from sominfer.featurize.recipe import Recipe
-from sominfer.pipeline.channels import Channels
-from sominfer.pipeline.extract import read_night
+from sominfer.pipeline.recordings.channels import Channels
+from sominfer.pipeline.recordings.read_night import read_night
 
 
 def night_of(source, **channels):

@@ -11,15 +11,15 @@ import pytest
 import zarr
 
 import sominfer as si
-from sominfer import saving
-from sominfer.pipeline import catalog
-from sominfer.pipeline.store import FeatureStore
+from sominfer.pipeline.store import layout
+from sominfer.pipeline.store.read import FeatureStore
+from sominfer.prediction import saving
 
 FORMATS = Path(__file__).parent / "formats"
 
 
 def test_the_current_formats_have_their_fixtures():
-    assert (FORMATS / str(catalog.FORMAT) / "store.zarr").is_dir()
+    assert (FORMATS / str(layout.FORMAT) / "store.zarr").is_dir()
     assert (FORMATS / str(saving.FORMAT) / "models").is_dir()
 
 

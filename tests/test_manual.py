@@ -16,7 +16,7 @@ import pytest
 from demo_study import demo_study, edit_yaml, own_study, study_environment  # noqa: F401
 
 from sominfer.cli import main
-from sominfer.training.options import Training
+from sominfer.training.settings import Training
 
 # ruff: noqa: F811
 

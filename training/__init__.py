@@ -1,1 +1,1 @@
-"""Training with Lightning, and evaluation."""
+"""Training with Lightning."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sominfer.night import Night
-from sominfer.training.options import Training
+from sominfer.featurize.night import Night
+from sominfer.training.settings import Training
 
 
 def augment(night: Night, training: Training, random: np.random.Generator) -> Night:

@@ -15,7 +15,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from sominfer.errors import SominferError, listing
-from sominfer.training.data import Piece
+from sominfer.training.datamodule import Piece
 from sominfer.training.preemption import Preempted, Signals, requeue
 
 FORMAT = 1

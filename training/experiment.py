@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sominfer.columns import Variable
 from sominfer.models.spec import Architecture, Composite
-from sominfer.pipeline.dataset import Dataset, load_cohorts, load_table
+from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts, load_table
 from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
-from sominfer.training.evaluation.settings import Evaluation
-from sominfer.training.options import Training
+from sominfer.training.evaluation_settings import Evaluation
+from sominfer.training.settings import Training
 from sominfer.training.splits import Split
+from sominfer.variables.columns import Variable
 
 
 class Plan(Settings):

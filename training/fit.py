@@ -13,21 +13,22 @@ from pytorch_lightning import Callback
 
 from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
-from sominfer.models.composite import subset_masks
-from sominfer.pipeline.dataset import Dataset, as_dataset
-from sominfer.predictor import Predictor, load
-from sominfer.schema import Declared, Schema, origin_of
+from sominfer.models.loss import subset_masks
+from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
+from sominfer.prediction.predictor import Predictor, load
 from sominfer.settings import validate
+from sominfer.tables.names import origin_of
 from sominfer.training import record
 from sominfer.training.checkpoint import Checkpoint, Checkpointing
-from sominfer.training.data import NightsDataModule, Source
+from sominfer.training.datamodule import NightsDataModule, Source
 from sominfer.training.experiment import Plan
 from sominfer.training.module import BINModule
-from sominfer.training.options import Machine
 from sominfer.training.progress import Display, Logs
-from sominfer.training.run import run
 from sominfer.training.sampler import Positions
+from sominfer.training.settings import Machine
 from sominfer.training.splits import hold_out
+from sominfer.training.trainer import run
+from sominfer.variables.schema import Declared, Schema
 
 ONE_DEVICE = Machine()
 VALIDATION_SHARE = 0.15

@@ -12,7 +12,7 @@ from pytorch_lightning.plugins.environments import (
 from pytorch_lightning.strategies import DDPStrategy
 
 from sominfer.errors import SominferError
-from sominfer.training.options import Machine
+from sominfer.training.settings import Machine
 
 
 def parallelism(machine: Machine) -> dict[str, Any]:

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from sominfer.errors import SominferError, listing
 from sominfer.models.batch import Batch, Signal
-from sominfer.models.composite import RowLoss, check_stable, row_loss
-from sominfer.models.encoders import NightEncoder
+from sominfer.models.encoders.patch import NightEncoder
+from sominfer.models.loss import RowLoss, check_stable, row_loss
 from sominfer.models.network import BIN
 from sominfer.models.spec import Composite
-from sominfer.training.data import NightsDataModule, Piece, Place
+from sominfer.training.datamodule import NightsDataModule, Piece, Place
 from sominfer.training.sampler import Positions
 
 MAX_GRADIENT_NORM = 10.0

@@ -24,8 +24,8 @@ from numpy.typing import NDArray
 
 from sominfer import __version__
 from sominfer.errors import SominferError, SominferWarning
-from sominfer.pipeline.dataset import Dataset
-from sominfer.predictor import Predictor
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.predictor import Predictor
 from sominfer.settings import validate
 from sominfer.training.experiment import Experiment
 from sominfer.training.sampler import Positions

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from sominfer.errors import SominferError, choices
-from sominfer.pipeline.dataset import Dataset
+from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.settings import Settings
 from sominfer.training.sampler import Positions
 

@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
-from sominfer.models.composite import row_loss
+from sominfer.models.loss import row_loss
 from sominfer.models.spec import Architecture, Composite
-from sominfer.predictor import Predictor
-from sominfer.rows import Rows
+from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.rows import Rows
 
 BATCH_ROWS = 64
 # The paper's BIN has one order and Gaussian outputs. The floor is of a standardised value.

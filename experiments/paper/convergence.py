@@ -14,11 +14,11 @@ from common import PAPER, mean_and_error, parser_for, trained_further, write_res
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from sominfer.models.inference import Descent, forward_fill
+from sominfer.models.point_inference import Descent, forward_fill
 from sominfer.models.spec import Composite
-from sominfer.pipeline.synthetic_people import SCORES, TRAITS, draw_person
-from sominfer.predictor import Predictor
-from sominfer.schema import Schema
+from sominfer.prediction.predictor import Predictor
+from sominfer.simulation.people import SCORES, TRAITS, draw_person
+from sominfer.variables.schema import Schema
 
 WEIGHTS, INNER_STEPS = (0.1, 0.3), (1, 3, 8)
 PEOPLE, PENALTY = 800, 0.005

@@ -9,11 +9,11 @@ from common import PAPER, mean_and_error, parser_for, trained_further, write_res
 from sklearn.model_selection import RepeatedKFold
 from tqdm import tqdm
 
+from sominfer.evaluation.baselines import NAMES, Baseline, fit_baseline
 from sominfer.models.spec import Composite
-from sominfer.pipeline.dataset import Dataset
-from sominfer.predictor import Predictor
-from sominfer.rows import Rows
-from sominfer.training.baselines import NAMES, Baseline, fit_baseline
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.rows import Rows
 from sominfer.training.experiment import Plan, load_experiment
 from sominfer.training.fit import fit_plan
 

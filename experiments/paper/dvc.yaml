@@ -16,7 +16,7 @@ stages:
     deps:
       - experiments/paper/convergence.py
       - experiments/paper/common.py
-      - pipeline/synthetic_people.py
+      - sominfer/simulation/people.py
       - sominfer/models
     outs: [out/paper/convergence]
   dermatology_table:

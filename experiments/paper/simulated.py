@@ -15,15 +15,15 @@ import torch
 from common import PAPER, mean_and_error, parser_for, trained_further, write_results
 from tqdm import tqdm
 
-from sominfer.columns import Floats
+from sominfer.evaluation.baselines import NAMES, Baseline, fit_baseline
 from sominfer.models.spec import Composite
-from sominfer.pipeline.dataset import Dataset, load_cohorts
-from sominfer.predictor import Predictor
-from sominfer.rows import Rows
-from sominfer.training.baselines import NAMES, Baseline, fit_baseline
+from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts
+from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.rows import Rows
 from sominfer.training.experiment import Experiment, load_data, load_experiment
 from sominfer.training.fit import fit_plan
 from sominfer.training.splits import set_test_aside
+from sominfer.variables.columns import Floats
 
 Subsets = Sequence[Sequence[str]]
 # A measure, a method, and a figure or each person's share of it.

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from scipy.signal import find_peaks
 from tqdm import tqdm
 
-from sominfer.columns import Floats
 from sominfer.models.spec import Composite
-from sominfer.predictor import Predictor
-from sominfer.schema import Schema
+from sominfer.prediction.predictor import Predictor
+from sominfer.variables.columns import Floats
+from sominfer.variables.schema import Schema
 
 GRID = np.linspace(0, 1, 401)
 # A floor this low lets the curve pass through the points, as it does in the paper.

@@ -17,10 +17,10 @@ stages:
         - ${data}/uci-regression/${item.set}.npz
         - experiments/tggm/regression.py
         - experiments/tggm/protocol.py
-        - sominfer/models/truncated.py
-        - sominfer/models/tggm_mean_field.py
-        - sominfer/models/tggm_networks.py
-        - sominfer/models/tggm_training.py
+        - sominfer/models/factors/truncated.py
+        - sominfer/tggm/mean_field.py
+        - sominfer/tggm/networks.py
+        - sominfer/tggm/training.py
       outs:
         - out/tggm/regression/${key}.json
 
@@ -56,11 +56,11 @@ stages:
         - ${classification.file}
         - experiments/tggm/classification.py
         - experiments/tggm/protocol.py
-        - sominfer/models/truncated.py
-        - sominfer/models/tggm_mean_field.py
-        - sominfer/models/tggm_networks.py
-        - sominfer/models/tggm_probit.py
-        - sominfer/models/tggm_training.py
+        - sominfer/models/factors/truncated.py
+        - sominfer/tggm/mean_field.py
+        - sominfer/tggm/networks.py
+        - sominfer/tggm/probit.py
+        - sominfer/tggm/training.py
       outs:
         - out/tggm/classification/${item}.json
 

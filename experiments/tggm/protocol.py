@@ -15,8 +15,8 @@ from typing import NamedTuple, cast, get_args
 import torch
 from torch import Tensor
 
-from sominfer.models.tggm_networks import Backprop, MaximumLikelihood
-from sominfer.models.tggm_training import Scale, Schedule, Trained, hold_out, train
+from sominfer.tggm.networks import Backprop, MaximumLikelihood
+from sominfer.tggm.training import Scale, Schedule, Trained, hold_out, train
 
 
 class ReLU(Backprop):

@@ -9,7 +9,7 @@ import torch
 from protocol import Task, command_line, methods, save, tune
 from torch import Tensor
 
-from sominfer.models.tggm_training import Trained
+from sominfer.tggm.training import Trained
 
 
 def rmse(task: Task, model: Trained, rows: Tensor) -> Tensor:

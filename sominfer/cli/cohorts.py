@@ -35,8 +35,10 @@ def register(commands: Any) -> None:
 
 
 def _check(args: Namespace) -> int:
-    from sominfer.pipeline import check, check_text, draft
-    from sominfer.pipeline.cohort import is_cohort_file
+    from sominfer.pipeline.check import draft
+    from sominfer.pipeline.check.survey import check_cohort, check_files
+    from sominfer.pipeline.check.text import describe
+    from sominfer.pipeline.cohort.config import is_cohort_file
 
     names = ("labels", "id", "pattern", "preset", "exclude")
     options = {name: getattr(args, name) for name in names}
@@ -46,10 +48,10 @@ def _check(args: Namespace) -> int:
     if args.out and args.out.exists():
         raise SominferError(f"{args.out}: already exists. Remove it, or choose another name.")
     if from_yaml:
-        survey = check.check_cohort(Path(args.sources[0]))
+        survey = check_cohort(Path(args.sources[0]))
     else:
-        survey = check.check_files(args.sources, **options)
-    print(check_text.describe(survey))
+        survey = check_files(args.sources, **options)
+    print(describe(survey))
     if survey.label_fault:
         raise SominferError(survey.label_fault)
     if args.out:
@@ -66,8 +68,8 @@ def _check(args: Namespace) -> int:
 
 
 def _fetch(args: Namespace) -> int:
-    from sominfer.pipeline.cohort import load_cohort
-    from sominfer.pipeline.fetch import fetch
+    from sominfer.pipeline.cohort.config import load_cohort
+    from sominfer.pipeline.cohort.fetch import fetch
 
     cohort = load_cohort(args.cohort)
     if not cohort.physionet or len(cohort.source) != 1:
@@ -80,7 +82,7 @@ def _fetch(args: Namespace) -> int:
 
 
 def _qc(args: Namespace) -> int:
-    from sominfer.pipeline.qc_page import write_qc
+    from sominfer.pipeline.qc.page import write_qc
 
     print(write_qc(args.store, args.out, args.night))
     return 0

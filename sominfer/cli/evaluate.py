@@ -46,12 +46,12 @@ def run(args: argparse.Namespace) -> int:
     if args.workers is not None and not 1 <= args.workers <= MOST_WORKERS:
         raise SominferError(f"--workers is {args.workers}. Give a number from 1 to {MOST_WORKERS}.")
 
-    from sominfer.training.evaluation import files
+    from sominfer.evaluation.report import files
 
     files.check_destination(args.out)
 
-    from sominfer.training.evaluation.report import evaluate
-    from sominfer.training.evaluation.wording import summary
+    from sominfer.evaluation.evaluate import evaluate
+    from sominfer.evaluation.report.wording import summary
 
     given = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
     report = evaluate(args.model, args.source, args.signals, given, args.workers)

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sominfer.errors import SominferError
-
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
-COHORTS = (".yaml", ".yml")
+from sominfer.tables.suffixes import COHORTS, TABLES
 
 
 def register(commands: Any) -> None:
@@ -50,10 +48,10 @@ def run(args: argparse.Namespace) -> None:
             raise SominferError(f"--{flag} goes with {wanted}. Remove it, or give such a SOURCE.")
     args.targets = [name.strip() for name in (args.targets or "").split(",") if name.strip()]
 
-    from sominfer.predictor import load
+    from sominfer.prediction.predictor import load
 
     if is_table:
-        from sominfer.cli.infer_table import answer_table as answer
+        from sominfer.prediction.fill_table import answer_table as answer
     else:
-        from sominfer.cli.infer_night import answer_night as answer
+        from sominfer.prediction.one_night import answer_night as answer
     answer(load(args.model), args)

@@ -38,7 +38,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sominfer.pipeline.ingest import update_store
+    from sominfer.pipeline.ingest.update import update_store
 
     summary = update_store(args.source, args.out, args.workers, args.scheduler)
     for reason in summary.set_aside.values():

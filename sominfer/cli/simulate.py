@@ -26,7 +26,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sominfer.pipeline.synthetic import simulate
+    from sominfer.simulation.write import simulate
 
     labels = simulate(args.out, args.people, args.seed, args.minutes, quiet=False)
     print(f"Simulated {len(labels):,} people in {args.out}: edf/, labels.csv and truth.csv.")

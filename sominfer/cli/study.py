@@ -25,7 +25,7 @@ def register(commands: Any) -> None:
 
 
 def _init(args: Namespace) -> int:
-    from sominfer.pipeline.study import create_study
+    from sominfer.study.create import create_study
 
     create_study(args.folder, args.demo)
     step = "dvc repro" if args.demo else "sominfer check FOLDER --out configs/cohorts/NAME.yaml"
@@ -41,7 +41,7 @@ def _init(args: Namespace) -> int:
 
 
 def _add(args: Namespace) -> int:
-    from sominfer.pipeline import stages
+    from sominfer.study import stages
 
     if args.check:
         for file in args.files:
@@ -59,9 +59,9 @@ def _add(args: Namespace) -> int:
 
 
 def _validate(file: Path) -> None:
-    from sominfer.pipeline import stages
-    from sominfer.pipeline.cohort import load_cohort
+    from sominfer.pipeline.cohort.config import load_cohort
     from sominfer.settings import load_settings
+    from sominfer.study import stages
 
     if stages.is_experiment(file):
         from sominfer.training.experiment import Experiment

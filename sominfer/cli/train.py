@@ -64,7 +64,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sominfer.training.options import Machine
+    from sominfer.training.settings import Machine
 
     given = _given_experiment(args)
     out = Path(os.path.normpath(args.out.absolute()))
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
         _become_srun(machine.num_nodes, machine.devices)
 
     from sominfer.settings import validate
-    from sominfer.training.command import train
+    from sominfer.study.train import train
     from sominfer.training.experiment import Experiment, load_experiment
 
     seed = {} if args.seed is None else {"seed": args.seed}

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, one_hot, pad
 
-from sominfer.models.factor import Moments
+from sominfer.models.factors.base import Moments
 from sominfer.models.spec import Node
 
 

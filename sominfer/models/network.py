@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
-from sominfer.models.factor import Factor, Moments
+from sominfer.models.factors.base import Factor, Moments
+from sominfer.models.factors.npn import NPN
 from sominfer.models.likelihood import Gaussian, Ordered, likelihood_type
-from sominfer.models.npn import NPN
 from sominfer.models.spec import Architecture, Node
 
 # The noise parameter is multiplied by this, so that it moves as fast as the fit improves.
@@ -21,7 +21,7 @@ NOISE_PACE = 5.0
 
 def factor_type(name: str) -> type[Factor]:
     if name == "tggm":
-        from sominfer.models.tggm import TGGM
+        from sominfer.models.factors.tggm import TGGM
 
         return TGGM
     return NPN

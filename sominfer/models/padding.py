@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
+from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
 from sominfer.models.spec import SignalShape
-from sominfer.night import Night
 
 PATCH_SECONDS = 30
 

@@ -199,7 +199,7 @@ def test_a_model_from_python_is_flagged_on_its_own_rows_and_scored_on_others(tmp
 
 
 def test_cross_validation_never_trains_on_a_tested_person(tmp_path, monkeypatch):
-    from sominfer.training.evaluation.trials import Examiner
+    from sominfer.evaluation.trials import Examiner
 
     table = pd.concat([people(30)] * 2)
     table["level"] = ["rare", *["a", "b"] * 29, "a"]  # a level that one fold never trains on

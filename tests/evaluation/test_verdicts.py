@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sominfer.errors import SominferError
-from sominfer.schema import Schema
-from sominfer.training.evaluation import calibration, verdicts
-from sominfer.training.evaluation.groups import group_labels
-from sominfer.training.evaluation.metrics import Prediction
-from sominfer.training.evaluation.questions import choose_questions
-from sominfer.training.evaluation.results import Results, Trial
+from sominfer.evaluation import calibration, verdicts
+from sominfer.evaluation.groups import group_labels
+from sominfer.evaluation.metrics import Prediction
+from sominfer.evaluation.questions import choose_questions
+from sominfer.evaluation.results import Results, Trial
+from sominfer.variables.schema import Schema
 
 
 def schema_of(count, values=(0.1, 0.5, 0.7)):

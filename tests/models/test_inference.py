@@ -9,10 +9,10 @@ from scipy import special, stats
 
 from sominfer.errors import SominferError
 from sominfer.models import posterior as sampler
-from sominfer.models.composite import check_stable, row_loss, subset_masks
-from sominfer.models.factor import ALL, Factor, Moments
-from sominfer.models.inference import estimate, marginal_nll
+from sominfer.models.factors.base import ALL, Factor, Moments
+from sominfer.models.loss import check_stable, row_loss, subset_masks
 from sominfer.models.network import BIN, NOISE_PACE
+from sominfer.models.point_inference import estimate, marginal_nll
 from sominfer.models.posterior import posterior
 from sominfer.models.spec import Architecture, Composite, Node
 

@@ -4,8 +4,8 @@ import torch
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sominfer as si
-from sominfer.models.tggm_networks import Backprop, MaximumLikelihood
-from sominfer.models.tggm_training import Schedule, train
+from sominfer.tggm.networks import Backprop, MaximumLikelihood
+from sominfer.tggm.training import Schedule, train
 
 QUICK = {"hidden_layer_sizes": 6, "steps": 20, "learning_rate": 0.1, "sweeps": 1}
 VARIANTS = [("bp", (12,)), ("ml", (12,)), ("bp", (12, 8)), ("ml", (12, 8))]

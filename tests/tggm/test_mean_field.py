@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from sominfer.models import tggm_probit
-from sominfer.models.tggm_networks import MAX_COUPLING, MaximumLikelihood
+from sominfer.tggm import probit
+from sominfer.tggm.networks import MAX_COUPLING, MaximumLikelihood
 
 SD = 0.5
 _nodes, _weights = np.polynomial.legendre.leggauss(120)
@@ -169,7 +169,7 @@ def test_the_weights_between_hidden_layers_are_kept_weak_enough_to_converge():
 def test_two_classes_give_the_ordinary_probit_even_when_one_is_very_unlikely(lead):
     f, first = torch.tensor([[[lead], [0.0]]]), torch.tensor([[[1.0], [0.0]]])
     expected = stats.norm.logcdf(lead / math.sqrt(2))
-    assert tggm_probit.log_probability(f, first).item() == pytest.approx(expected, 1e-4, 1e-4)
+    assert probit.log_probability(f, first).item() == pytest.approx(expected, 1e-4, 1e-4)
 
 
 def test_class_probabilities_and_expected_scores_match_sampling():
@@ -177,6 +177,6 @@ def test_class_probabilities_and_expected_scores_match_sampling():
     y = f.view(5) + torch.randn(400_000, 5, generator=torch.Generator().manual_seed(0))
     winners = y.argmax(1)
     shares = winners.bincount() / len(y)
-    np.testing.assert_allclose(tggm_probit.log_probabilities(f).exp().view(5), shares, atol=3e-3)
-    scores = tggm_probit.expected_scores(f, torch.eye(5)[1].view(1, 5, 1))
+    np.testing.assert_allclose(probit.log_probabilities(f).exp().view(5), shares, atol=3e-3)
+    scores = probit.expected_scores(f, torch.eye(5)[1].view(1, 5, 1))
     np.testing.assert_allclose(scores.view(5), y[winners == 1].mean(0), atol=0.03)

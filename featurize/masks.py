@@ -1,0 +1,101 @@
+"""Which seconds of a channel are unusable, and why.
+
+The rules are narrow on purpose. They find stretches with no physiology in them, and leave
+apnoeas, movement and a range that is touched now and then to the model.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.recipe import Breathing, Spectrogram
+from sominfer.featurize.recording import Samples
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """For each second: the lowest and highest sample (NaN if any is), and the share clipped."""
+
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    clipped: NDArray[np.float64]
+
+    @classmethod
+    def empty(cls, seconds: int) -> Self:
+        return cls(*np.zeros((3, seconds)))
+
+    def measure(
+        self, at: slice, samples: Samples, edges: Samples, rails: tuple[float, float] | None
+    ) -> None:
+        """Fill in some seconds. Second i is samples[edges[i]:edges[i + 1]]."""
+        samples, starts = samples[: edges[-1]], edges[:-1]
+        low = self.low[at] = np.minimum.reduceat(samples, starts)
+        high = self.high[at] = np.maximum.reduceat(samples, starts)
+        if rails is None:
+            return
+        touching = np.flatnonzero((low <= rails[0]) | (high >= rails[1]))
+        if touching.size:
+            # A second can be one sample longer than another. That sample is left out.
+            width = np.diff(edges).min()
+            rows = np.lib.stride_tricks.sliding_window_view(samples, width)[starts[touching]]
+            at_rail = (rows <= rails[0]) | (rows >= rails[1])
+            self.clipped[at][touching] = np.count_nonzero(at_rail, axis=1) / width
+
+
+def electrical_faults(
+    seconds: Extremes, uv_per_unit: float, step: float, rules: Spectrogram
+) -> dict[str, Flags]:
+    swing = seconds.high - seconds.low
+    swing_uv = swing * abs(uv_per_unit)
+    # An open input is silent, flickers between two levels, or swings beyond any body's voltage.
+    implausible = (swing_uv < rules.min_uv) | (swing <= 1.01 * step) | (swing_uv > rules.max_uv)
+    return {
+        "missing": np.isnan(swing),
+        "clipped": seconds.clipped >= rules.clipped_share,
+        "flat": in_runs(swing == 0, rules.flat_s),
+        "disconnected": in_runs(implausible, rules.disconnected_s),
+    }
+
+
+def breathing_faults(seconds: Extremes, step: float, rules: Breathing) -> dict[str, Flags]:
+    # Swings span two seconds, because a 1 Hz trace has none within one.
+    low, high = seconds.low, seconds.high
+    swing = np.maximum(high[:-1], high[1:]) - np.minimum(low[:-1], low[1:])
+    moving = swing[swing > 0]
+    usual = np.sort(moving)[moving.size * 3 // 4] if moving.size else 0
+    faint = (swing < rules.min_share * usual) | (swing <= 1.01 * step)
+    return {
+        "missing": np.isnan(low),
+        "clipped": in_runs(seconds.clipped >= rules.clipped_share, rules.clipped_s),
+        "flat": _both_seconds(in_runs(swing == 0, rules.flat_s - 1)),
+        "disconnected": _both_seconds(in_runs(faint, rules.disconnected_s - 1)),
+    }
+
+
+def in_runs(flags: Flags, least: int) -> Flags:
+    """The flags that stand in an unbroken run of at least `least`, or that fill the recording."""
+    if least <= 1 or not flags.any() or flags.all():
+        return flags
+    starts = np.append(0, np.flatnonzero(flags[1:] != flags[:-1]) + 1)
+    lengths = np.diff(starts, append=flags.size)
+    return np.repeat(flags[starts] & (lengths >= least), lengths)
+
+
+def _both_seconds(pairs: Flags) -> Flags:
+    return np.append(pairs, False) | np.append(False, pairs)
+
+
+def bridge_gaps(samples: Samples) -> Samples:
+    """Draw a straight line through each run of NaN, so that its neighbours are not disturbed."""
+    if samples.dtype.kind != "f" or not (missing := np.isnan(samples)).any():
+        return samples
+    if missing.all():
+        return np.zeros_like(samples)
+    known = np.flatnonzero(~missing)
+    bridged = samples.copy()
+    bridged[missing] = np.interp(np.flatnonzero(missing), known, samples[known])
+    return bridged

@@ -1,0 +1,1 @@
+"""What ingest would do with a cohort, before it is run."""

@@ -1,0 +1,149 @@
+"""What ingest would do with a cohort, from the headers and the label table alone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from sominfer.errors import SominferError, listing
+from sominfer.featurize.recording import Channel, NotARecording, Recording
+from sominfer.pipeline.cohort.config import Cohort, load_cohort, preset_channels
+from sominfer.pipeline.recordings.channels import Match
+from sominfer.pipeline.recordings.formats import open_recording
+from sominfer.pipeline.recordings.read_night import plan
+from sominfer.settings import validate
+
+if TYPE_CHECKING:
+    from sominfer.pipeline.check.labels import LabelCheck
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
+
+
+@dataclass
+class Montage:
+    """Recordings whose roles are filled alike. `headers` has one of each layout among them."""
+
+    match: Match
+    seconds: dict[str, int] = field(default_factory=dict)
+    headers: dict[frozenset[str], tuple[Channel, ...]] = field(default_factory=dict)
+    stand_ins: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    spare: dict[str, None] = field(default_factory=dict)  # the labels that fill no role
+
+    def add(self, name: str, recording: Recording, match: Match) -> None:
+        self.seconds[name] = recording.seconds
+        labels = [channel.label for channel in recording.channels]
+        if frozenset(labels) not in self.headers:
+            self.headers[frozenset(labels)] = recording.channels
+            used = {index for pick in match.picks.values() for index in pick.indices}
+            self.spare |= {label: None for index, label in enumerate(labels) if index not in used}
+            for role, picks in match.candidates.items():
+                self.stand_ins[role] |= {pick.label: None for pick in picks[1:]}
+
+
+@dataclass
+class Survey:
+    """`set_aside`, `skipped` and `doubts` each map a cause to the ids that it applies to."""
+
+    cohort: Cohort
+    montages: list[Montage] = field(default_factory=list)
+    set_aside: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    skipped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    doubts: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    notes: list[str] = field(default_factory=list)
+    labels: LabelCheck | None = None
+    label_fault: str | None = None
+
+    @property
+    def usable(self) -> list[str]:
+        return sorted(name for montage in self.montages for name in montage.seconds)
+
+    @property
+    def unusable(self) -> list[str]:
+        return sorted(name for names in self.set_aside.values() for name in names)
+
+
+def check_cohort(file: Path) -> Survey:
+    survey = _read_headers(load_cohort(file))
+    if survey.cohort.labels:
+        from sominfer.pipeline.check.labels import check_labels  # pandas is slow to import
+
+        try:
+            survey.labels = check_labels(survey.cohort.labels, survey.usable + survey.unusable)
+        except SominferError as error:
+            survey.label_fault = str(error)
+    return survey
+
+
+def check_files(
+    sources: Sequence[str],
+    labels: Path | None = None,
+    id: str | None = None,
+    pattern: str | None = None,
+    preset: str | None = None,
+    exclude: Sequence[str] = (),
+) -> Survey:
+    """Without `labels`, a table is looked for beside the recordings."""
+    channels = preset_channels(preset, Path("check")) if preset else {}
+    content: dict[str, object] = {"name": "", "store": "", "source": sources}
+    content |= {"preset": preset, "channels": channels, "exclude": exclude}
+    survey = _read_headers(validate(Cohort, content, "check"))
+    tables = [labels] if labels else _tables_in(sources)
+    if len(tables) > 1:
+        survey.notes.append(f"Choose the label table with --labels: {listing(tables, 5)}.")
+    elif not tables and (id or pattern):
+        survey.label_fault = "--id and --pattern need a table. Name it with --labels."
+    elif tables and survey.usable + survey.unusable:
+        from sominfer.pipeline.check.labels import guess_and_check
+
+        try:
+            survey.labels = guess_and_check(tables[0], survey.usable, survey.unusable, id, pattern)
+        except SominferError as error:
+            if labels or id or pattern:
+                survey.label_fault = str(error)
+            else:  # nobody said that this file is the label table
+                survey.notes.append(f"No labels were taken from {error}")
+    return survey
+
+
+def _tables_in(folders: Sequence[str]) -> list[Path]:
+    """The tables that lie directly in these folders."""
+    files = [file for folder in map(Path, folders) if folder.is_dir() for file in folder.iterdir()]
+    return sorted(f for f in files if f.suffix.lower() in _TABLES and f.name[0] not in ".~")
+
+
+def _read_headers(cohort: Cohort) -> Survey:
+    found, recipe = cohort.find(), cohort.recipe()
+    survey = Survey(cohort, notes=list(found.warnings))
+    for path, reason in found.skipped.items():
+        survey.skipped[reason.removeprefix(f"{path}: ")].append(path.stem)
+    montages: dict[object, Montage] = {}
+    files = tqdm(found.recordings.items(), "headers", delay=2, leave=False, disable=None)
+    for name, path in files:
+        try:
+            recording = open_recording(path)
+            match = plan(recording, recipe, cohort.channels, cohort.require)
+        except SominferError as error:
+            group = survey.skipped if isinstance(error, NotARecording) else survey.set_aside
+            group[str(error).removeprefix(f"{path}: ")].append(name)
+            continue
+        except Exception as error:  # as in ingest, one odd file must not end a run of thousands
+            survey.set_aside[f"reading it failed unexpectedly ({error!r})."].append(name)
+            continue
+        montages.setdefault(_signature(match), Montage(match)).add(name, recording, match)
+        assumed = [doubt for pick in match.picks.values() for doubt in pick.warnings]
+        for doubt in dict.fromkeys([*recording.warnings, *assumed]):
+            survey.doubts[doubt].append(name)
+    survey.montages = sorted(montages.values(), key=lambda montage: -len(montage.seconds))
+    survey.notes += cohort.channels.doubts({r for m in survey.montages for r in m.match.candidates})
+    return survey
+
+
+def _signature(match: Match) -> object:
+    """Channel order, gains and unused channels vary between files, and make no new montage."""
+    roles = tuple((role, pick.label, pick.rate_hz, pick.unit) for role, pick in match.picks.items())
+    return roles, tuple(match.refused.values())

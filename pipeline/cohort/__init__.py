@@ -1,0 +1,1 @@
+"""Cohorts: recordings joined to their label tables and their people."""

@@ -1,0 +1,121 @@
+"""The work for one recording. It never touches the store, so it may safely run twice or die."""
+
+import pickle
+import uuid
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import SominferError
+from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.recording import NotARecording
+from sominfer.pipeline.ingest.file_cache import Stamp, stamp_of
+from sominfer.pipeline.recordings.channels import Channels
+from sominfer.pipeline.store.layout import Entry
+
+
+@dataclass(frozen=True)
+class Order:
+    """What all of a run's tasks share."""
+
+    recipe: Recipe
+    channels: Channels
+    require: tuple[str, ...]
+    staging: str
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    source: Any  # a path, or an mne.io.Raw
+    stored: Entry | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An entry, or else a reason. With an entry but no folder, the stored group is still right."""
+
+    id: str
+    entry: Entry | None = None
+    folder: str | None = None
+    reason: str = ""
+    skipped: bool = False
+    stamp: Stamp = field(default_factory=dict)
+
+
+def run_job(job: Job, order: Order) -> Outcome:
+    """A fault of the recording is an Outcome. A fault of the store, like a full disk, raises."""
+    # Imported here so that the driver, which only plans and renames, starts without numpy.
+    from sominfer.pipeline.recordings.formats import open_recording
+    from sominfer.pipeline.recordings.read_night import extract_night
+    from sominfer.pipeline.store.read import night_arrays, write_group
+
+    # Stamped before reading, so that a file that changes meanwhile is read again next time.
+    stamp = stamp_of([job.source]) if isinstance(job.source, str) else {}
+    try:
+        recording = open_recording(job.source)
+        stamp = stamp and stamp_of(recording.files) | stamp
+        result = extract_night(recording, order.recipe, order.channels, order.require)
+    except NotARecording as error:
+        return Outcome(job.id, reason=str(error), skipped=True, stamp=stamp)
+    except SominferError as error:
+        return Outcome(job.id, reason=str(error))
+    except Exception as error:  # one file, however odd, must not end a run of thousands
+        cause = f"reading it failed unexpectedly ({error!r})"
+        return Outcome(job.id, reason=f"{job.source}: {cause}. Please report this, with the file.")
+    arrays = night_arrays(result.night)
+    entry = _entry(result, arrays)
+    if entry == job.stored:
+        return Outcome(job.id, entry, stamp=stamp)
+    if not Path(order.staging).is_dir():
+        raise SominferError(
+            f"{order.staging}: a worker cannot see this folder. "
+            "The workers must have the recordings and the store at the same paths as this machine."
+        )
+    folder = Path(order.staging, uuid.uuid4().hex)
+    folder.mkdir()
+    write_group(folder, arrays, entry)
+    return Outcome(job.id, entry, str(folder), stamp=stamp)
+
+
+def run_packed(job: bytes, order: bytes) -> bytes:
+    """`run_job` for another process. The reply is for `unpack`."""
+    try:
+        return pickle.dumps(run_job(pickle.loads(job), _order(order)))
+    except (OSError, SominferError) as error:
+        return pickle.dumps(error)
+
+
+def unpack(reply: bytes) -> Outcome:
+    outcome: Outcome | Exception = pickle.loads(reply)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+@lru_cache(maxsize=1)
+def _order(packed: bytes) -> Order:
+    order: Order = pickle.loads(packed)
+    return order
+
+
+def _entry(result: Any, arrays: dict[str, Any]) -> Entry:
+    import xxhash
+
+    digest = xxhash.xxh3_128()
+    for name, values in arrays.items():
+        digest.update(name.encode())
+        digest.update(values)
+    picks, traces = result.picks.items(), result.traces.items()
+    return Entry(
+        seconds=result.night.seconds,
+        modalities=list(result.night.signals),
+        labels={role: pick.label for role, pick in picks},
+        rates_hz={role: pick.rate_hz for role, pick in picks},
+        usable={role: round(float(trace.usable.mean()), 6) for role, trace in traces},
+        masked_s={role: trace.masked_s for role, trace in traces if trace.masked_s},
+        swing={role: float(f"{trace.swing:.4g}") for role, trace in traces},
+        warnings=result.warnings,
+        signal_hash=digest.hexdigest(),
+    )

@@ -1,0 +1,1 @@
+"""A store's quality table, page and pictures."""

@@ -1,0 +1,1 @@
+"""Recordings: finding them, reading them, and choosing their channels."""

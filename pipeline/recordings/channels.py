@@ -1,0 +1,218 @@
+"""Which channel of a file fills each role, decided from its header alone."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from sominfer.errors import listing
+from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.recording import MAX_RATE_HZ, Channel
+from sominfer.pipeline.recordings.units import microvolts, scale_to_microvolts
+from sominfer.settings import Settings
+
+ROLES = ("eeg", "ecg", "airflow", "abdomen", "thorax")
+MODALITY_OF = {role: role if role in ("eeg", "ecg") else "breathing" for role in ROLES}
+_TYPE_WORDS = {"eeg": "eeg", "ecg": "ecg|ekg", "breathing": "resp"}
+
+
+class Lead(Settings):
+    """One way to fill a role. As text: "C4-M1" is a label, "C4 minus M1" a derivation."""
+
+    label: str = Field(min_length=1)
+    minus: str | None = None
+    invert: bool = False
+    unit: str | None = None  # replaces the unit in the header
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, str | int):
+            value = {"label": str(value)}
+        if isinstance(value, dict) and not value.get("minus"):
+            parts = re.split(r"\s+minus\s+", str(value.get("label")), maxsplit=1, flags=re.I)
+            if len(parts) == 2:
+                return {**value, "label": parts[0], "minus": parts[1]}
+        return value
+
+    @field_validator("unit")
+    @classmethod
+    def _is_a_voltage(cls, unit: str | None) -> str | None:
+        if unit is not None and microvolts(unit) is None:
+            raise ValueError(f'"{unit}" is not a unit of voltage. Use V, mV, uV or nV')
+        return unit
+
+    def __str__(self) -> str:
+        return f"{self.label} minus {self.minus}" if self.minus else self.label
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+Leads = Annotated[tuple[Lead, ...], BeforeValidator(as_list), Field(max_length=100)]
+
+
+def _leads(text: str) -> tuple[Lead, ...]:
+    return tuple(Lead.model_validate(label) for label in text.split(", "))
+
+
+class Channels(Settings):
+    """For each role, the leads to try, best first. An empty list leaves the role out."""
+
+    eeg: Leads = _leads(
+        "C4-M1, C4-A1, C4 minus M1, C4 minus A1, EEG, EEG3, C3-M2, C3-A2, C3 minus M2, "
+        "C3 minus A2, C4, C3, Fpz-Cz, F4-M1, F4-A1, F3-M2, F3-A2, O2-M1, O2-A1, C3-O1"
+    )
+    ecg: Leads = _leads(
+        "ECG, EKG, II, MLII, ECG2-ECG1, ECG1-ECG2, ECG L-ECG R, ECG L minus ECG R, "
+        "ECG1 minus ECG2, ECG1, EKG1, I, III, MCL1, MCL, V"
+    )
+    airflow: Leads = _leads(
+        "New Air, New A/F, Airflow, Airflow-0, Airflow-1, Flow, Oro-nasal, Nasal Pressure, "
+        "Nasal Flow, Nasal, Cannula Flow, Cannula, Thermistor, Therm"
+    )
+    abdomen: Leads = _leads("Abdo Res, Abdomen, Abdo, Abd, Abdominal, Abdo Effort, Effort Abd")
+    thorax: Leads = _leads(
+        "Thor Res, Thorax, Thor, Chest, Thoracic, Thor Effort, Effort Tho, Ribcage, Resp"
+    )
+
+    def doubts(self, filled: Collection[str]) -> list[str]:
+        """A warning for each role whose leads were named, and that no recording `filled`."""
+        return [
+            f"channels.{role}: no recording has a usable {listing(leads)}. Check the spelling "
+            "against the labels that `sominfer check` lists as unused."
+            for role in ROLES
+            if role in self.model_fields_set - set(filled) and (leads := getattr(self, role))
+        ]
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A role's signal: the sum of each channel's raw values times its weight."""
+
+    label: str
+    indices: tuple[int, ...]
+    weights: tuple[float, ...]  # to µV for EEG and ECG, with the lead's polarity
+    rate_hz: float
+    unit: str
+    warnings: tuple[str, ...]  # what was ambiguous or assumed
+
+
+@dataclass(frozen=True)
+class Match:
+    candidates: dict[str, tuple[Pick, ...]]  # best first; a later one stands in for a dead one
+    missing: dict[str, str]  # role -> why nothing fills it
+    refused: dict[str, str]  # role -> why a better lead, which the file has, cannot be used
+
+    @property
+    def picks(self) -> dict[str, Pick]:
+        return {role: picks[0] for role, picks in self.candidates.items()}
+
+
+def match_channels(
+    header: Sequence[Channel], channels: Channels, recipe: Recipe | None = None
+) -> Match:
+    """Fill each role from a file's channels. The result is shared: do not change it."""
+    return _match(tuple(header), channels, recipe or Recipe())
+
+
+@lru_cache(maxsize=64)
+def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> Match:
+    match = Match({}, {}, {})
+    labels = tuple(channel.label for channel in header)
+    for role in ROLES:
+        leads: tuple[Lead, ...] = getattr(channels, role)
+        picks: dict[tuple[int, ...], Pick] = {}
+        faults = []
+        for lead, indices, doubt in _find(labels, leads, role):
+            try:
+                picks.setdefault(indices, _pick(role, lead, indices, header, recipe, doubt))
+            except ValueError as fault:
+                if not picks:
+                    faults.append(str(fault))
+        if faults:
+            match.refused[role] = " ".join(dict.fromkeys(faults))
+        if picks:
+            match.candidates[role] = tuple(picks.values())
+        elif leads:
+            absent = f'no channel for "{role}". Looked for: {listing(leads)}.'
+            match.missing[role] = match.refused.get(role, absent)
+    return match
+
+
+@lru_cache(maxsize=320)
+def _find(
+    labels: tuple[str, ...], leads: tuple[Lead, ...], role: str
+) -> list[tuple[Lead, tuple[int, ...], tuple[str, ...]]]:
+    """The leads that the file has, in order, each with its channels and any doubt about them."""
+    spellings = [_spellings(label, role) for label in labels]
+
+    def having(wanted: str) -> list[int]:
+        plain, bare, _ = _spellings(wanted, role)
+        same = [i for i, spelt in enumerate(spellings) if spelt[0] == plain]
+        return same or [i for i, spelt in enumerate(spellings) if bare and bare in spelt[1:]]
+
+    found = []
+    for lead in leads:
+        parts = [having(label) for label in (lead.label, lead.minus) if label]
+        if not all(parts):
+            continue
+        doubt = tuple(
+            f'{len(part)} channels match "{labels[part[0]]}"; the first that works is the {role}.'
+            for part in parts
+            if len(part) > 1
+        )
+        found += [(lead, (first, *(part[0] for part in parts[1:])), doubt) for first in parts[0]]
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _spellings(label: str, role: str) -> tuple[str, str, str]:
+    """A label without case and spacing; without punctuation too; and without "EEG " or "-Ref".
+
+    Whole labels are compared, never parts, so "EKG_Off" and "ECG Impedance" are not an ECG.
+    """
+    text = label.casefold().strip()
+    core = re.sub(rf"^({_TYPE_WORDS[MODALITY_OF[role]]})[\s_:-]+|-ref$", "", text)
+    return "".join(text.split()), re.sub(r"[\W_]", "", text), re.sub(r"[\W_]", "", core)
+
+
+def _pick(
+    role: str,
+    lead: Lead,
+    indices: tuple[int, ...],
+    header: tuple[Channel, ...],
+    recipe: Recipe,
+    warnings: tuple[str, ...],
+) -> Pick:
+    """Raises ValueError with the reason if these channels cannot fill the role."""
+    parts = [header[index] for index in indices]
+    label = " minus ".join(part.label for part in parts)
+    is_breathing = MODALITY_OF[role] == "breathing"
+    least_hz = 1 if is_breathing else 2 * getattr(recipe, role).high_hz
+    rate_hz = float(parts[0].rate_hz)
+    try:
+        if fault := next((part.fault for part in parts if part.fault), None):
+            raise ValueError(f"{fault}. Export the file again")
+        if parts[0].rate_hz != parts[-1].rate_hz:
+            raise ValueError("the two have different sampling rates. Name another lead")
+        if not least_hz <= rate_hz <= MAX_RATE_HZ:
+            raise ValueError(
+                f"it is sampled at {rate_hz:g} Hz, and the features need {least_hz:g} to "
+                f"{MAX_RATE_HZ} Hz. Name another lead, or change the features"
+            )
+        weights = []
+        for part, sign in zip(parts, (-1, 1) if lead.invert else (1, -1), strict=False):
+            if is_breathing:  # scaled night by night, so a unit matters only in a derivation
+                scale, assumed = microvolts(lead.unit or part.unit) or 1.0, None
+            else:
+                scale, assumed = scale_to_microvolts(part, lead.unit, role)
+            weights.append(sign * scale * part.gain)
+            warnings += (assumed,) if assumed else ()
+    except ValueError as cause:
+        raise ValueError(f'"{label}" cannot be the {role}: {cause}.') from None
+    return Pick(label, indices, tuple(weights), rate_hz, lead.unit or parts[0].unit, warnings)

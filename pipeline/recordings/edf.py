@@ -1,0 +1,170 @@
+"""Samples of EDF, EDF+ and BDF files: only the channels asked for, with gaps kept in place."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.errors import SominferError
+from sominfer.featurize.recording import Recording, Samples, check_limits, exact
+from sominfer.pipeline.recordings.edf_header import AGAIN, read_header
+
+BLOCK_BYTES = 2**19  # stays in the processor's cache while the wanted channels are copied out
+JITTER_S = 0.01  # onsets are rounded text, so a smaller step between records is no gap
+_ONSET = re.compile(rb"[+-]\d+(\.\d*)?(?=[\x14\x15])")
+
+
+class EdfRecording(Recording):
+    def __init__(self, path: Path) -> None:
+        self.name, self.files = str(path), (path,)
+        with path.open("rb", buffering=0) as file:
+            self._header = header = read_header(file, self.name)
+            self._layout = header.layout
+            paused_s = self._paused_s(file)
+        self._has_gaps = paused_s != 0
+        self.channels, self.warnings = header.layout.channels, header.warnings
+        self.duration_s = header.records * header.layout.record_s + exact(paused_s)
+        check_limits(self.name, self.duration_s, len(self.channels))
+
+    def read(self, indices: Sequence[int], start_s: int, stop_s: int) -> list[Samples]:
+        spans = [self.span(index, start_s, stop_s) for index in indices]
+        with self.files[0].open("rb", buffering=0) as file:
+            if self._has_gaps:
+                return self._read_around_gaps(file, indices, spans, start_s, stop_s)
+            return self._read_joined(file, indices, spans)
+
+    def _paused_s(self, file: BinaryIO) -> float:
+        """The total length of the gaps, from the onsets of the first and last records."""
+        records = self._header.records
+        if records < 2:
+            return 0
+        try:
+            elapsed_s = self._onset_s(file, records - 1) - self._onset_s(file, 0)
+        except SominferError:
+            if self._header.discontinuous:
+                raise
+            return 0
+        paused_s = elapsed_s - float((records - 1) * self._layout.record_s)
+        check_limits(self.name, paused_s, 0)
+        if not self._header.discontinuous:
+            # Some exporters call a paused recording continuous. Its clock still shows the pause.
+            return paused_s if paused_s > 1 else 0
+        if paused_s < -JITTER_S:
+            raise self._overlap()
+        return paused_s if paused_s > JITTER_S else 0
+
+    def _onset_s(self, file: BinaryIO, record: int) -> float:
+        if self._layout.clock:
+            first, count = self._layout.clock
+            file.seek(self._position(record, first))
+            if found := _ONSET.match(file.read(min(count * self._layout.sample_bytes, 64))):
+                return float(found[0])
+        raise SominferError(
+            f"{self.name}: has gaps, but record {record + 1:,} does not say when it starts. {AGAIN}"
+        )
+
+    def _overlap(self) -> SominferError:
+        return SominferError(f"{self.name}: its records overlap or go back in time. {AGAIN}")
+
+    @cached_property
+    def _runs(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
+        """The first record, number of records and onset of each unbroken stretch."""
+        records = self._header.records
+        with self.files[0].open("rb", buffering=0) as file:
+            onsets_s = np.array([self._onset_s(file, record) for record in range(records)])
+        pauses_s = np.diff(onsets_s) - float(self._layout.record_s)
+        if pauses_s.min() < -JITTER_S:
+            raise self._overlap()
+        firsts = np.append(0, np.flatnonzero(pauses_s > JITTER_S) + 1)
+        return firsts, np.diff(firsts, append=records), onsets_s[firsts] - onsets_s[0]
+
+    def _read_around_gaps(
+        self,
+        file: BinaryIO,
+        indices: Sequence[int],
+        spans: list[tuple[int, int]],
+        start_s: int,
+        stop_s: int,
+    ) -> list[Samples]:
+        out = [np.full(stop - start, np.nan, np.float32) for start, stop in spans]
+        firsts, counts, onsets_s = self._runs
+        ends_s = onsets_s + counts * float(self._layout.record_s)
+        for run in np.flatnonzero((onsets_s < stop_s + 1) & (ends_s > start_s - 1)):
+            wanted, places = [], []
+            for index, (start, stop) in zip(indices, spans, strict=True):
+                length = self._layout.places[index][1]
+                begin = round(onsets_s[run] * float(self.channels[index].rate_hz))
+                low = max(start, begin)
+                high = max(low, min(stop, begin + counts[run] * length))
+                shift = firsts[run] * length - begin
+                wanted.append((low + shift, high + shift))
+                places.append(slice(low - start, high - start))
+            parts = self._read_joined(file, indices, wanted)
+            for samples, place, part in zip(out, places, parts, strict=True):
+                samples[place] = part
+        return out
+
+    def _read_joined(
+        self, file: BinaryIO, indices: Sequence[int], spans: list[tuple[int, int]]
+    ) -> list[Samples]:
+        """Ranges of samples, counted as the file holds them: with no gaps."""
+        places = [self._layout.places[index] for index in indices]
+        pairs = list(zip(places, spans, strict=True))
+        if self._layout.record_bytes > BLOCK_BYTES:
+            return [self._decode(self._from_long_records(file, *pair)) for pair in pairs]
+        filled = [(a // n, math.ceil(b / n)) for (_, n), (a, b) in pairs if b > a] or [(0, 0)]
+        first, last = min(a for a, _ in filled), max(b for _, b in filled)
+        columns = self._from_short_records(file, places, first, last)
+        return [
+            self._decode(column.reshape(-1))[a - first * n : b - first * n]
+            for column, ((_, n), (a, b)) in zip(columns, pairs, strict=True)
+        ]
+
+    def _from_short_records(
+        self, file: BinaryIO, places: list[tuple[int, int]], first: int, last: int
+    ) -> list[NDArray[np.uint8]]:
+        width, record_bytes = self._layout.sample_bytes, self._layout.record_bytes
+        columns = [np.empty((last - first, count * width), np.uint8) for _, count in places]
+        step = BLOCK_BYTES // record_bytes
+        buffer = np.empty((step, record_bytes), np.uint8)
+        file.seek(self._position(first, 0))
+        for row in range(0, last - first, step):
+            block = buffer[: last - first - row]
+            self._fill(file, block)
+            for column, (at, count) in zip(columns, places, strict=True):
+                column[row : row + step] = block[:, at * width : (at + count) * width]
+        return columns
+
+    def _from_long_records(
+        self, file: BinaryIO, place: tuple[int, int], span: tuple[int, int]
+    ) -> NDArray[np.uint8]:
+        (at, count), (start, stop), width = place, span, self._layout.sample_bytes
+        raw = np.empty((stop - start) * width, np.uint8)
+        done = start
+        while done < stop:
+            record, within = divmod(done, count)
+            length = min(count - within, stop - done)
+            file.seek(self._position(record, at + within))
+            self._fill(file, raw[(done - start) * width :][: length * width])
+            done += length
+        return raw
+
+    def _position(self, record: int, sample: int) -> int:
+        within = sample * self._layout.sample_bytes
+        return self._header.data_start + record * self._layout.record_bytes + within
+
+    def _fill(self, file: BinaryIO, block: NDArray[np.uint8]) -> None:
+        if file.readinto(block.data) != block.size:  # type: ignore[attr-defined]
+            raise SominferError(f"{self.name}: it shrank while being read. Run this again.")
+
+    def _decode(self, raw: NDArray[np.uint8]) -> Samples:
+        if self._layout.sample_bytes == 2:
+            return raw.view("<i2")
+        # Each 24-bit sample is read with the byte before it, which the signed shift then drops.
+        padded = np.concatenate([np.zeros(1, np.uint8), raw])
+        return np.ndarray(raw.size // 3, "<i4", padded.data, strides=(3,)) >> 8

@@ -1,0 +1,145 @@
+"""The header of an EDF or BDF file, read as devices really write it."""
+
+import math
+import os
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from itertools import accumulate
+from typing import BinaryIO
+
+from sominfer.errors import SominferError
+from sominfer.featurize.recording import Channel, NotARecording, check_limits, exact
+
+AGAIN = "Download or export it again."
+_FIELD_WIDTHS = (16, 80, 8, 8, 8, 8, 8, 80, 8)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is in one data record, and where."""
+
+    channels: tuple[Channel, ...]
+    places: tuple[tuple[int, int], ...]  # each channel's first sample in a record, and their count
+    clock: tuple[int, int] | None  # the same for the annotations that give the record's onset
+    sample_bytes: int
+    record_bytes: int
+    record_s: Fraction
+
+
+@dataclass(frozen=True)
+class Header:
+    layout: Layout
+    data_start: int
+    records: int
+    discontinuous: bool
+    warnings: tuple[str, ...]
+
+
+def read_header(file: BinaryIO, name: str) -> Header:
+    size = os.fstat(file.fileno()).st_size
+    fixed = file.read(256)
+    is_bdf = fixed[1:8] == b"BIOSEMI"
+    if not size:
+        raise SominferError(f"{name}: the file is empty. {AGAIN}")
+    if not is_bdf and _text(fixed[:8]) != "0":
+        start = fixed[:24].decode("ascii", "replace")
+        raise SominferError(f"{name}: not an EDF or BDF file: it starts with {start!a}. {AGAIN}")
+    try:
+        count = _whole(fixed[252:256], "number of signals", least=1)
+        check_limits(name, 0, count)
+        data_start = 256 * (count + 1)
+        if size < data_start:
+            raise SominferError(f"{name}: the file ends inside its header. {AGAIN}")
+        if _whole(fixed[184:192], "header length") != data_start:
+            raise ValueError(f"its length is given as {_text(fixed[184:192])}, not {data_start}")
+        layout = _layout(file.read(256 * count), fixed[244:252], 3 if is_bdf else 2)
+        claimed = _whole(fixed[236:244].strip() or b"-1", "number of records", least=-1)
+    except SominferError:
+        raise
+    except ValueError as error:
+        raise SominferError(f"{name}: the header is damaged: {error}. {AGAIN}") from None
+    if not layout.channels:
+        raise NotARecording(f"{name}: holds annotations only, such as a hypnogram.")
+    held = (size - data_start) // layout.record_bytes
+    check_limits(name, (claimed if claimed > 0 else held) * layout.record_s, count)
+    records, warnings = _records(name, claimed, held)
+    return Header(layout, data_start, records, fixed[195:197] == b"+D", warnings)
+
+
+def _records(name: str, claimed: int, held: int) -> tuple[int, tuple[str, ...]]:
+    """How many records to read. A recorder that was switched off leaves a count of -1 or 0."""
+    if claimed <= 0 or claimed == held:
+        return held, ()
+    counts = f"the header counts {claimed:,} records and the file holds {held:,}"
+    if claimed - held > max(1, claimed // 100):
+        raise SominferError(
+            f"{name}: cut short: {counts}. {AGAIN} "
+            "To use what there is, set the header's number of records to -1."
+        )
+    return min(claimed, held), (f"{counts}; the first {min(claimed, held):,} are used.",)
+
+
+@lru_cache(maxsize=64)
+def _layout(block: bytes, duration: bytes, sample_bytes: int) -> Layout:
+    count = len(block) // 256
+    starts = accumulate(_FIELD_WIDTHS, initial=0)
+    labels, _, units, *ranges, _, lengths = (
+        [block[at * count + i * width : at * count + (i + 1) * width] for i in range(count)]
+        for at, width in zip(starts, _FIELD_WIDTHS, strict=False)
+    )
+    samples = [_whole(length, "number of samples in a record") for length in lengths]
+    places = list(zip(accumulate(samples, initial=0), samples, strict=False))
+    notes = [i for i in range(count) if labels[i][1:15].lower() == b"df annotations"]
+    signals = [i for i in range(count) if i not in notes]
+    record_s = _number(duration, "record duration")
+    if signals and (record_s < 1e-6 or not sum(samples)):
+        raise ValueError(f"a record lasts {record_s:g} s and holds {sum(samples)} samples")
+    seconds = exact(record_s)
+    channels = tuple(
+        _channel(_text(labels[i]), samples[i] / seconds, _text(units[i]), [r[i] for r in ranges])
+        for i in signals
+    )
+    clock = places[notes[0]] if notes else None
+    record_bytes = sum(samples) * sample_bytes
+    return Layout(
+        channels, tuple(places[i] for i in signals), clock, sample_bytes, record_bytes, seconds
+    )
+
+
+def _channel(label: str, rate_hz: Fraction, unit: str, ranges: list[bytes]) -> Channel:
+    try:
+        low, high, raw_low, raw_high = (_number(field, "range") for field in ranges)
+    except ValueError as error:
+        return Channel(label, rate_hz, unit, fault=str(error))
+    if low == high or raw_low == raw_high:
+        return Channel(label, rate_hz, unit, fault="its range in the header is empty")
+    gain = (high - low) / (raw_high - raw_low)
+    rails = min(raw_low, raw_high), max(raw_low, raw_high)
+    return Channel(label, rate_hz, unit, gain, low - gain * raw_low, rails, step=1.0)
+
+
+def _text(field: bytes) -> str:
+    # The format allows ASCII only. Devices write µ and accents in either of these two encodings.
+    try:
+        text = field.decode()
+    except UnicodeDecodeError:
+        text = field.decode("latin-1")
+    return text.split("\0")[0].strip()
+
+
+def _number(field: bytes, what: str) -> float:
+    try:
+        value = float(_text(field).replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not abs(value) < 1e12:
+        raise ValueError(f"the {what} is {_text(field)!r}")
+    return value
+
+
+def _whole(field: bytes, what: str, least: int = 0) -> int:
+    value = _number(field, what)
+    if value < least or not value.is_integer():
+        raise ValueError(f"the {what} is {_text(field)!r}")
+    return int(value)

@@ -1,0 +1,128 @@
+"""The models that the report trains for comparison. Each differs from the model in one respect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.answers import Answer
+from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.rows import Rows
+from sominfer.training.evaluation_settings import Evaluation
+from sominfer.training.experiment import Plan
+from sominfer.training.splits import hold_out
+from sominfer.variables.columns import Variable
+from sominfer.variables.schema import Schema
+
+
+@dataclass(frozen=True)
+class Rival:
+    """method: its name in the report's tables."""
+
+    method: str
+    plan: Plan
+    data: Dataset
+
+
+def context_of(model: Predictor) -> str:
+    """What the model has beside the other variables: "signals", "covariates" or nothing."""
+    return "signals" if model.modalities else "covariates" if model.schema.covariates else ""
+
+
+def two_sources(model: Predictor) -> bool:
+    """Whether the model has both a context and other facts, so that each can be tried alone."""
+    others = len(model.schema.variables) > 1 or (model.modalities and model.schema.covariates)
+    return bool(context_of(model) and others)
+
+
+def rivals(model: Predictor, plan: Plan, train: Dataset, settings: Evaluation) -> list[Rival]:
+    plan = pinned(plan, model.schema, thresholds=True)
+    found = []
+
+    def add(method: str, data: Dataset, **changes: object) -> None:
+        found.append(Rival(method, plan.model_copy(update=changes), data))
+
+    if two_sources(model):
+        # Beside signals, covariates are among the other things known. Else they are the context.
+        facts, context = (plan.covariates, ()) if model.modalities else ((), plan.covariates)
+        add(
+            "others",
+            train.without_signals(),
+            covariates=facts,
+            modalities=None,
+            frozen_encoder=None,
+        )
+        add(context_of(model), train, covariates=context, graph="none", cbin=None)
+    for left_out in leavable(model, plan, settings):
+        kept = tuple(name for name in model.modalities if name != left_out)
+        add(f"without {left_out}", train, modalities=kept)
+    for share in settings.training_shares:
+        # One order of people serves every share, so the smaller sets lie within the larger.
+        add(f"share {share}", train.take(hold_out(train.people, share, plan.seed, "share")[1]))
+    return found
+
+
+def leavable(model: Predictor, plan: Plan, settings: Evaluation) -> list[str]:
+    """The modalities to leave out in turn. A frozen encoder cannot be retrained without one."""
+    possible = len(model.modalities) > 1 and plan.frozen_encoder is None
+    return model.modalities if possible and settings.leave_out_modalities else []
+
+
+def pinned(plan: Plan, schema: Schema, thresholds: bool) -> Plan:
+    """The plan with the schema's kinds, levels and order, so that other rows cannot change them.
+
+    thresholds: keep the schema's cuts too. Otherwise each training set finds its own.
+    """
+    rules = {name: v.binarize for v in plan.variables for name in v.columns or (v.name,)}
+    variables = tuple(
+        Variable(
+            name=column.name,
+            kind=column.kind,
+            levels=column.levels if column.discrete and column.threshold is None else None,
+            parents=tuple(schema.names[d] for d in parents),
+            bounds=column.bounds,
+            binarize=column.threshold if thresholds else rules[column.name],
+        )
+        for column, parents in zip(schema.variables, schema.parents, strict=True)
+    )
+    cbin = plan.cbin
+    if cbin and cbin.subsets:
+        subsets = [[schema.names[d] for d in schema.positions(s)] for s in cbin.subsets]
+        cbin = replace(cbin, subsets=tuple(map(tuple, subsets)))
+    return plan.model_copy(update={"variables": variables, "cbin": cbin})
+
+
+class Constant:
+    """Answers from nothing: the training shares of the levels, or the training mean."""
+
+    def __init__(self, schema: Schema, train: Dataset | None) -> None:
+        self._columns = schema.columns
+        self._means = {column.name: column.center for column in schema.variables}
+        codes = None if train is None else schema.codes(train.table)
+        for d, column in enumerate(schema.variables):
+            if column.kind == "positive":  # the schema keeps only the moments of the logarithm
+                lognormal = np.exp(column.center + column.scale**2 / 2)
+                self._means[column.name] = float(
+                    lognormal if codes is None else np.nanmean(codes[:, d])
+                )
+
+    def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
+        answers = {name: Answer(np.full(len(rows), self._means[name])) for name in hidden}
+        for name in hidden:
+            if shares := self._columns[name].shares:
+                tiled = np.tile(shares, (len(rows), 1))
+                answers[name] = Answer(tiled @ np.arange(len(shares)), tiled)
+        return answers
+
+
+def swapped(model: Predictor, rows: Rows, people: np.ndarray, seed: int) -> Rows:
+    """The rows, each with the signals (or else the covariates) of another person."""
+    names, person = np.unique(people, return_inverse=True)
+    order = np.argsort(np.random.default_rng(seed).permutation(len(names))[person], kind="stable")
+    donors = np.empty_like(order)
+    donors[order] = np.roll(order, len(order) // 2)
+    context = rows.context.clone()
+    width = context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
+    context[:, :width] = rows.context[donors, :width]
+    return replace(rows, context=context)

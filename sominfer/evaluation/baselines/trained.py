@@ -1,0 +1,111 @@
+"""Baselines with weights of their own: from the model's rows to their features, and back."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from sominfer.errors import SominferError
+from sominfer.evaluation.baselines.classical import BoostedTrees, Forest, Imputer
+from sominfer.evaluation.baselines.energy import EndToEndSpen, Spen
+from sominfer.evaluation.baselines.generative import Dnade, Svae
+from sominfer.evaluation.baselines.retrain import Retrain
+from sominfer.evaluation.baselines.task import Array, Filler, Task
+from sominfer.evaluation.baselines.tuning import tune
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.answers import Answer
+from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.rows import Rows
+from sominfer.training.splits import hold_out
+from sominfer.variables.columns import Column, Floats
+
+FILLERS: dict[str, Callable[[Task], Filler]] = {
+    "retrain": Retrain,
+    "spen": partial(tune, Spen),
+    "espen": partial(tune, EndToEndSpen),
+    "svae": partial(tune, Svae),
+    "dnade": partial(tune, Dnade),
+    "iterative_imputer": Imputer,
+    "boosted_trees": BoostedTrees,
+    "random_forest": Forest,
+}
+
+
+class Coding:
+    """One variable as features from 0 to 1: its training range, or an indicator for each level."""
+
+    def __init__(self, column: Column, codes: Floats) -> None:
+        self._column = column
+        self._one_hot = column.kind == "categorical"
+        self.width = len(column.levels) if self._one_hot else 1
+        self.indicator = self._one_hot or len(column.levels) == 2
+        numbers = column.level_values if column.discrete else codes
+        self._low, self._span = np.nanmin(numbers), np.nanmax(numbers) - np.nanmin(numbers)
+
+    def encode(self, codes: Floats) -> Floats:
+        if self._one_hot:
+            return (codes[:, None] == np.arange(self.width)) + 0 * codes[:, None]
+        if self._column.discrete:
+            levels = self._column.level_values
+            codes = np.interp(codes, np.arange(len(levels)), levels)
+        return ((codes - self._low) / self._span)[:, None]
+
+    def decode(self, features: Array) -> Answer:
+        shares = features.astype(float).clip(0, 1)
+        if self.indicator:
+            shares = shares + 1e-9 if self._one_hot else np.hstack([1 - shares, shares])
+            shares /= shares.sum(axis=1, keepdims=True)
+            return Answer(shares @ np.arange(shares.shape[1]), shares)
+        numbers = self._low + self._span * shares[:, 0]
+        if self._column.discrete:
+            levels = self._column.level_values
+            numbers = np.interp(numbers, levels, np.arange(len(levels)))
+        return Answer(numbers)
+
+
+class Trained:
+    def __init__(self, name: str, model: Predictor, train: Rows, data: Dataset, seed: int) -> None:
+        self._schema = model.schema
+        self._codings = [
+            Coding(*pair) for pair in zip(model.schema.variables, train.codes.T, strict=True)
+        ]
+        context = train.context.numpy()
+        self._centre, self._spread = context.mean(axis=0), context.std(axis=0).clip(1e-6)
+        self._owner = np.repeat(np.arange(len(self._codings)), [c.width for c in self._codings])
+        indicator = np.array([coding.indicator for coding in self._codings])[self._owner]
+        validation = _validation(name, model, train, data, seed)
+        task = Task(*self._features(train), self._owner, indicator, validation, seed)
+        self._filler = FILLERS[name](task)
+
+    def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
+        asked = self._schema.positions(hidden)
+        context, values = self._features(rows)
+        unknown = np.isin(self._owner, asked)
+        values[:, unknown] = np.nan
+        filled = self._filler.fill(context, values, unknown)
+        return {
+            self._schema.names[d]: self._codings[d].decode(filled[:, self._owner == d])
+            for d in asked
+        }
+
+    def _features(self, rows: Rows) -> tuple[Array, Array]:
+        values = [c.encode(codes) for c, codes in zip(self._codings, rows.codes.T, strict=True)]
+        context = (rows.context.numpy() - self._centre) / self._spread
+        return context, np.hstack(values, dtype=np.float32)
+
+
+def _validation(name: str, model: Predictor, train: Rows, data: Dataset, seed: int) -> np.ndarray:
+    """With signals these are the model's own validation people, whom its encoder never fitted."""
+    people = data.people
+    if len(data) != len(train):
+        people = people[data.table.index.get_indexer(train.table.index)]
+    _, held = hold_out(people, 0.15 if model.modalities else 0.25, seed, "validation")
+    flags = np.isin(np.arange(len(train)), held)
+    for part in (flags, ~flags):
+        for variable, codes in zip(model.schema.names, train.codes[part].T, strict=True):
+            if np.isnan(codes).all():
+                raise SominferError(
+                    f'Too few people have "{variable}" to tune the baseline {name}. '
+                    "Remove it from evaluation.baselines."
+                )
+    return flags

@@ -1,0 +1,89 @@
+"""Whether probabilities and intervals mean what they say, with all other variables given."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.evaluation.metrics import Positions
+from sominfer.evaluation.resampling import FEWEST_PEOPLE, Floats
+from sominfer.evaluation.results import Results
+
+Record = dict[str, Any]
+
+BINS = 10
+CHANCE_DRAWS = 200
+
+
+def _forecasts(results: Results, names: list[str]) -> tuple[Positions, Floats, NDArray[np.bool_]]:
+    """The row, probability and outcome of each forecast: one for a binary, else one a level."""
+    parts = []
+    for name in names:
+        answers = results.single("model", name)
+        rows, probabilities = answers.labelled(), answers.probabilities
+        assert probabilities is not None
+        levels = probabilities.shape[1]
+        for level in range(levels == 2, levels):
+            parts.append((rows, probabilities[rows, level], answers.truth[rows] == level))
+    rows, forecasts, outcomes = map(np.concatenate, zip(*parts, strict=True))
+    return rows, forecasts, outcomes
+
+
+def _bins(forecasts: Floats) -> Positions:
+    return np.minimum((forecasts * BINS).astype(np.intp), BINS - 1)
+
+
+def calibration_error(forecasts: Floats, outcomes: NDArray[np.bool_]) -> float:
+    """The gap between forecast and frequency in bins of equal width, weighted by their counts."""
+    return float(np.abs(np.bincount(_bins(forecasts), forecasts - outcomes)).sum() / len(outcomes))
+
+
+def reliability(results: Results) -> list[Record]:
+    """The observed frequency in each bin, over all discrete variables."""
+    if "accuracy" not in results.leads:
+        return []
+    rows, forecasts, outcomes = _forecasts(results, results.leads["accuracy"])
+    bins, table = _bins(forecasts), []
+    for members in (bins == k for k in np.unique(bins)):
+        observed = results.draws.mean(rows[members], outcomes[members]).estimate()
+        predicted = float(forecasts[members].mean())
+        table.append({"predicted": predicted, "answers": int(members.sum()), **asdict(observed)})
+    return table
+
+
+def calibration_errors(results: Results, seed: int) -> list[Record]:
+    """For each discrete variable and then for all, beside what chance alone would give.
+
+    With few people even perfect probabilities show an error. `by_chance` is its 95th percentile,
+    found by drawing outcomes from the probabilities, with one draw for all of a person's rows.
+    """
+    names = results.leads.get("accuracy", [])
+    random, person = np.random.default_rng(seed), results.draws.person
+    table = []
+    for group in [[name] for name in names] + [names] * (len(names) > 1):
+        rows, forecasts, outcomes = _forecasts(results, group)
+        record: Record = {"variable": group[0] if len(group) == 1 else None}
+        if results.draws.people(rows) < FEWEST_PEOPLE:
+            why = f"fewer than {FEWEST_PEOPLE} people"
+            table.append(record | {"value": None, "by_chance": None, "undefined": why})
+            continue
+        # Rows rise within one variable's level, so a fall or a repeat starts the next.
+        series = np.cumsum(np.diff(rows, prepend=0) <= 0)
+        size = (series[-1] + 1, person.max() + 1)
+        chance = [
+            calibration_error(forecasts, random.random(size)[series, person[rows]] < forecasts)
+            for _ in range(CHANCE_DRAWS)
+        ]
+        found = {"value": calibration_error(forecasts, outcomes)}
+        table.append(record | found | {"by_chance": np.quantile(chance, 0.95), "undefined": ""})
+    return table
+
+
+def coverages(results: Results) -> list[Record]:
+    return [
+        {"variable": name, "metric": metric}
+        | asdict(results.score("model", name, metric).estimate())
+        for name in results.leads.get("r2", [])
+        for metric in ("coverage", "interval_width")
+    ]

@@ -1,0 +1,179 @@
+"""The metrics, each computed for all the bootstrap's draws at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.evaluation.resampling import FEWEST_PEOPLE, Draws, Floats, Resampler, divide
+
+Positions = NDArray[np.intp]
+
+ONE_CLASS = "only one class"
+NO_PROBABILITIES = "the method gives no probabilities"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One variable's answers beside its true values, on n rows.
+
+    truth: (n,) a level's index or a value in the variable's own units, NaN where not recorded.
+    point: (n,) the most probable level's index, or the mean.
+    fold: (n,) which of the trained models answered the row.
+    probabilities: (n, levels). low, high: (n,) the 90% interval.
+    """
+
+    truth: Floats
+    point: Floats
+    fold: Positions
+    probabilities: Floats | None = None
+    low: Floats | None = None
+    high: Floats | None = None
+
+    @classmethod
+    def stack(cls, parts: Sequence["Prediction"]) -> "Prediction":
+        """The parts end to end, each a fold of its own."""
+
+        def joined(field: str) -> NDArray | None:
+            arrays = [getattr(part, field) for part in parts]
+            return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+        return cls(
+            np.concatenate([part.truth for part in parts]),
+            np.concatenate([part.point for part in parts]),
+            np.repeat(np.arange(len(parts)), [len(part.truth) for part in parts]),
+            joined("probabilities"),
+            joined("low"),
+            joined("high"),
+        )
+
+    def labelled(self, among: NDArray[np.bool_] | None = None) -> Positions:
+        known = ~np.isnan(self.truth)
+        return np.flatnonzero(known if among is None else known & among)
+
+
+def measure(
+    metric: str, answers: Prediction, draws: Resampler, among: NDArray[np.bool_] | None = None
+) -> Draws:
+    """A metric over the rows that have a true value and are `among` the chosen ones."""
+    rows = answers.labelled(among)
+    if draws.people(rows) < FEWEST_PEOPLE:
+        return Draws.none(f"fewer than {FEWEST_PEOPLE} people")
+    if not np.isfinite(answers.point[rows]).all():
+        return Draws.none("the method gave answers that are not finite")
+    return METRICS[metric](answers, draws, rows)
+
+
+def accuracy(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    return draws.mean(rows, answers.point[rows] == answers.truth[rows])
+
+
+def balanced_accuracy(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    """The mean recall of the classes that occur."""
+    truth = answers.truth[rows]
+    member = (truth[:, None] == np.unique(truth)).astype(np.float64)
+    if member.shape[1] < 2:
+        return Draws.none(ONE_CLASS)
+    found = member * (answers.point[rows] == truth)[:, None]
+    recall = divide(draws.sums(rows, found), draws.sums(rows, member))
+    return Draws(_mean_of_classes(recall), draws.people(rows))
+
+
+def auroc(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    """With more than two levels, the mean of one against the rest over the classes that occur.
+
+    Only rows of one fold are ranked against each other. Across folds, a model that knows nothing
+    would score under one half, since a fold rich in a class was trained on rows poor in it.
+    """
+    if answers.probabilities is None:
+        return Draws.none(NO_PROBABILITIES)
+    classes = np.unique(answers.truth[rows]).astype(int)
+    if len(classes) < 2:
+        return Draws.none(ONE_CLASS)
+    folds = [rows[answers.fold[rows] == fold] for fold in np.unique(answers.fold[rows])]
+    areas = []
+    for level in classes[1:] if answers.probabilities.shape[1] == 2 else classes:
+        score, positive = answers.probabilities[:, level], answers.truth == level
+        ordered, pairs = np.sum([_pairs(score, positive, draws, fold) for fold in folds], axis=0)
+        if not pairs[0]:
+            return Draws.none("only one class in each fold")
+        areas.append(divide(ordered, pairs))
+    return Draws(_mean_of_classes(np.column_stack(areas)), draws.people(rows))
+
+
+def _pairs(score: Floats, positive: NDArray[np.bool_], draws: Resampler, rows: Positions) -> Floats:
+    """Pairs of a positive and a negative row, (2, draws): those in the right order, and all."""
+    rows = rows[np.argsort(score[rows])]
+    ties = np.unique(score[rows], return_index=True)[1]
+    blocks = []
+    for weights in draws.weights(rows):
+        ups = np.add.reduceat(weights * positive[rows], ties, axis=1)
+        downs = np.add.reduceat(weights * ~positive[rows], ties, axis=1)
+        below = np.cumsum(downs, axis=1) - downs / 2
+        blocks.append([(ups * below).sum(1), ups.sum(1) * downs.sum(1)])
+    return np.concatenate(blocks, axis=1)
+
+
+def _mean_of_classes(values: Floats) -> Floats:
+    """The mean over the classes that each draw holds: (draws, classes) -> (draws,)."""
+    return divide(np.nansum(values, axis=1), np.isfinite(values).sum(1))
+
+
+def brier(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    """From 0 to 1 with two levels, and from 0 to 2 with more, as in scikit-learn."""
+    if answers.probabilities is None:
+        return Draws.none(NO_PROBABILITIES)
+    levels = answers.probabilities.shape[1]
+    misses = answers.probabilities[rows] - (answers.truth[rows, None] == np.arange(levels))
+    return draws.mean(rows, (misses**2).sum(1) / (2 if levels == 2 else 1))
+
+
+def squared_error(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    return draws.mean(rows, (answers.point[rows] - answers.truth[rows]) ** 2)
+
+
+def rmse(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    squared = squared_error(answers, draws, rows)
+    return Draws(np.sqrt(squared.values), squared.people)
+
+
+def mae(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    return draws.mean(rows, np.abs(answers.point[rows] - answers.truth[rows]))
+
+
+def r2(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    truth = answers.truth[rows]
+    if np.ptp(truth) == 0:
+        return Draws.none("all true values are equal")
+    centred = truth - truth.mean()
+    terms = [np.ones(len(rows)), centred, centred**2, (answers.point[rows] - truth) ** 2]
+    count, first, second, missed = draws.sums(rows, np.column_stack(terms)).T
+    spread = second - divide(first**2, count)
+    # A draw of equal values leaves only rounding error here.
+    spread[spread <= 1e-12 * second] = 0
+    return Draws(1 - divide(missed, spread), draws.people(rows))
+
+
+def coverage(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    if answers.low is None or answers.high is None:
+        return Draws.none("the method gives no intervals")
+    truth = answers.truth[rows]
+    return draws.mean(rows, (answers.low[rows] <= truth) & (truth <= answers.high[rows]))
+
+
+def interval_width(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    if answers.low is None or answers.high is None:
+        return Draws.none("the method gives no intervals")
+    return draws.mean(rows, answers.high[rows] - answers.low[rows])
+
+
+METRICS: dict[str, Callable[[Prediction, Resampler, Positions], Draws]] = {
+    metric.__name__: metric
+    for metric in (
+        *(accuracy, balanced_accuracy, auroc, brier),
+        *(rmse, mae, r2, squared_error, coverage, interval_width),
+    )
+}
+DISCRETE = ("accuracy", "balanced_accuracy", "auroc", "brier")
+CONTINUOUS = ("rmse", "mae", "r2")

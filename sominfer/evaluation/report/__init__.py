@@ -1,0 +1,1 @@
+"""The report and the model card, as words, figures and files."""

@@ -1,0 +1,151 @@
+"""A report's figures and findings in words, for the page, the terminal and the model card."""
+
+from collections import Counter
+from typing import Any
+
+from sominfer.errors import listing
+from sominfer.evaluation import verdicts
+
+Report = dict[str, Any]
+
+METRICS = {
+    "accuracy": "Accuracy (%)",
+    "balanced_accuracy": "Balanced accuracy (%)",
+    "auroc": "AUROC",
+    "brier": "Brier score",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
+PERCENTAGES = ("accuracy", "balanced_accuracy", "coverage", "error_removed")
+UNITLESS = {"auroc": 3, "brier": 3, "r2": 2, "calibration": 3}
+SOURCES = {
+    "signals": "signals",
+    "covariates": "the covariates",
+    "others": "the other variables",
+    "eeg": "EEG",
+    "ecg": "ECG",
+    "breathing": "breathing",
+}
+
+
+def number(value: float | None, metric: str, signed: bool = False) -> str:
+    if value is None:
+        return "undefined"
+    sign = "+" if signed else ""
+    if metric in PERCENTAGES:
+        return f"{100 * value:{sign}z.1f}"
+    if metric in UNITLESS:
+        return f"{value:{sign}z.{UNITLESS[metric]}f}"
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e9 else f"{value:{sign}#.3g}"
+
+
+def method_name(report: Report, method: str) -> str:
+    """What a method was given, for a column's head."""
+    whole = "Both" if report["two_sources"] else (report["context"] or "other variables")
+    if method == "model" and whole == "other variables" and len(report["tables"]["variables"]) == 1:
+        whole = "Model"
+    names = {
+        "nothing": "Nothing",
+        "others": "Other variables alone",
+        "signals": "Signals alone",
+        "covariates": "Covariates alone",
+        "model": whole.capitalize(),
+        "best_possible": "Best possible",
+    }
+    if method.startswith("share "):
+        return f"{float(method.removeprefix('share ')):.0%} of the training people"
+    left_out = method.removeprefix("without ")
+    return names.get(method, f"Without {SOURCES[left_out]}" if left_out in SOURCES else method)
+
+
+def lead_metrics(report: Report) -> list[str]:
+    """Accuracy if any variable is discrete, and R² if any is continuous."""
+    return sorted({row["metric"] for row in report["tables"]["variables"]})
+
+
+def conditions(report: Report) -> list[str]:
+    return list(dict.fromkeys(row["method"] for row in report["tables"]["metrics"]))
+
+
+def main_gains(report: Report) -> list[dict[str, Any]]:
+    """The gains that answer the report's first question."""
+    source, rival = report["context"] or "others", "others" if report["two_sources"] else "nothing"
+    gains = report["tables"]["gains"]
+    return [gain for gain in gains if (gain["source"], gain["against"]) == (source, rival)]
+
+
+def headline(report: Report) -> str:
+    if report["design"] == "training people":
+        return "These figures are from the people that the model was trained on."
+    gains, source = main_gains(report), SOURCES[report["context"] or "others"]
+    if not gains:
+        if report["two_sources"]:
+            return f"What {source} add could not be tested."
+        return "The model has nothing to infer its one variable from."
+    each = [gain for gain in gains if gain["variable"] is not None]
+    counts = Counter(gain["verdict"] for gain in each)
+    beyond = " to the other variables" if report["two_sources"] else ""
+    adds = f"{source.capitalize()} add{beyond or ' information'}"
+    if len(each) > 1 and counts[verdicts.ADDS]:
+        count = f"{counts[verdicts.ADDS]} of" if counts[verdicts.ADDS] < len(each) else "all"
+        return f"{adds} for {count} {len(each)} variables.".replace("all 2", "both", len(each) == 2)
+    if gains[-1]["verdict"] == verdicts.ADDS:
+        return f"{adds}." if len(each) == 1 else f"{adds} on average."
+    if counts[verdicts.TOO_FEW] + counts[verdicts.NOT_JUDGED] == len(each):
+        return f"There is too little data to tell whether {source} add anything."
+    return f"{source.capitalize()} add nothing that these data can show."
+
+
+def carriers(report: Report) -> dict[str, list[str]]:
+    """For each modality that was left out, the variables for which that was shown to hurt."""
+    found: dict[str, list[str]] = {}
+    for gain in report["tables"]["gains"]:
+        if gain["against"].startswith("without "):
+            names = found.setdefault(gain["source"], [])
+            if gain["verdict"] == verdicts.ADDS and gain["variable"] is not None:
+                names.append(gain["variable"])
+    return found
+
+
+def scope(report: Report) -> str:
+    """Who was scored."""
+    people = f"{report['people']:,} {'simulated ' * report['simulated']}"
+    people += "person" if report["people"] == 1 else "people"
+    if report["rows"] != report["people"]:
+        people += f" ({report['rows']:,} rows)"
+    settings = report["provenance"]["settings"]["evaluation"]
+    repeats = f", repeated {settings['repeats']} times" if settings["repeats"] > 1 else ""
+    return {
+        "held-out": f"{people} held out from training",
+        "external": f"{people} from outside the training data",
+        "training people": f"{people} that the model was trained on",
+        "cross-validation": f"{people}, in {settings['folds']}-fold cross-validation{repeats}",
+    }[report["design"]]
+
+
+def summary(report: Report) -> str:
+    """The report's opening, as plain text."""
+    tables, methods = report["tables"], conditions(report)
+    values = {(row["variable"], row["method"], row["metric"]): row for row in tables["metrics"]}
+    judged = {gain["variable"]: gain["verdict"] for gain in main_gains(report)}
+    lines = [headline(report), f"Scored on {scope(report)}."]
+    for metric in lead_metrics(report):
+        names = [row["variable"] for row in tables["variables"] if row["metric"] == metric]
+        heads = [
+            method_name(report, method).replace("Other variables a", "Others a")
+            for method in methods
+        ]
+        grid = [[METRICS[metric], *heads, "Verdict" if judged else ""]]
+        for name in [*names, *[None] * (len(names) > 1)]:
+            cells = [number(values[name, method, metric]["value"], metric) for method in methods]
+            whole = name is not None or len(names) == len(tables["variables"])
+            grid.append([name or "mean", *cells, judged.get(name, "") if whole else ""])
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        lines.append("")
+        for first, *cells, last in grid:
+            middle = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=False)]
+            lines.append("  ".join([first.ljust(widths[0]), *middle, last]).rstrip())
+    if absent := [method_name(report, row["method"]) for row in report["not_compared"]]:
+        lines += ["", f"Not compared: {listing(absent)}. {report['not_compared'][0]['reason']}"]
+    return "\n".join(lines)

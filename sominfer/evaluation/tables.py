@@ -1,0 +1,129 @@
+"""The report's tables, one record a figure. A `variable` of None is the mean over variables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sominfer.evaluation.metrics import CONTINUOUS, DISCRETE
+from sominfer.evaluation.questions import Questions
+from sominfer.evaluation.resampling import Draws
+from sominfer.evaluation.results import Results
+from sominfer.evaluation.verdicts import Gain
+
+Record = dict[str, Any]
+
+CONDITIONS = ("nothing", "others", "signals", "covariates", "model", "best_possible")
+
+
+def _present(results: Results, methods: Sequence[str]) -> list[str]:
+    return [method for method in dict.fromkeys(methods) if method in results.methods]
+
+
+def _figure(draws: Draws, **keys: Any) -> Record:
+    return keys | asdict(draws.estimate())
+
+
+def _paired(model: Draws, rival: Draws) -> Record:
+    """The model's lead over a rival, on the same draws of people."""
+    lead = (model - rival).estimate()
+    return {"lead": lead.value, "lead_low": lead.low, "lead_high": lead.high}
+
+
+def variables(results: Results) -> list[Record]:
+    table = []
+    for column in results.schema.variables:
+        rows = results.single("model", column.name).labelled()
+        table.append(
+            {"variable": column.name, "kind": column.kind, "metric": results.lead(column.name)}
+            | {"threshold": column.threshold, "people": results.draws.people(rows)}
+        )
+    return table
+
+
+def metrics(results: Results) -> list[Record]:
+    """Every metric of every variable under each condition, with the model's paired lead."""
+    methods, table = _present(results, CONDITIONS), []
+
+    def add(name: str | None, metric: str, scores: dict[str, Draws]) -> None:
+        for method, score in scores.items():
+            figure = _figure(score, variable=name, method=method, metric=metric)
+            table.append(figure | _paired(scores["model"], score))
+
+    for column in results.schema.variables:
+        for metric in DISCRETE if column.discrete else CONTINUOUS:
+            add(column.name, metric, {m: results.score(m, column.name, metric) for m in methods})
+    for metric in results.leads:
+        add(None, metric, {method: results.average(method, metric) for method in methods})
+    return table
+
+
+def gains(found: Sequence[Gain]) -> list[Record]:
+    return [
+        {"source": gain.source, "against": gain.against, "variable": gain.variable}
+        | asdict(gain.error_removed)
+        | {"verdict": gain.verdict}
+        for gain in found
+    ]
+
+
+def subsets(results: Results, questions: Questions, baselines: Sequence[str]) -> list[Record]:
+    """A `subset` of None is the mean of the rows above it."""
+    methods, table = _present(results, ["nothing", *baselines, "model", "best_possible"]), []
+    for metric, names in results.leads.items():
+        sets = [hidden for hidden in questions.subsets if set(hidden) & set(names)]
+        rows: dict[str | None, dict[str, Draws]] = {
+            ", ".join(hidden): {m: results.average(m, metric, [hidden]) for m in methods}
+            for hidden in sets
+        }
+        if len(rows) > 1:
+            rows[None] = {m: Draws.mean([row[m] for row in rows.values()]) for m in methods}
+        table += [
+            _figure(score, subset=subset, method=method, metric=metric)
+            | _paired(scores["model"], score)
+            for subset, scores in rows.items()
+            for method, score in scores.items()
+        ]
+    return table
+
+
+def known(results: Results, questions: Questions) -> list[Record]:
+    return [
+        _figure(results.average(method, metric, sets), known=count, method=method, metric=metric)
+        for metric in results.leads
+        for method in _present(results, ["model", "others", "best_possible"])
+        for count, sets in questions.by_known.items()
+    ]
+
+
+def groups(results: Results, labels: Mapping[str, pd.Categorical]) -> list[Record]:
+    table = []
+    for metric in results.leads:
+        for column, of_row in labels.items():
+            for group in of_row.categories:
+                among = np.asarray(of_row == group)
+                keys = {"column": column, "group": group, "metric": metric}
+                people = results.draws.people(np.flatnonzero(among))
+                scores = {
+                    method: results.average(method, metric, among=among)
+                    for method in _present(results, CONDITIONS)
+                }
+                table += [
+                    _figure(score, **keys, people=people, method=method)
+                    | _paired(scores["model"], score)
+                    for method, score in scores.items()
+                ]
+    return table
+
+
+def learning(results: Results) -> list[Record]:
+    """The model, and the same plan trained on fewer people."""
+    methods = [method for method in results.trained_on if method.startswith("share ")]
+    return [
+        _figure(results.average(m, metric), training_people=results.trained_on[m], metric=metric)
+        for metric in results.leads
+        for m in sorted([*methods, "model"], key=results.trained_on.__getitem__)
+        if methods
+    ]

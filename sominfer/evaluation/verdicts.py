@@ -1,0 +1,96 @@
+"""Whether a source of information helps, judged from paired intervals and nothing else."""
+
+from dataclasses import dataclass, replace
+
+from sominfer.evaluation.resampling import Draws, Estimate
+from sominfer.evaluation.results import Results
+from sominfer.featurize.night import MODALITIES
+
+FEWEST_PEOPLE_TO_JUDGE = 10
+
+ADDS, HARMS, NOT_SHOWN = "adds", "harms", "no gain shown"
+UNCONFIRMED, TOO_FEW, NOT_JUDGED = "not confirmed", "too few people", "not judged"
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What the model gains over a rival that lacks one source.
+
+    variable: None for the mean over all of them.
+    error_removed: the fall in error, as a share of the error when nothing is known.
+    """
+
+    source: str
+    against: str
+    variable: str | None
+    error_removed: Estimate
+    verdict: str
+
+
+def judge(results: Results, context: str, two_sources: bool, unseen: bool) -> list[Gain]:
+    """The context's gain, the other variables' gain, and each modality's.
+
+    Resampling people says nothing of the luck in training, by which a rival can lose for reasons
+    that have nothing to do with the source that it lacks. So the context "adds" only if the model
+    also does worse with another person's, and a modality only where the signals as a whole add.
+
+    two_sources: the model has other facts beside its context.
+    unseen: False if the model was trained on these people, so that nothing can be judged.
+    """
+
+    def against(rivals: dict[str, str]) -> list[Gain]:
+        present = {source: rival for source, rival in rivals.items() if rival in results.methods}
+        return _gains(results, present, unseen)
+
+    if not context:
+        return against({"others": "nothing"}) if len(results.schema.names) > 1 else []
+    control = against({context: "swapped"})
+    whole = _confirmed(against({context: "others" if two_sources else "nothing"}), control)
+    parts = against({name: f"without {name}" for name in MODALITIES})
+    return [*whole, *control, *against({"others": context}), *_confirmed(parts, whole)]
+
+
+def _gains(results: Results, rivals: dict[str, str], unseen: bool) -> list[Gain]:
+    """Each source's gain against its rival. All the intervals returned hold at once."""
+    falls = {
+        (source, name): fall
+        for source, rival in rivals.items()
+        for name, fall in _falls(results, rival).items()
+    }
+    found = []
+    for (source, name), fall in falls.items():
+        estimate = fall.simultaneous(len(falls))
+        verdict = _verdict(estimate, fall.people) if unseen else NOT_JUDGED
+        found.append(Gain(source, rivals[source], name, estimate, verdict))
+    return found
+
+
+def _falls(results: Results, rival: str) -> dict[str | None, Draws]:
+    falls: dict[str | None, Draws] = {
+        name: (results.error(rival, name) - results.error("model", name)).over(
+            results.error("nothing", name)
+        )
+        for name in results.schema.names
+    }
+    if len(falls) > 1:
+        falls[None] = Draws.mean(list(falls.values()))
+    return falls
+
+
+def _verdict(estimate: Estimate, people: int) -> str:
+    if people < FEWEST_PEOPLE_TO_JUDGE:
+        return TOO_FEW
+    if estimate.low is None or estimate.high is None:
+        return NOT_JUDGED
+    return ADDS if estimate.low > 0 else HARMS if estimate.high < 0 else NOT_SHOWN
+
+
+def _confirmed(claims: list[Gain], checks: list[Gain]) -> list[Gain]:
+    """The claims, less each "adds" that the check on the same variable does not share."""
+    passed = {gain.variable for gain in checks if gain.verdict == ADDS}
+    return [
+        replace(gain, verdict=UNCONFIRMED)
+        if gain.verdict == ADDS and gain.variable not in passed
+        else gain
+        for gain in claims
+    ]

@@ -1,0 +1,1 @@
+"""From a night's arrays to one vector."""

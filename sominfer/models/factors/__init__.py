@@ -1,0 +1,1 @@
+"""The conditionals: (context, parents) to a mean and a variance."""

@@ -1,0 +1,122 @@
+"""From particles and point estimates to answers in the user's own units and levels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sominfer.variables.columns import Column, Floats
+
+BINS = 12
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One variable's answer for n rows, in the units of `Schema.codes`.
+
+    mean: (n,). For a discrete variable it is a level index, which need not be whole.
+    probabilities: (n, levels), for a discrete variable.
+    low, high, sd: (n,), for a continuous one. A point estimate has only a mean.
+    """
+
+    mean: Floats
+    probabilities: Floats | None = None
+    low: Floats | None = None
+    high: Floats | None = None
+    sd: Floats | None = None
+
+
+def summarise(column: Column, values: Floats, weights: Floats, coverage: float) -> Floats:
+    """Particles (n, P) -> probabilities (n, levels), or mean, low, high and sd (n, 4)."""
+    if column.discrete:
+        return _tally(values.astype(int), weights, len(column.levels))
+    numbers = column.restore(values)
+    mean = (weights * numbers).sum(1)
+    sd = np.sqrt((weights * (numbers - mean[:, None]) ** 2).sum(1))
+    order = numbers.argsort(1)
+    ranked, mass = np.take_along_axis(numbers, order, 1), np.take_along_axis(weights, order, 1)
+    ends = [(1 - coverage) / 2, (1 + coverage) / 2]
+    below = mass.cumsum(1) - mass / 2
+    low, high = np.array([np.interp(ends, *row) for row in zip(below, ranked, strict=True)]).T
+    return np.stack([mean, low, high, sd], 1)
+
+
+def from_summary(column: Column, summary: Floats) -> Answer:
+    if column.discrete:
+        return Answer(summary @ np.arange(summary.shape[1]), probabilities=summary)
+    return Answer(summary[:, 0], low=summary[:, 1], high=summary[:, 2], sd=summary[:, 3])
+
+
+def from_features(column: Column, features: NDArray[np.float32]) -> Answer:
+    """A point estimate, (n, width), as an answer."""
+    if column.kind == "categorical":
+        return Answer(features.argmax(1).astype(float))
+    numbers = column.restore(features[:, 0])
+    if column.discrete:
+        return Answer(np.interp(numbers, column.level_values, np.arange(len(column.levels))))
+    return Answer(numbers)
+
+
+def decode(column: Column, codes: Floats) -> NDArray[Any]:
+    """Codes as the user's numbers or levels."""
+    return np.array(column.levels, object)[np.rint(codes).astype(int)] if column.discrete else codes
+
+
+def tabulate(column: Column, answer: Answer, given: Floats) -> dict[str, pd.Series]:
+    """The variable's column, with `given` codes kept, then its uncertainty where it was NaN."""
+    best, extra = answer.mean, {"sd": answer.sd, "low": answer.low, "high": answer.high}
+    if answer.probabilities is not None:
+        best = answer.probabilities.argmax(1).astype(float)
+        extra = {f"p_{v}": answer.probabilities[:, i] for i, v in enumerate(column.levels)}
+    if column.kind == "ordinal" and column.numeric_levels:
+        levels = np.array(column.levels, float)
+        extra["mean"] = (
+            np.interp(answer.mean, np.arange(len(levels)), levels)
+            if answer.probabilities is None
+            else answer.probabilities @ levels
+        )
+    asked = np.isnan(given)
+    filled = pd.Series(decode(column, np.where(asked, best, given))).infer_objects()
+    return {column.name: filled} | {
+        f"{column.name}_{suffix}": pd.Series(np.where(asked, values, np.nan))
+        for suffix, values in extra.items()
+        if values is not None
+    }
+
+
+def narrowing(
+    target: Column, of_target: Floats, candidate: Column, of_candidate: Floats, weights: Floats
+) -> Floats:
+    """(n,): the share of the target's variance that learning the candidate is expected to remove.
+
+    That is Var E[target | candidate] / Var target over the particles, (n, P). An unordered target
+    counts as its indicators, and a continuous candidate is cut into bins of equal weight.
+    """
+    if target.kind == "categorical":
+        outcomes = [(of_target == level).astype(float) for level in range(len(target.levels))]
+    elif target.discrete:
+        outcomes = [target.level_values[of_target.astype(int)]]
+    else:
+        outcomes = [target.restore(of_target)]
+    if candidate.discrete:
+        bins, count = of_candidate.astype(int), len(candidate.levels)
+    else:
+        order = of_candidate.argsort(1)
+        below = np.take_along_axis(weights, order, 1).cumsum(1)
+        ranks = np.take_along_axis(below, order.argsort(1), 1)
+        bins, count = (ranks * BINS).astype(int).clip(max=BINS - 1), BINS
+    mass = _tally(bins, weights, count).clip(1e-300)
+    explained, total = np.zeros(len(weights)), np.full(len(weights), 1e-300)
+    for outcome in outcomes:
+        centred = outcome - (weights * outcome).sum(1, keepdims=True)
+        explained += (_tally(bins, weights * centred, count) ** 2 / mass).sum(1)
+        total += (weights * centred**2).sum(1)
+    return explained / total
+
+
+def _tally(bins: NDArray[np.int_], weights: Floats, count: int) -> Floats:
+    """(n, count): each row's weight in each bin."""
+    flat = (bins + count * np.arange(len(bins))[:, None]).ravel()
+    return np.bincount(flat, weights.ravel(), count * len(bins)).reshape(-1, count).astype(float)

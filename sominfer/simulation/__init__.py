@@ -1,0 +1,1 @@
+"""The simulated cohort, and the best possible answers about it."""

@@ -1,0 +1,134 @@
+"""Write the simulated cohort: EDF files in the SHHS montage, a label table and the truth."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from sominfer.errors import SominferError
+from sominfer.simulation.people import draw_person
+from sominfer.simulation.signals import Rates, Wave, night_signals
+
+MAX_PEOPLE = 100_000
+MINUTES_RANGE = (2, 600)
+LENGTH_SPREAD = 0.4
+BYTES_PER_SECOND = 1100
+MAX_THREADS = 4
+
+MARKER = "SIMULATED.txt"
+NOTICE = "Made by `sominfer simulate`. No person was recorded, and every value is simulated.\n"
+
+# SHHS2 holds both sets of rates.
+SITE_RATES = {"A": Rates(125, 250, 10), "B": Rates(125, 250, 10), "C": Rates(128, 256, 8)}
+
+
+class Range(NamedTuple):
+    unit: str
+    low: float
+    high: float
+
+
+RANGES = {
+    "SaO2": Range("%", 0, 100),
+    "H.R.": Range("bpm", 0, 250),
+    "EEG(sec)": Range("uV", -125, 125),
+    "ECG": Range("mV", -1.25, 1.25),
+    "EEG": Range("uV", -125, 125),
+    "THOR RES": Range("", -1, 1),
+    "ABDO RES": Range("", -1, 1),
+    "AIRFLOW": Range("", -1, 1),
+}
+
+
+def simulate(
+    out: str | Path, people: int = 1000, seed: int = 0, minutes: float = 10, quiet: bool = True
+) -> pd.DataFrame:
+    """Write out/edf/*.edf, out/labels.csv and out/truth.csv, and return the labels.
+
+    Nights last `minutes` on average. A person depends on the seed and their number alone, so a
+    larger cohort begins with the smaller one. Ids hold the seed, so two seeds share no one.
+    """
+    out = Path(out)
+    _check(people, seed, minutes)
+    _clear(out, needed_bytes=int(people * minutes * 60 * BYTES_PER_SECOND))
+
+    def record(number: int) -> tuple[dict[str, object], dict[str, object]]:
+        rng = np.random.default_rng([seed, number])
+        person = draw_person(rng)
+        seconds = round(60 * minutes * rng.uniform(1 - LENGTH_SPREAD, 1 + LENGTH_SPREAD))
+        name = f"simulated{seed}-{200_001 + number}"
+        signals = night_signals(person.traits, seconds, SITE_RATES[person.site], rng)
+        _write_edf(out / "edf" / f"{name}.edf", signals, seconds)
+        facts = {"id": name, "sex": person.sex, "age": person.age}
+        return {**facts, "site": person.site, **person.scores}, {**facts, **person.traits}
+
+    with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
+        rows = pool.map(record, range(people))
+        done = tqdm(rows, "simulate", people, unit="night", disable=quiet or None)
+        labels, truth = map(pd.DataFrame, zip(*done, strict=True))
+    truth.to_csv(out / "truth.csv", index=False, float_format="%.6f")
+    labels.to_csv(out / "labels.csv", index=False)
+    return labels
+
+
+def _check(people: int, seed: int, minutes: float) -> None:
+    limits = {
+        "people": (people, 1, MAX_PEOPLE),
+        "seed": (seed, 0, 2**32 - 1),
+        "minutes": (minutes, *MINUTES_RANGE),
+    }
+    for name, (value, low, high) in limits.items():
+        if not low <= value <= high:
+            raise SominferError(f"--{name} is {value}. Give a number from {low:,} to {high:,}.")
+
+
+def _clear(out: Path, needed_bytes: int) -> None:
+    """Make room, removing only what an earlier simulation wrote."""
+    if out.exists() and not (out / MARKER).is_file() and (out.is_file() or any(out.iterdir())):
+        raise SominferError(
+            f"{out}: exists, and is not a simulated cohort. Give --out a new or empty folder."
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    earlier = [*out.glob("edf/simulated*-*.edf"), *out.glob("labels.csv"), *out.glob("truth.csv")]
+    free_bytes = shutil.disk_usage(out).free + sum(file.stat().st_size for file in earlier)
+    if needed_bytes > free_bytes:
+        raise SominferError(
+            f"{out}: the cohort needs {needed_bytes / 1e9:,.1f} GB, and {free_bytes / 1e9:,.1f} GB "
+            "is free. Lower --people or --minutes, or choose another disk."
+        )
+    (out / MARKER).write_text(NOTICE)
+    (out / "edf").mkdir(exist_ok=True)
+    for file in earlier:
+        file.unlink()
+
+
+def _write_edf(path: Path, signals: dict[str, Wave], seconds: int) -> None:
+    """Plain EDF with records of one second and, as in SHHS, 8 bits of each sample in use."""
+    records = []
+    for label, samples in signals.items():
+        _, low, high = RANGES[label]
+        steps = np.rint((samples - low) * (255 / (high - low)) - 128).clip(-128, 127)
+        records.append(steps.astype("<i2").reshape(seconds, -1))
+    count = len(signals)
+    units, lows, highs = zip(*(RANGES[label] for label in signals), strict=True)
+    fields: list[tuple[int, list[object]]] = [
+        (8, [0]),
+        (80, ["X X X Simulated", "Startdate X X X Simulated_by_sominfer"]),
+        (8, ["01.01.85", "22.00.00", 256 * (count + 1)]),
+        (44, [""]),
+        (8, [seconds, 1]),
+        (4, [count]),
+        (16, list(signals)),
+        (80, ["simulated"] * count),
+        (8, [*units, *lows, *highs, *[-128] * count, *[127] * count]),
+        (80, [""] * count),
+        (8, [record.shape[1] for record in records]),
+        (32, [""] * count),
+    ]
+    header = "".join(str(value).ljust(width) for width, values in fields for value in values)
+    path.write_bytes(header.encode("ascii") + np.hstack(records).tobytes())

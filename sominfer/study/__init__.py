@@ -1,0 +1,1 @@
+"""A study folder, its DVC stages, and the running of an experiment."""

@@ -1,0 +1,260 @@
+"""The DVC stages of a cohort or an experiment, and their place in a study's dvc.yaml.
+
+Paths are taken from the YAML's text, so that ${data} reaches dvc.yaml unresolved.
+"""
+
+import io
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+import sominfer
+from sominfer.errors import SominferError, listing
+from sominfer.settings import read_yaml, study_folder
+
+# What each kind of stage runs. Only a study that is the source checkout depends on these.
+_CODE = {
+    "simulate": ["sominfer/simulation"],
+    "ingest": ["featurize", "pipeline"],
+    "qc": ["pipeline"],
+    "train": ["pipeline", "training", "sominfer"],
+    "evaluate": ["training", "sominfer"],
+}
+_PLOTS = {
+    "history": {"x": "epoch", "y": ["training", "validation"], "y_label": "loss"},
+    "known": {"x": "known", "y": ["model", "others"], "y_label": "held-out score"},
+    "calibration": {"x": "predicted", "y": ["observed"], "y_label": "observed"},
+}
+# DVC deletes a stage's outputs before it runs, and would keep a second copy of each.
+_KEPT_IN_PLACE = {"persist": True, "cache": False}
+
+
+@dataclass
+class Stages:
+    """Entries for the three sections of dvc.yaml."""
+
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+    metrics: list[str] = field(default_factory=list)
+    plots: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def is_experiment(file: Path) -> bool:
+    return bool({"variables", "cohorts", "table"} & read_yaml(file).keys())
+
+
+def study_of(file: Path) -> Path:
+    study = study_folder(file)
+    if not (study / "dvc.yaml").is_file():
+        raise SominferError(
+            f"{file}: not inside a study, as no folder above it has a dvc.yaml. "
+            "Make one with `sominfer init DIR`, and put the file under DIR/configs."
+        )
+    return study
+
+
+def simulation_stage() -> Stages:
+    flags = " ".join(f"--{key} ${{simulation.{key}}}" for key in ("people", "minutes", "seed"))
+    stage: dict[str, Any] = {
+        "desc": "Write the simulated cohort. It holds no real person.",
+        "cmd": f"sominfer simulate --out out/simulated {flags}",
+        "params": ["simulation"],
+        "outs": [{"out/simulated": {"cache": False}}],
+    }
+    return Stages({"simulate": stage})
+
+
+def stages_for(file: Path, fetch: bool = False) -> Stages:
+    """The file's own stages. An experiment's cohorts are added apart."""
+    read_yaml(file)
+    study = study_of(file)
+    return _experiment(file, study) if is_experiment(file) else _cohort(file, study, fetch)
+
+
+def cohorts_of(file: Path) -> list[Path]:
+    study = study_of(file)
+    return [study / _resolved(text, study) for text in _many(read_yaml(file).get("cohorts"))]
+
+
+def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
+    content, own = read_yaml(file), _inside(file, study)
+    name, store = _name_and_store(file)
+    stages: dict[str, dict[str, Any]] = {}
+    sources = _many(content.get("source"))
+    if fetch:
+        if not content.get("physionet") or len(sources) != 1:
+            raise SominferError(
+                f'{file}: to be fetched it needs "physionet: NAME/VERSION" and one source folder.'
+            )
+        stages[f"fetch-{name}"] = {
+            "cmd": f"sominfer fetch {_word(own)}",
+            "params": [{own: ["physionet"]}],
+            "outs": [{sources[0]: dict(_KEPT_IN_PLACE)}],
+        }
+    features = _many(content.get("features"))
+    if "features" not in content and (study / "configs/features.yaml").is_file():
+        features = ["configs/features.yaml"]
+    stages[f"ingest-{name}"] = {
+        "cmd": [
+            f"sominfer add --check {_word(own)}",
+            f"sominfer ingest {_word(own)} --out {_word(store)} --allow-set-aside",
+        ],
+        "deps": sources,
+        # Whole files: a list of keys would overlook a key that is added later.
+        "params": [{path: None} for path in [own, *features]],
+        "outs": [{store: dict(_KEPT_IN_PLACE)}],
+    }
+    stages[f"qc-{name}"] = {
+        "cmd": f"sominfer qc {_word(store)} --out out/qc/{name}",
+        "deps": [store],
+        "outs": [{f"out/qc/{name}": {"cache": False}}],
+    }
+    return Stages(stages)
+
+
+def _experiment(file: Path, study: Path) -> Stages:
+    content, own, name = read_yaml(file), _inside(file, study), _slug(file.stem)
+    model, report = f"out/models/{name}", f"out/reports/{name}"
+    data = [*_many(content.get("table")), *_many(content.get("signals"))]
+    data += _many(content.get("frozen_encoder"))
+    for cohort in cohorts_of(file):
+        about = read_yaml(cohort)
+        data += [_inside(cohort, study), _name_and_store(cohort)[1]]
+        data += [*_many((about.get("labels") or {}).get("table")), *_many(about.get("truth"))]
+    data = list(dict.fromkeys(data))
+    seeded = "seed" not in content
+    train = {
+        "cmd": [
+            f"sominfer add --check {_word(own)}",
+            f"sominfer train {_word(own)} --out {model}" + " --seed ${seed}" * seeded,
+        ],
+        "deps": data,
+        "params": [*["seed"] * seeded, {own: None}],
+        "outs": [model],
+    }
+    evaluate = {
+        "cmd": f"sominfer evaluate {model} --out {report}",
+        "deps": [model, *data],
+        "outs": [report],
+    }
+    plots = {
+        f"{name}-{plot}": {**axes, "y": {f"{report}/plots/{plot}.csv": list(axes["y"])}}
+        for plot, axes in _PLOTS.items()
+    }
+    stages: dict[str, Any] = {f"train-{name}": train, f"evaluate-{name}": evaluate}
+    return Stages(stages, [f"{report}/metrics.json"], plots)
+
+
+def write_stages(study: Path, new: Stages) -> None:
+    """Add or replace these entries in dvc.yaml. The rest stays, comments included."""
+    file = study / "dvc.yaml"
+    read_yaml(file)
+    yaml = YAML()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.width, yaml.preserve_quotes = 4096, True
+    document = yaml.load(file) or {}
+    stages = dict(document.get("stages") or {})
+    if not stages:
+        document["stages"] = {}
+    for name, stage in new.stages.items():
+        _refuse_clash(name, stage, stages.get(name), file)
+        document["stages"][name] = _with_code(name, stage, study)
+    for metric in new.metrics:
+        if metric not in document.setdefault("metrics", []):
+            document["metrics"].append(metric)
+    for name, plot in new.plots.items():
+        plots = document.setdefault("plots", [])
+        old = next((p for p in plots if isinstance(p, dict) and name in p), None)
+        plots.append({name: plot}) if old is None else old.update({name: plot})
+    text = io.StringIO()
+    yaml.dump(document, text)
+    aside = file.with_name(".dvc.yaml.tmp")
+    aside.write_text(text.getvalue(), encoding="utf-8")
+    aside.replace(file)
+
+
+def refuse_stale(file: Path) -> None:
+    """A stage that watches other paths than its YAML now names would miss their changes."""
+    study = study_of(file)
+    present = read_yaml(study / "dvc.yaml").get("stages") or {}
+    for name, stage in stages_for(file).stages.items():
+        if not name.startswith(("ingest-", "train-")):
+            continue
+        old = present.get(name, {})
+        lacking = [path for path in _watched(stage) if path not in _watched(old)]
+        if "seed" in _watched(old) and "seed" not in _watched(stage):
+            lacking.append("the file's own seed")
+        if lacking:
+            raise SominferError(
+                f"{file}: the stage {name} in dvc.yaml does not follow {listing(lacking)}. "
+                f"Run `sominfer add {shlex.quote(str(file))}`, then `dvc repro` again."
+            )
+
+
+def _watched(stage: dict[str, Any]) -> list[str]:
+    entries = [entry for key in ("deps", "params", "outs") for entry in stage.get(key) or []]
+    return [next(iter(entry)) if isinstance(entry, dict) else entry for entry in entries]
+
+
+def _refuse_clash(name: str, new: dict[str, Any], old: dict[str, Any] | None, file: Path) -> None:
+    """Two files of one name would share outputs. A file that has moved is not a clash."""
+
+    def origin(stage: dict[str, Any]) -> str | None:
+        return next((next(iter(p)) for p in stage.get("params") or [] if isinstance(p, dict)), None)
+
+    other = origin(old or {})
+    if other and other != origin(new) and (file.parent / other).exists():
+        raise SominferError(f"{file}: the stage {name} belongs to {other}. Rename {origin(new)}.")
+
+
+def _with_code(name: str, stage: dict[str, Any], study: Path) -> dict[str, Any]:
+    if (study / "sominfer").resolve() != Path(sominfer.__file__).parent.resolve():
+        return stage
+    globs = _CODE.get(name.partition("-")[0], [])
+    code = [path.relative_to(study).as_posix() for g in globs for path in sorted(study.glob(g))]
+    merged = {**stage, "deps": [*stage.get("deps", []), *code]}
+    return {
+        key: merged[key] for key in ("desc", "cmd", "deps", "params", "outs") if merged.get(key)
+    }
+
+
+def _name_and_store(cohort: Path) -> tuple[str, str]:
+    content = read_yaml(cohort)
+    name = str(content.get("name") or cohort.stem)
+    return _slug(name), str(content.get("store") or f"out/stores/{name}.zarr")
+
+
+def _many(value: object) -> list[str]:
+    items = value if isinstance(value, list) else [] if value is None else [value]
+    return [
+        str(Path(str(item)).expanduser()) if str(item)[:1] == "~" else str(item) for item in items
+    ]
+
+
+def _resolved(text: str, study: Path) -> str:
+    file = study / "params.yaml"
+    params = read_yaml(file) if "${" in text and file.is_file() else {}
+    return re.sub(r"\$\{(\w+)\}", lambda match: str(params.get(match[1], match[0])), text)
+
+
+def _inside(file: Path, study: Path) -> str:
+    text = Path(os.path.relpath(file.absolute(), study)).as_posix()
+    if "${" in text:
+        raise SominferError(
+            f"{file}: DVC would read ${{...}} in this path as a parameter. Rename it."
+        )
+    return text
+
+
+def _slug(name: str) -> str:
+    """DVC allows no other punctuation in a stage's name."""
+    return re.sub(r"[^\w-]+", "_", name)
+
+
+def _word(path: str) -> str:
+    """One word of a shell command, whatever it holds."""
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)

@@ -1,0 +1,1 @@
+"""Truncated Gaussian graphical models as scikit-learn estimators."""

@@ -1,0 +1,1 @@
+"""The variables: their kinds, codings and graph."""

@@ -1,0 +1,192 @@
+"""The variables, their codings and their graph. Fitted on training rows, saved with the model."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sominfer.errors import SominferError, choices, listing, warn
+from sominfer.settings import Settings, validate
+from sominfer.tables.names import find_column, origin_of
+from sominfer.variables.columns import Column, Floats, Variable, fit_column
+
+__all__ = ["Column", "Schema", "Variable"]
+
+MAX_VARIABLES = 256
+MAX_COVARIATES = 8192
+# Far enough out to change no sensible answer, near enough that float32 squares stay finite.
+MAX_STANDARD = 1e4
+
+Declared = Variable | str | Mapping[str, Any]
+
+
+class Schema(Settings):
+    """`variables` are scalar columns in topological order, and `parents` index into them.
+
+    `vectors` gives the columns of each vector-valued variable.
+    """
+
+    variables: tuple[Column, ...]
+    parents: tuple[tuple[int, ...], ...]
+    covariates: tuple[Column, ...] = ()
+    vectors: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+
+    @classmethod
+    def fit(
+        cls,
+        table: pd.DataFrame,
+        variables: Sequence[Declared],
+        covariates: Sequence[Declared] = (),
+        graph: Literal["chain", "none"] = "chain",
+    ) -> Self:
+        """With `graph="none"` no variable has a parent, whatever is declared."""
+        origin = origin_of(table)
+        specs = [validate(Variable, given, "variables") for given in variables]
+        always = [validate(Variable, given, "covariates") for given in covariates]
+        _check_names(specs, always)
+        specs = _topological(specs)
+
+        def fit_all(group: list[Variable], covariate: bool) -> tuple[Column, ...]:
+            return tuple(
+                fit_column(_cells(table, name), name, spec, origin, covariate)
+                for spec in group
+                for name in _members(spec)
+            )
+
+        columns = fit_all(specs, covariate=False)
+        return cls(
+            variables=columns,
+            parents=_parents(specs) if graph == "chain" else ((),) * len(columns),
+            covariates=fit_all(always, covariate=True),
+            vectors={spec.name: spec.columns for spec in specs if spec.columns},
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.variables]
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """Variables and covariates by name."""
+        return {column.name: column for column in (*self.variables, *self.covariates)}
+
+    @property
+    def covariate_width(self) -> int:
+        return sum(
+            (len(c.levels) if c.kind == "categorical" else 1) + c.had_gaps for c in self.covariates
+        )
+
+    def positions(self, names: Iterable[str]) -> list[int]:
+        """Where the named variables are. A vector's name stands for all its columns."""
+        own, found = self.names, []
+        valid = [*own, *self.vectors]
+        for given in [names] if isinstance(names, str) else names:
+            name = find_column(valid, given)
+            if name is None:
+                raise SominferError(f'"{given}" is not a variable. {choices(given, valid)}')
+            found += [own.index(member) for member in self.vectors.get(name, (name,))]
+        return list(dict.fromkeys(found))
+
+    def codes(self, table: pd.DataFrame, strict: bool = False) -> Floats:
+        """(rows, variables): a level's index or the number itself. NaN if empty or absent."""
+        codes = np.full((len(table), len(self.variables)), np.nan)
+        for i, column in enumerate(self.variables):
+            if find_column(table.columns, column.name) is not None:
+                codes[:, i] = column.codes(_cells(table, column.name), origin_of(table), strict)
+        return codes
+
+    def standardise(self, codes: Floats) -> NDArray[np.float32]:
+        """Codes as the network takes them: level indices stay, and numbers are standardised."""
+        values = codes.copy()
+        for i, column in enumerate(self.variables):
+            if not column.discrete:
+                values[:, i] = column.standardise(codes[:, i]).clip(-MAX_STANDARD, MAX_STANDARD)
+        return values.astype(np.float32)
+
+    def encode(self, table: pd.DataFrame) -> NDArray[np.float32]:
+        return self.standardise(self.codes(table))
+
+    def encode_covariates(self, table: pd.DataFrame, strict: bool = False) -> NDArray[np.float32]:
+        """(rows, covariate_width). A gap takes the training mean, flagged if training had gaps."""
+        parts = [np.empty((len(table), 0))]
+        for column in self.covariates:
+            codes = column.codes(_cells(table, column.name), origin_of(table), strict)
+            gap = np.isnan(codes)
+            if column.kind == "categorical":
+                part = (codes[:, None] == np.arange(len(column.levels))) - np.array(column.shares)
+            elif column.discrete:
+                part = column.standardise(column.level_values[np.nan_to_num(codes).astype(int)])
+            else:
+                part = column.standardise(codes).clip(-MAX_STANDARD, MAX_STANDARD)
+            parts.append(np.where(gap[:, None], 0, part if part.ndim == 2 else part[:, None]))
+            if column.had_gaps:
+                parts.append(gap[:, None].astype(float))
+            if strict and gap.any():
+                rows = f" in {gap.sum()} of {len(gap)} rows" if len(gap) > 1 else ""
+                warn(
+                    f'The covariate "{column.name}" is not given{rows}. Its training mean stands '
+                    "in, so answers may be too sure."
+                )
+        return np.hstack(parts, dtype=np.float32)
+
+
+def _cells(table: pd.DataFrame, name: str) -> pd.Series:
+    found = name if name in table and table.columns.is_unique else find_column(table.columns, name)
+    if found is None:
+        raise SominferError(f'{origin_of(table)}: no column "{name}". {choices(name, table)}')
+    return table[found]
+
+
+def _members(spec: Variable) -> tuple[str, ...]:
+    return spec.columns or (spec.name,)
+
+
+def _check_names(variables: list[Variable], covariates: list[Variable]) -> None:
+    for what, group, least, most in (
+        ("variables", variables, 1, MAX_VARIABLES),
+        ("covariates", covariates, 0, MAX_COVARIATES),
+    ):
+        count = sum(len(_members(spec)) for spec in group)
+        if not least <= count <= most:
+            raise SominferError(f"{count} {what} were given. A model takes {least} to {most}.")
+    names = Counter(name for s in (*variables, *covariates) for name in (s.name, *s.columns))
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise SominferError(
+            f"Named more than once among variables and covariates: {listing(twice)}. Keep one."
+        )
+
+
+def _topological(specs: list[Variable]) -> list[Variable]:
+    """Parents before children, and otherwise the order given."""
+    names = [spec.name for spec in specs]
+    for spec in specs:
+        for parent in set(spec.parents or ()) - set(names):
+            raise SominferError(
+                f'"{parent}", a parent of {spec.name}, is not a variable. {choices(parent, names)}'
+            )
+    placed: dict[str, Variable] = {}
+    while waiting := [spec for spec in specs if spec.name not in placed]:
+        ready = next((s for s in waiting if set(s.parents or ()) <= set(placed)), None)
+        if ready is None:
+            raise SominferError(
+                f"The parents of {listing(s.name for s in waiting)} form a cycle. Remove one edge."
+            )
+        placed[ready.name] = ready
+    return list(placed.values())
+
+
+def _parents(specs: list[Variable]) -> tuple[tuple[int, ...], ...]:
+    """A chain, unless some variable declares parents. A vector's own columns form a chain."""
+    declared = any(spec.parents is not None for spec in specs)
+    places: dict[str, range] = {}
+    parents: list[tuple[int, ...]] = []
+    for spec in specs:
+        start = len(parents)
+        places[spec.name] = range(start, start + len(_members(spec)))
+        outer = {i for p in spec.parents or () for i in places[p]} if declared else range(start)
+        parents += [(*sorted(outer), *range(start, i)) for i in places[spec.name]]
+    return tuple(parents)

@@ -1,0 +1,154 @@
+from fractions import Fraction
+
+import pytest
+from cohort_files import USUAL, write_edf
+
+from sominfer.cli import main
+from sominfer.featurize.recording import Channel
+from sominfer.pipeline.check.survey import check_cohort, check_files
+from sominfer.pipeline.cohort.config import load_cohort
+from sominfer.pipeline.cohort.dataset import load_cohorts
+from sominfer.pipeline.recordings.channels import match_channels
+from sominfer.pipeline.recordings.formats import open_recording
+
+OTHER_SITE = {"EKG_Off": "mV", "C4": "uV", "M1": "uV", "no: #1": "uV", "Flow": ""}
+
+
+@pytest.fixture
+def clinic(tmp_path):
+    assert main(["init", str(tmp_path)]) == 0
+    folder = tmp_path / "data/clinic #1"
+    write_edf(folder / "psg-007.edf", seed=1)
+    write_edf(folder / "psg-008.edf", dict(reversed(USUAL.items())), seed=2, seconds=30, gain=2)
+    write_edf(folder / "b/psg-009.edf", OTHER_SITE, seed=3)
+    write_edf(folder / "psg-010.edf", seed=4)
+    (folder / "people.csv").write_text("No;Age\n7;63,5\n8;90+\n9;50\n11;?\n12;41\n13;42\n")
+    return folder
+
+
+def test_check_groups_montages_and_names_ids_on_one_side_only(clinic, capsys):
+    assert main(["check", str(clinic)]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    for expected in (
+        "4 recordings would be stored, in 2 montages",
+        "Montage 1: 3 recordings of 20 s to 30 s",
+        "eeg C4 minus M1 128 Hz uV (also fits: C4) ecg missing",
+        "unused EKG_Off",
+        "recordings with no row: 1: psg-010",
+        "rows with no recording: 3: 11, 12, 13",
+        '"90+" in row 3',
+    ):
+        assert expected in text
+
+
+@pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
+def test_the_draft_as_written_ingests_what_check_promised(clinic, tmp_path):
+    (clinic / "broken.edf").write_bytes(b"not a recording")
+    file = tmp_path / "configs/cohorts/clinic.yaml"
+    assert main(["check", str(clinic), "--out", str(file)]) == 1
+    assert 'source: "${data}/clinic #1"' in file.read_text()
+    assert check_cohort(file).unusable == ["broken"]
+    assert main(["ingest", str(file), "--workers", "1"]) == 1
+    data = load_cohorts([file])
+    assert dict(zip(data.ids, data.table["Age"], strict=True)) == {
+        "psg-007": "63.5",
+        "psg-008": "90+",
+        "psg-009": "50",
+    }
+    assert [entry.labels["eeg"] for entry in data.entries] == ["C4-M1", "C4-M1", "C4 minus M1"]
+    assert main(["check", str(clinic), "--out", str(file)]) == 2  # an edited draft is kept
+
+
+def test_a_folder_of_copies_can_be_left_out_and_the_draft_says_so(clinic, tmp_path, capsys):
+    write_edf(clinic / "old/psg-007.edf", seed=1)
+    assert main(["check", str(clinic), "--id", "No"]) == 2
+    assert "exclude their folder" in capsys.readouterr().err
+    file = tmp_path / "clinic.yaml"
+    assert main(["check", str(clinic), "--exclude", "old/*", "--out", str(file)]) == 0
+    assert list(check_cohort(file).labels.match.rows) == ["psg-007", "psg-008", "psg-009"]
+
+
+def test_numbers_typed_with_their_unit_are_pointed_out(clinic):
+    (clinic / "people.csv").write_text("No,height,sleep,ward\n7,172 cm,84%,1a\n8,180 cm,9%,2b\n")
+    notes = check_files([str(clinic)]).labels.text_among_numbers
+    assert [note.split(" has a unit")[0] for note in notes] == ['"height"', '"sleep"']
+
+
+def test_unknown_labels_still_get_a_draft_to_fill_in(tmp_path, capsys):
+    write_edf(tmp_path / "edf/a.edf", {"Kanal 1": "uV"})
+    assert main(["check", str(tmp_path / "edf"), "--out", str(tmp_path / "c.yaml")]) == 2
+    assert "The file has: Kanal 1" in capsys.readouterr().out
+    text = (tmp_path / "c.yaml").read_text()
+    (tmp_path / "c.yaml").write_text(text.replace("# eeg: [LABEL]", "eeg: [Kanal 1]"))
+    assert main(["check", str(tmp_path / "c.yaml")]) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--id", "Nr"], 'no column "Nr"'),
+        (["--id", "No", "--pattern", "x{id}"], "no row names a recording"),
+        (["--pattern", "{"], "not a pattern"),
+        (["--labels", "absent.csv"], "No such file"),
+        (["--preset", "shhs"], "Did you mean"),
+    ],
+)
+def test_a_wrong_option_is_named(clinic, capsys, options, message):
+    assert main(["check", str(clinic), *options]) == 2
+    assert message in capsys.readouterr().err
+
+
+def preset_picks(tmp_path, preset, header):
+    (tmp_path / "c.yaml").write_text(f"source: edf\npreset: {preset}\n")
+    match = match_channels(header, load_cohort(tmp_path / "c.yaml").channels)
+    return [pick.label for pick in match.picks.values()]
+
+
+@pytest.mark.parametrize(
+    ("preset", "decoys", "expected"),
+    [
+        ("shhs1", "EEG(sec), AIRFLOW", "EEG, ECG, NEW AIR, ABDO RES, THOR RES"),
+        ("shhs2", "EEG(sec)", "EEG, ECG, AIRFLOW, ABDO RES, THOR RES"),
+        ("mesa", "EEG1, EEG2, EKG_Off, Therm", "EEG3, EKG, Flow, Abdo, Thor"),
+        ("mros", "C3, A2", "C4 minus A1, ECG L minus ECG R, Airflow, Abdominal, Thoracic"),
+        ("mros", "C3, M2", "C4 minus M1, ECG L minus ECG R, Airflow, ABD, Chest"),
+        ("cfs", "C3", "C4 minus A1, ECG1 minus ECG2, AIRFLOW, ABDO EFFORT, THOR EFFORT"),
+        ("chat", "ECG2", "C4 minus M1, ECG3 minus ECG1, Airflow, ABD, Chest"),
+        ("slpdb", "BP", "EEG (O2-A1), ECG, Resp (nasal), Resp (abdominal), Resp (chest)"),
+        ("ucddb", "C3A2, Sum", "C4A1, ECG, Flow, abdo, ribcage"),
+        ("apnea-ecg", "SpO2", "ECG, Resp N, Resp A, Resp C"),
+    ],
+)
+def test_a_preset_picks_the_published_leads(tmp_path, preset, decoys, expected):
+    labels = f"{decoys}, {expected}".replace(" minus ", ", ").split(", ")
+    header = [Channel(label, Fraction(128), "uV") for label in labels]
+    assert preset_picks(tmp_path, preset, header) == expected.split(", ")
+
+
+@pytest.mark.parametrize(
+    ("preset", "file", "expected"),
+    [
+        ("shhs1", "edf-zoo/zero-data-records.edf", "EEG, ECG, NEW AIR, ABDO RES, THOR RES"),
+        ("sleep-edf", "psg-samples/sleepedf_SC4001E0_5min.edf", "EEG Fpz-Cz, Resp oro-nasal"),
+    ],
+)
+def test_a_preset_fits_a_real_header(shared, tmp_path, preset, file, expected):
+    header = open_recording(shared / "data" / file).channels
+    assert preset_picks(tmp_path, preset, header) == expected.split(", ")
+
+
+@pytest.mark.parametrize(("name", "recordings", "people"), [("eegmat", 72, 36), ("bidmc", 53, 46)])
+def test_a_shipped_cohort_fits_its_real_files(shared, tmp_path, name, recordings, people):
+    main(["init", str(tmp_path)])
+    (tmp_path / "params.yaml").write_text(f"data: {shared / 'data'}\n")
+    survey = check_cohort(tmp_path / f"configs/cohorts/{name}.yaml")
+    assert (len(survey.labels.match.rows), survey.labels.people) == (recordings, people)
+    assert not survey.set_aside
+    assert not survey.labels.text_among_numbers
+    restated = [note.split('"')[1:4:2] for note in survey.labels.giveaways]
+    assert restated == ([["Count quality", "Number of subtractions"]] if name == "eegmat" else [])
+
+
+def test_the_repeated_patients_of_a_real_cohort_are_found_unaided(shared):
+    labels = check_files([str(shared / "data/bidmc")]).labels
+    assert (labels.labels.id, labels.labels.pattern, labels.people) == ("record", "{id}", 46)

@@ -1,0 +1,187 @@
+"""Real processes, made to die or wait at a chosen file operation by Python's audit hook."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import pytest
+from cohort_files import write_edf
+from ingest_tools import contents, recordings
+
+import sominfer as si
+from sominfer.cli import main
+from sominfer.pipeline.store.read import FeatureStore
+
+HOOK = """
+import os, signal, sys, time
+seen = 0
+def hook(event, args):
+    global seen
+    if event == {event!r} and str(args[{argument}]).endswith({name!r}):
+        seen += 1
+        {action}
+sys.addaudithook(hook)
+"""
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    folder = recordings(tmp_path_factory.mktemp("edf"), 6)
+    write_edf(folder / "n6.edf", seed=6, seconds=600)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def undisturbed(source, tmp_path_factory):
+    return contents(si.ingest(source, out=tmp_path_factory.mktemp("calm") / "store").store)
+
+
+def start(source, folder, workers, event="", name="", action="pass", **options):
+    argument = int(event == "os.rename")
+    hook = HOOK.format(event=event, argument=argument, name=name, action=action)
+    (folder / "sitecustomize.py").write_text(hook)
+    return subprocess.Popen(
+        [sys.executable, "-m", "sominfer", "ingest", source, "--out=store", f"--workers={workers}"],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+
+
+def finish(process):
+    said = process.communicate(timeout=300)[0]
+    assert "Traceback" not in said
+    return process.returncode, said
+
+
+def wait_for(file):
+    deadline = time.monotonic() + 120
+    while not (file.exists() and file.read_bytes()):
+        assert time.monotonic() < deadline, f"{file} never came"
+        time.sleep(0.05)
+
+
+def assert_whole_then_completed(source, store, undisturbed):
+    stored = [folder.name for folder in store.glob("n?")]
+    assert 0 < len(stored) < 7
+    found = {key: value for key, value in contents(store).items() if key[:2] in stored}
+    assert found == {key: value for key, value in undisturbed.items() if key[:2] in stored}
+    with pytest.raises(si.SominferError, match="interrupted"):
+        FeatureStore(store)
+    assert si.ingest(source, out=store).reused == sorted(stored)
+    assert contents(store) == undisturbed
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_worker_killed_while_it_writes_costs_nothing(source, undisturbed, tmp_path, workers):
+    once = "if seen == 2 and not os.path.exists('died'): os.mkdir('died'); os.kill(os.getpid(), 9)"
+    assert finish(start(source, tmp_path, workers, "open", "ecg/c.0.0", once))[0] == 0
+    assert (tmp_path / "died").exists()
+    assert contents(tmp_path / "store") == undisturbed
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_file_that_kills_its_worker_is_set_aside(source, tmp_path, workers):
+    status, said = finish(
+        start(source, tmp_path, workers, "open", "n2.edf", "os.kill(os.getpid(), 9)")
+    )
+    assert status == 1 and "n2.edf: the worker died" in said
+    assert FeatureStore(tmp_path / "store").ids == ["n0", "n1", "n3", "n4", "n5", "n6"]
+
+
+@pytest.mark.parametrize(
+    ("workers", "event", "name", "action"),
+    [
+        (1, "open", "ecg/c.0.0", "if seen == 3: os.killpg(0, 9)"),
+        (2, "os.rename", tuple(f"store/n{n}" for n in range(7)), "if seen == 3: os.killpg(0, 9)"),
+    ],
+)
+def test_a_killed_run_leaves_every_recording_whole(
+    source, undisturbed, tmp_path, workers, event, name, action
+):
+    assert finish(start(source, tmp_path, workers, event, name, action))[0] == -9
+    assert_whole_then_completed(source, tmp_path / "store", undisturbed)
+
+
+def test_a_disk_that_fills_within_a_chunk_leaves_every_recording_whole(
+    source, undisturbed, tmp_path
+):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    status, said = finish(start(source, tmp_path, 1, preexec_fn=limit))
+    assert status == 2 and "Check the free space" in said
+    assert_whole_then_completed(source, tmp_path / "store", undisturbed)
+
+
+def test_a_second_ingest_is_refused_while_the_first_runs(source, undisturbed, tmp_path, capsys):
+    pause = "open('paused', 'w').write('1')\n        while not os.path.exists('go'): time.sleep(.1)"
+    first = start(source, tmp_path, 1, "os.rename", "store/n3", pause)
+    try:
+        wait_for(tmp_path / "paused")
+        assert main(["ingest", str(source), "--out", str(tmp_path / "store")]) == 2
+    finally:
+        (tmp_path / "go").touch()
+    assert "another ingest is writing" in capsys.readouterr().err
+    assert finish(first)[0] == 0
+    assert contents(tmp_path / "store") == undisturbed
+
+
+def test_a_real_scheduler_with_two_workers_gives_the_local_store(source, undisturbed, tmp_path):
+    file = tmp_path / "scheduler.json"
+    loopback = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    with ExitStack() as stack:
+
+        def dask(*arguments):
+            command = [sys.executable, "-m", "dask", *arguments, *loopback]
+            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+
+        dask("scheduler", "--port=0", f"--scheduler-file={file}")
+        wait_for(file)
+        address = json.loads(file.read_text())["address"]
+        for _ in range(2):
+            dask("worker", address, "--nthreads=1", "--no-nanny")
+        from distributed import Client
+
+        with Client(address) as client:
+            client.wait_for_workers(2, timeout=120)
+            arguments = ["ingest", str(source), "--out", str(tmp_path / "store")]
+            assert main([*arguments, "--scheduler", address]) == 0
+            done = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert sum(done.values()) == 7 and min(done.values()) > 0
+    assert contents(tmp_path / "store") == undisturbed
+
+
+def test_slurm_jobs_give_the_local_store(source, undisturbed, tmp_path, monkeypatch):
+    """sbatch is a stand-in that runs the job's script here."""
+    import dask
+
+    scripts = {
+        "sbatch": 'cp "$1" "$0.job"; setsid bash "$0.job" >/dev/null 2>&1 & echo "Submitted $!"',
+        "scancel": 'kill -9 -- "-$1"',
+    }
+    for name, line in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)
+    import dask_jobqueue  # noqa: F401 (it registers the settings)
+
+    slurm = {
+        "queue": "short",
+        "scheduler-options": {"host": "127.0.0.1"},
+        "worker-extra-args": ["--host=127.0.0.1", "--no-dashboard"],
+    }
+    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in slurm.items()}):
+        si.ingest(source, out=tmp_path / "store", scheduler="slurm", workers=1)
+    assert "#SBATCH -p short" in (tmp_path / "sbatch.job").read_text()
+    assert contents(tmp_path / "store") == undisturbed

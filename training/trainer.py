@@ -1,0 +1,134 @@
+"""One training run under Lightning, on whatever machine it is given."""
+
+import logging
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from sominfer.errors import SominferError
+from sominfer.models.encoders.patch import NightEncoder
+from sominfer.training.launch import parallelism
+from sominfer.training.module import BINModule
+from sominfer.training.settings import Machine
+
+PRECISIONS: dict[str, Any] = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
+
+
+def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
+    """Train `module.model` in place, and leave it on the CPU. True on the rank that saves it."""
+    data, encoder = module.data, module.model.encoder
+    accelerator = pick_accelerator(data.machine, signals=encoder is not None)
+    # Tables gain nothing from threads, and lose much when the cores are busy.
+    threads = 1 if encoder is None else torch.get_num_threads()
+    with _contained(threads, accelerator), _memory_advice(module):
+        module.train()
+        if encoder is not None:
+            if not any(weight.requires_grad for weight in encoder.parameters()):
+                encoder.eval()
+            elif isinstance(encoder, NightEncoder):
+                encoder.calibrate(data.calibration_sample())
+        trainer = Trainer(
+            accelerator=accelerator,
+            **parallelism(data.machine),
+            precision=PRECISIONS[data.machine.precision],
+            accumulate_grad_batches=data.machine.accumulate,
+            callbacks=list(callbacks),
+            max_epochs=-1,
+            limit_val_batches=None if len(data.validation.rows) else 0,
+            num_sanity_val_steps=0,
+            use_distributed_sampler=False,
+            inference_mode=False,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        with compiled(encoder if data.machine.compile else None):
+            trainer.fit(module, datamodule=data)
+    module.eval().zero_grad()
+    return trainer.is_global_zero
+
+
+def pick_accelerator(machine: Machine, signals: bool) -> str:
+    """By default a GPU if there is one, but not for a plain table, whose steps are too small."""
+    if machine.accelerator == "cpu" or (machine.accelerator == "auto" and not signals):
+        return "cpu"
+    found = torch.cuda.device_count()
+    if machine.accelerator == "auto" and not found:
+        return "cpu"
+    if found < machine.devices:
+        raise SominferError(
+            f"--devices is {machine.devices}, but torch sees {found} CUDA devices. Lower it, or "
+            "use --accelerator cpu. A GPU needs a CUDA build of torch."
+        )
+    return "cuda"
+
+
+@contextmanager
+def compiled(encoder: torch.nn.Module | None) -> Iterator[None]:
+    """Compile the encoder for any length, and hand it back as it was."""
+    if encoder is None:
+        yield
+        return
+    encoder.forward = torch.compile(encoder.forward, dynamic=True)
+    try:
+        yield
+    finally:
+        del encoder.forward
+
+
+@contextmanager
+def _contained(threads: int, accelerator: str) -> Iterator[None]:
+    """Keep Lightning's chatter and its changes to the process away from the caller."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels, threads_before = [one.level for one in loggers], torch.get_num_threads()
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    gpus = [0] if accelerator == "cuda" and "LOCAL_RANK" not in os.environ else []
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=gpus):
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        torch.set_num_threads(threads)
+        try:
+            yield
+        except SIGTERMException:
+            raise SystemExit(128 + signal.SIGTERM) from None
+        except SystemExit as stop:
+            # Lightning turns Ctrl-C into an exit, which would end a notebook's kernel.
+            if isinstance(stop.__context__, KeyboardInterrupt):
+                raise stop.__context__ from None
+            raise
+        finally:
+            torch.set_num_threads(threads_before)
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+            if on_interrupt is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, on_interrupt)
+
+
+@contextmanager
+def _memory_advice(module: BINModule) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
+            words in str(error) for words in ("can't allocate memory", "out of memory")
+        ):
+            raise
+        settings, pieces = module.data.training, module.data.machine.accumulate
+        lower = f"training.batch_rows from {settings.batch_rows}"
+        if module.data.source.shapes:
+            lower = f"training.batch_hours from {settings.batch_hours:g}"
+        raise SominferError(
+            f"Out of memory. Lower {lower}, or train the same model in smaller pieces with "
+            f"--accumulate {2 * pieces}."
+        ) from None
