@@ -1,0 +1,63 @@
+"""A night's hypnogram, scored events and lights, whichever file they came from."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+EPOCH_S = 30
+
+
+class Stage(IntEnum):
+    """AASM stages. Rechtschaffen and Kales' 3 and 4 are N3, and movement time is unscored."""
+
+    UNSCORED = -1
+    WAKE = 0
+    N1 = 1
+    N2 = 2
+    N3 = 3
+    REM = 4
+
+
+EventKind = Literal[
+    "obstructive_apnoea",
+    "central_apnoea",
+    "mixed_apnoea",
+    "apnoea",  # of a type that the source does not give
+    "hypopnoea",
+    "rera",
+    "arousal",
+    "desaturation",
+    "limb_movement",
+    "artefact",
+    "other",
+]
+
+
+class Event(NamedTuple):
+    """Times are in seconds from the recording's first sample. `label` is the source's own text."""
+
+    kind: EventKind
+    onset_s: float
+    duration_s: float
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What is known of a night beside its signals. None means "not known".
+
+    stages: int8 (seconds,), the Stage of every whole second of the recording.
+    events: in order of onset.
+    sought: the kinds that the scorer looked for, so that none of a kind is a zero and not a gap.
+    automatic: the stages are a classifier's, and no scorer's.
+    """
+
+    stages: NDArray[np.int8] | None = None
+    events: tuple[Event, ...] = ()
+    sought: frozenset[EventKind] = frozenset()
+    lights_off_s: float | None = None
+    lights_on_s: float | None = None
+    automatic: bool = False
