@@ -47,9 +47,11 @@ def rows() -> None:
     binary = [{"name": name, "binarize": "mean"} for name in SCORES]
     for kind, variables in (("continuous", SCORES), ("binary", binary)):
         model = si.fit(people(800, 0), variables, list(TRAITS), progress=False)
-        sample = model.prepare(asked[:ROWS_ONE_BY_ONE])
-        pairs = zip(sample.context.split(1), model.values(sample).split(1), strict=True)
-        each = statistics.mean(seconds(estimate, model.network.members[0], *pair) for pair in pairs)
+        sample = model._model.prepare(asked[:ROWS_ONE_BY_ONE])
+        pairs = zip(sample.context.split(1), model._model.values(sample).split(1), strict=True)
+        each = statistics.mean(
+            seconds(estimate, model._model.network.members[0], *pair) for pair in pairs
+        )
         print(f"{ROWS:,} rows of 8 {kind} variables. MAP row by row: {ROWS * each:.0f} s")
         for method in ("map", "posterior"):
             took = seconds(model.infer, asked, method=method)

@@ -180,11 +180,13 @@ def accuracy(work: Path, names: tuple[str, ...] = ("patch", "fine")) -> None:
     variables = [{"name": name, "binarize": "mean"} for name in SCORES]
     for name in names:
         start = time.process_time()
-        model = si.fit(train, variables, ["age", "sex"], model={"encoder": name}, progress=False)
+        model = si.fit(
+            train, variables, ["age", "sex"], model={"encoder": name}, progress=False
+        )._model
         took, rows = time.process_time() - start, model.prepare(test)
         answers = [model.answer(rows, [SCORES[d] for d in q]).values() for q in questions]
         chances = [np.column_stack([one.probabilities[:, 1] for one in each]) for each in answers]
-        show(f"{name} ({took:.0f} CPU s, epoch {model.training['kept_epoch']})", chances)
+        show(f"{name} ({took:.0f} CPU s, epoch {model.record.kept_epoch})", chances)
 
 
 SECTIONS = {

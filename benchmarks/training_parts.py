@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from sominfer.featurize.night import Night
-from sominfer.models.encoders.patch import build_encoder
+from sominfer.models.encoders.build import build_encoder
 from sominfer.models.network import BIN
-from sominfer.models.spec import Architecture, Composite, Node, SignalShape
+from sominfer.models.spec import Architecture, Composite, Node, SignalInput, SignalShape
 from sominfer.training.datamodule import NightsDataModule, Piece, Source
 from sominfer.training.module import BINModule
 from sominfer.training.settings import Machine, Training
@@ -18,6 +18,10 @@ SHAPES = {
     "eeg": SignalShape(64, 1, 1),
     "ecg": SignalShape(22, 1, 1),
     "breathing": SignalShape(3, 10, 3),
+}
+INPUTS = {
+    name: SignalInput(shape, "waveform" if name == "breathing" else "spectrogram")
+    for name, shape in SHAPES.items()
 }
 VARIABLES = 8
 CBIN = Composite(warmup_epochs=0)
@@ -57,7 +61,7 @@ def make_module(
     torch.manual_seed(0)
     architecture = Architecture(encoder=encoder)
     nodes = [Node("ordered", tuple(range(d)), (-1, 1), (0.5, 0.5)) for d in range(VARIABLES)]
-    model = BIN(nodes, 2, architecture, build_encoder(architecture, SHAPES))
+    model = BIN(nodes, 2, architecture, build_encoder(architecture, INPUTS))
     rows = np.arange(len(source.values))
     return BINModule(
         model, NightsDataModule(source, rows, rows[:0], training, 0, machine), composite

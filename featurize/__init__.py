@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: spectrograms, breathing and quality masks."""
+"""Arrays in, arrays out: the table of signals, their features and their masks."""

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.recipe import Breathing, Spectrogram
+from sominfer.featurize.forms import Spectrogram, Waveform
 from sominfer.featurize.recording import Samples
 
 Flags = NDArray[np.bool_]
@@ -18,7 +18,7 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Extremes:
-    """For each second: the lowest and highest sample (NaN if any is), and the share clipped."""
+    """For each second: the lowest and highest sample (NaN if any is), and the fraction clipped."""
 
     low: NDArray[np.float64]
     high: NDArray[np.float64]
@@ -49,29 +49,31 @@ class Extremes:
 def electrical_faults(
     seconds: Extremes, uv_per_unit: float, step: float, rules: Spectrogram
 ) -> dict[str, Flags]:
-    swing = seconds.high - seconds.low
-    swing_uv = swing * abs(uv_per_unit)
-    # An open input is silent, flickers between two levels, or swings beyond any body's voltage.
-    implausible = (swing_uv < rules.min_uv) | (swing <= 1.01 * step) | (swing_uv > rules.max_uv)
+    amplitude = seconds.high - seconds.low
+    amplitude_uv = amplitude * abs(uv_per_unit)
+    # An open input is silent, flickers between two levels, or goes beyond any body's voltage.
+    implausible = (
+        (amplitude_uv < rules.min_uv) | (amplitude <= 1.01 * step) | (amplitude_uv > rules.max_uv)
+    )
     return {
-        "missing": np.isnan(swing),
+        "missing": np.isnan(amplitude),
         "clipped": seconds.clipped >= rules.clipped_share,
-        "flat": in_runs(swing == 0, rules.flat_s),
+        "flat": in_runs(amplitude == 0, rules.flat_s),
         "disconnected": in_runs(implausible, rules.disconnected_s),
     }
 
 
-def breathing_faults(seconds: Extremes, step: float, rules: Breathing) -> dict[str, Flags]:
-    # Swings span two seconds, because a 1 Hz trace has none within one.
+def waveform_faults(seconds: Extremes, step: float, rules: Waveform) -> dict[str, Flags]:
+    # Amplitudes span two seconds, because a 1 Hz trace has none within one.
     low, high = seconds.low, seconds.high
-    swing = np.maximum(high[:-1], high[1:]) - np.minimum(low[:-1], low[1:])
-    moving = swing[swing > 0]
+    amplitude = np.maximum(high[:-1], high[1:]) - np.minimum(low[:-1], low[1:])
+    moving = amplitude[amplitude > 0]
     usual = np.sort(moving)[moving.size * 3 // 4] if moving.size else 0
-    faint = (swing < rules.min_share * usual) | (swing <= 1.01 * step)
+    faint = (amplitude < rules.min_share * usual) | (amplitude <= 1.01 * step)
     return {
         "missing": np.isnan(low),
         "clipped": in_runs(seconds.clipped >= rules.clipped_share, rules.clipped_s),
-        "flat": _both_seconds(in_runs(swing == 0, rules.flat_s - 1)),
+        "flat": _both_seconds(in_runs(amplitude == 0, rules.flat_s - 1)),
         "disconnected": _both_seconds(in_runs(faint, rules.disconnected_s - 1)),
     }
 

@@ -5,16 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-MODALITIES = ("eeg", "ecg", "breathing")
-BREATHING_ROWS = ("airflow", "abdomen", "thorax")
-
 
 @dataclass(frozen=True)
 class Night:
-    """Features of `seconds` whole seconds. An absent modality is in neither mapping.
+    """Features of `seconds` whole seconds, by signal. An absent signal is in neither mapping.
 
-    signals: eeg and ecg are (bins, seconds), breathing is (3, rate * seconds). All are finite.
-    masks: True where a second is real and usable: (1, seconds), or (3, seconds) for breathing.
+    signals: (rows, rate * seconds), as each one's form says. All are finite.
+    masks: (traces, seconds), True where a second is real and usable.
         What a signal holds under a False mask means nothing.
     """
 

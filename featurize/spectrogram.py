@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sominfer.featurize.recipe import Spectrogram
+from sominfer.featurize.forms import Spectrogram
 from sominfer.featurize.recording import Samples
 
 FLOOR_UV2_PER_HZ = 1e-10  # -100 dB, so that silence stays finite
@@ -45,12 +45,8 @@ def power_db(
     if first < 0 or last > samples.size:
         samples = np.pad(samples, (max(0, -first), max(0, last - samples.size)), "reflect")
     samples = samples[max(first, 0) :][: last - first]
-    on_grid = band.step_hz == 0.5 and (2 * band.low_hz).is_integer()
-    if on_grid and band.window_s == 2 and rate_hz % 1 == 0:
-        parts = _by_halves(samples.reshape(-1, length // 2), round(2 * band.low_hz), band.bins)
-    else:
-        frames = _near_zero(sliding_window_view(samples, length)[starts - first])
-        parts = (_windowed_basis(rate_hz, band) @ frames.T).reshape(band.bins, 2, -1)
+    frames = _near_zero(sliding_window_view(samples, length)[starts - first])
+    parts = (_windowed_basis(rate_hz, band) @ frames.T).reshape(band.bins, 2, -1)
     parts *= np.float32(uv_per_unit * math.sqrt(2 / (rate_hz * length * 3 / 8)))
     parts *= parts
     power = parts[:, 0] + parts[:, 1]
@@ -67,38 +63,6 @@ def _near_zero(rows: Samples) -> NDArray[np.float32]:
     shifted: Samples = rows.astype(np.float64 if rows.dtype == np.float64 else np.float32)
     shifted -= shifted[:, :1].copy()
     return shifted.astype(np.float32, copy=False)
-
-
-def _by_halves(halves: Samples, first_bin: int, bins: int) -> NDArray[np.float32]:
-    """Real and imaginary parts, (bins, 2, windows), when each window is two of `halves` in a row.
-
-    Neighbouring windows share a half, so each half is transformed once, unwindowed. The Hann
-    window is then three taps along frequency. That halves the arithmetic and copies no frames.
-    """
-    basis, of_ones = _plain_basis(halves.shape[1], first_bin - 1, bins + 2)
-    each = (basis @ _near_zero(halves).T).reshape(bins + 2, 2, -1)
-    even, odd = slice((first_bin - 1) % 2, None, 2), slice(first_bin % 2, None, 2)
-    both = np.empty((bins + 2, 2, len(halves) - 1), np.float32)
-    np.add(each[even, :, :-1], each[even, :, 1:], out=both[even])
-    np.subtract(each[odd, :, :-1], each[odd, :, 1:], out=both[odd])
-    # The halves were shifted by different amounts. The step between them has odd bins only.
-    steps = np.diff(halves[:, 0].astype(np.float64)).astype(np.float32)
-    both[odd] -= of_ones[odd] * steps
-    if first_bin == 1:
-        both[0] = 0  # removes the window's mean
-    parts = both[1:-1] + both[1:-1]
-    parts -= both[2:]
-    parts -= both[:-2]
-    return parts
-
-
-@lru_cache(maxsize=8)
-def _plain_basis(half: int, first_bin: int, bins: int) -> tuple[Samples, Samples]:
-    """A quarter of the DFT of a window's first half, (2 bins, half), and that of a row of ones."""
-    angles = np.outer(np.arange(first_bin, first_bin + bins), np.arange(half) * np.pi / half)
-    basis = np.stack([np.cos(angles), np.sin(angles)], axis=1) / 4
-    of_ones = basis.sum(axis=2, keepdims=True)
-    return basis.reshape(-1, half).astype(np.float32), of_ones.astype(np.float32)
 
 
 @lru_cache(maxsize=8)

@@ -1,4 +1,4 @@
-"""A breathing trace at the recipe's rate, on a scale that sensors of any make share."""
+"""A trace at the recipe's rate, on a scale that sensors of any make share."""
 
 import numpy as np
 import soxr

@@ -4,30 +4,46 @@ The names in ``__all__`` are the public interface. Submodules are internal and m
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+__all__ = [
+    "Dataset",
+    "Predictor",
+    "SominferError",
+    "SominferWarning",
+    "TGGMClassifier",
+    "TGGMRegressor",
+    "fit",
+    "ingest",
+    "load",
+]
 
-# Loaded on first use, so that `sominfer --help` imports no torch, mne or dask.
-_HOMES = {
-    "Dataset": "sominfer.pipeline.cohort.dataset",
-    "Predictor": "sominfer.prediction.predictor",
-    "SominferError": "sominfer.errors",
-    "SominferWarning": "sominfer.errors",
-    "TGGMClassifier": "sominfer.tggm.estimators",
-    "TGGMRegressor": "sominfer.tggm.estimators",
-    "fit": "sominfer.training.fit",
-    "ingest": "sominfer.pipeline.ingest.update",
-    "load": "sominfer.prediction.predictor",
-}
-__all__ = list(_HOMES)
+if TYPE_CHECKING:
+    from sominfer.errors import SominferError, SominferWarning
+    from sominfer.pipeline.cohort.dataset import Dataset
+    from sominfer.pipeline.ingest.update import ingest
+    from sominfer.prediction.predictor import Predictor, load
+    from sominfer.tggm.estimators import TGGMClassifier, TGGMRegressor
+    from sominfer.training.fit import fit
+else:
+    # Loaded on first use, so that `sominfer --help` imports no torch, mne or dask.
+    _HOMES = {
+        "Dataset": "sominfer.pipeline.cohort.dataset",
+        "Predictor": "sominfer.prediction.predictor",
+        "SominferError": "sominfer.errors",
+        "SominferWarning": "sominfer.errors",
+        "TGGMClassifier": "sominfer.tggm.estimators",
+        "TGGMRegressor": "sominfer.tggm.estimators",
+        "fit": "sominfer.training.fit",
+        "ingest": "sominfer.pipeline.ingest.update",
+        "load": "sominfer.prediction.predictor",
+    }
 
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'sominfer' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'sominfer' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

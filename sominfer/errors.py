@@ -1,7 +1,9 @@
 """What sominfer raises, and warns with, when the input is at fault."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 
@@ -13,8 +15,25 @@ class SominferWarning(UserWarning):
     """The work went on, but the result deserves a second look."""
 
 
+_DOUBTS: ContextVar[tuple[list[str], ...]] = ContextVar("doubts", default=())
+
+
 def warn(message: str) -> None:
+    for doubts in _DOUBTS.get():
+        if message not in doubts:
+            doubts.append(message)
     warnings.warn(message, SominferWarning, stacklevel=3)
+
+
+@contextmanager
+def recorded_doubts() -> Iterator[list[str]]:
+    """What this thread warns of meanwhile, for a result to carry, whatever the user's filters."""
+    doubts: list[str] = []
+    token = _DOUBTS.set((*_DOUBTS.get(), doubts))
+    try:
+        yield doubts
+    finally:
+        _DOUBTS.reset(token)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

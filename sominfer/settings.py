@@ -21,7 +21,7 @@ class Settings(BaseModel):
     )
 
 
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=BaseModel)
 
 
 def study_folder(file: Path) -> Path:
@@ -30,10 +30,8 @@ def study_folder(file: Path) -> Path:
     return next((p for p in file.parents if (p / "dvc.yaml").is_file()), file.parent)
 
 
-def _locate(text: str, info: ValidationInfo) -> str:
-    study: Path | None = (info.context or {}).get("study")
-    if study is None or "://" in text:
-        return text
+def locate(text: str, study: Path) -> str:
+    """A path as written in a study. Raises ValueError if params.yaml lacks its ${name}."""
 
     def parameter(match: re.Match[str]) -> str:
         file = study / "params.yaml"
@@ -43,6 +41,11 @@ def _locate(text: str, info: ValidationInfo) -> str:
         return str(params[match[1]])
 
     return str(study / Path(re.sub(r"\$\{(\w+)\}", parameter, text)).expanduser())
+
+
+def _locate(text: str, info: ValidationInfo) -> str:
+    study: Path | None = (info.context or {}).get("study")
+    return text if study is None or "://" in text else locate(text, study)
 
 
 Location = Annotated[str, AfterValidator(_locate)]
@@ -97,7 +100,7 @@ def load_settings(kind: type[S], file: Path) -> S:
     return validate(kind, read_yaml(file), file, study_folder(file))
 
 
-def _keys(kind: type[Settings], place: tuple[int | str, ...]) -> list[str]:
+def _keys(kind: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:
     """The keys allowed at a place in the settings."""
     schema = kind.model_json_schema()
 

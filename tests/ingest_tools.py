@@ -7,12 +7,14 @@ from scipy import signal
 
 from sominfer.featurize.recipe import Recipe
 from sominfer.pipeline.recordings.channels import Channels
-from sominfer.pipeline.recordings.read_night import read_night
+from sominfer.pipeline.recordings.formats import open_recording
+from sominfer.pipeline.recordings.read_night import extract_night
 
 
 def night_of(source, **channels):
     """The night, and its warnings."""
-    return read_night(source, Recipe(), Channels(**channels))
+    result = extract_night(open_recording(source), Recipe(), Channels(channels))
+    return result.night, result.warnings
 
 
 def scipy_db(microvolts, rate, bins):

@@ -5,13 +5,12 @@ The files are of simulated people. `expected.csv` holds the answers of the relea
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-import zarr
 
 import sominfer as si
 from sominfer.pipeline.store import layout
+from sominfer.pipeline.store.group import content_hash, night_arrays
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.prediction import saving
 
@@ -25,14 +24,22 @@ def test_the_current_formats_have_their_fixtures():
 
 @pytest.mark.parametrize("location", sorted(FORMATS.glob("*/store.zarr")), ids=str)
 def test_a_saved_store_opens_whole(location):
-    store, plain = FeatureStore(location), zarr.open_group(location, mode="r")
-    assert store.simulated and store.ids == sorted(plain)
-    for name in store.ids:
-        night = store.load(name)
-        assert list(night.signals) == ["eeg", "ecg", "breathing"]
-        for modality, values in night.signals.items():
-            np.testing.assert_array_equal(values, plain[name][modality][:])
-        np.testing.assert_array_equal(np.vstack(list(night.masks.values())), plain[name]["mask"][:])
+    """Each recording's hash was taken from its features, before they were written."""
+    store = FeatureStore(location)
+    assert store.simulated and len(store.ids) == 2
+    for name, entry in store.entries.items():
+        assert content_hash(night_arrays(store.load(name), store.recipe)) == entry.signal_hash
+
+
+def test_a_format_1_store_keeps_its_fingerprints_whatever_the_recipe_has_gained():
+    """These are what release 0.1.0 gives."""
+    store = FORMATS / "1/store.zarr"
+    assert FeatureStore(store).fingerprint == "ceaead3ec01e03755d74dcea715e661b"
+    assert si.Dataset(pd.read_csv(FORMATS / "1/questions.csv"), store, "id").fingerprint == {
+        "table": "e77cb27cbe200ced",
+        "people": "25f7bce831c084e3",
+        "signals": "2363bd5bb14ebc91",
+    }
 
 
 @pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")

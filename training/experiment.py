@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from sominfer.models.spec import Architecture, Composite
-from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts, load_table
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.cohort.plain_table import load_table
 from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
+from sominfer.tables.table_format import TableFormat
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.settings import Training
 from sominfer.training.splits import Split
@@ -25,7 +27,7 @@ class Plan(Settings):
     variables: Annotated[tuple[Variable, ...], Field(min_length=1)]
     covariates: tuple[Variable, ...] = ()
     graph: Literal["chain", "none"] = "chain"
-    modalities: tuple[Literal["eeg", "ecg", "breathing"], ...] | None = None
+    modalities: tuple[str, ...] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     split: Split = Split()
     model: Architecture = Architecture()
@@ -85,7 +87,8 @@ def load_experiment(file: Path, **overrides: Any) -> Experiment:
 
 def load_data(experiment: Experiment) -> Dataset:
     if experiment.table is None:
+        from sominfer.pipeline.cohort.pool import load_cohorts  # a plain table needs no zarr
+
         return load_cohorts(experiment.cohorts)
-    return load_table(
-        experiment.table, experiment.signals, experiment.id, experiment.person, experiment.missing
-    )
+    how = TableFormat(id=experiment.id, person=experiment.person, missing=experiment.missing)
+    return load_table(experiment.table, experiment.signals, how)

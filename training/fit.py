@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,21 @@ from pytorch_lightning import Callback
 
 from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
+from sominfer.featurize.signals import PAPER
+from sominfer.models.encoders.build import BUILT_IN
 from sominfer.models.loss import subset_masks
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
-from sominfer.prediction.predictor import Predictor, load
+from sominfer.prediction.model import Model
+from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.record import Split
+from sominfer.prediction.saving import load_model
 from sominfer.settings import validate
-from sominfer.tables.names import origin_of
 from sominfer.training import record
 from sominfer.training.checkpoint import Checkpoint, Checkpointing
 from sominfer.training.datamodule import NightsDataModule, Source
 from sominfer.training.experiment import Plan
 from sominfer.training.module import BINModule
+from sominfer.training.options import Options
 from sominfer.training.progress import Display, Logs
 from sominfer.training.sampler import Positions
 from sominfer.training.settings import Machine
@@ -31,7 +36,7 @@ from sominfer.training.trainer import run
 from sominfer.variables.schema import Declared, Schema
 
 ONE_DEVICE = Machine()
-VALIDATION_SHARE = 0.15
+VALIDATION_FRACTION = 0.15
 SMALL_TABLE_ROWS = 1000
 
 
@@ -42,24 +47,48 @@ def fit(
     seed: int = 0,
     *,
     progress: bool = True,
-    **settings: Any,
+    **settings: Unpack[Options],
 ) -> Predictor:
-    """Train one model that infers any of `variables` from the others, and from any recordings.
-
-    covariates: columns that are always given, and never inferred.
-    progress: show how far a long run has come, on stderr.
-    settings: an experiment's other keys, such as `training={"epochs": 50}` or `cbin=True`.
+    """Train one model that infers any of the variables from the others, and from any recordings.
 
     No test rows are set aside, and no file is written. It uses one GPU if the data has signals.
+
+    Parameters
+    ----------
+    data : DataFrame or Dataset
+        The rows to learn from. Any cell may be empty.
+    variables : list of str or dict
+        The columns to infer: names, or declarations such as ``{"name": "ahi", "kind": "positive"}``.
+    covariates : list of str or dict
+        Columns that are always given, and never inferred.
+    seed : int
+        Every random draw follows from it.
+    progress : bool
+        Show how far a long run has come, on stderr.
+    **settings
+        An experiment's other keys, such as ``training={"epochs": 50}`` or ``cbin=True``.
+
+    Returns
+    -------
+    Predictor
+
+    Examples
+    --------
+    >>> people = si.Dataset(pd.read_csv("labels.csv"), "nights.zarr", id="id")
+    >>> si.fit(people, ["energy", "pain"], ["age"], modalities=["eeg"], training={"epochs": 2})
+    <sominfer model of energy, pain; signals: eeg>
     """
-    given = {"variables": variables, "covariates": covariates, "seed": seed, **settings}
+    given: dict[str, object] = {"variables": variables, "covariates": covariates, "seed": seed}
+    given |= settings
     for key in ("variables", "covariates", "modalities"):
         if isinstance(given.get(key), str):
             given[key] = [given[key]]
+    if encoder := settings.get("frozen_encoder"):
+        given["frozen_encoder"] = str(encoder)
     plan = validate(Plan, given, "fit")
     if plan.split.test_cohorts or ("test" in plan.split.model_fields_set and plan.split.test):
         raise SominferError("fit: sets no test rows aside. Leave them out of the data instead.")
-    return fit_plan(data, plan, quiet=not progress)
+    return Predictor(fit_plan(data, plan, quiet=not progress))
 
 
 def fit_plan(
@@ -69,8 +98,8 @@ def fit_plan(
     *,
     quiet: bool = False,
     split: tuple[Positions, Positions] | None = None,
-    deliver: Callable[[Predictor], None] | None = None,
-) -> Predictor:
+    deliver: Callable[[Model], None] | None = None,
+) -> Model:
     """Train on all of `data`, or with `split` on its first positions; the second are test rows.
 
     deliver: called with the model on one rank only. The checkpoint is kept until it returns.
@@ -84,9 +113,12 @@ def fit_plan(
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
     feed = NightsDataModule(source, train, validation, plan.training, plan.seed, machine, warmup)
     module = BINModule(model.network, feed, plan.cbin, _subsets(model.schema, plan))
-    model.training = {"plan": plan.model_dump(mode="json"), "settings": asdict(feed.training)}
-    splits = {"train": used[train], "validation": used[validation], "test": test}
-    record.describe_data(model, data, splits)
+    splits: dict[Split, Positions] = {
+        "train": used[train],
+        "validation": used[validation],
+        "test": test,
+    }
+    model.record = record.start_record(model.schema, data, splits, plan, feed.training)
 
     callbacks: list[Callback] = [] if quiet else [Display()]
     checkpoint = machine.checkpoints and Checkpoint(machine.checkpoints, _identity(model, plan))
@@ -96,8 +128,9 @@ def fit_plan(
         callbacks.append(Logs(machine.logs))
     first_rank = run(module, callbacks)
 
-    model.training["history"] = module.progress.history
-    model.training["kept_epoch"] = module.progress.best_epoch or feed.place.epoch
+    kept_epoch = module.progress.best_epoch or feed.place.epoch
+    outcome = {"history": module.progress.history, "kept_epoch": kept_epoch}
+    model.record = model.record.model_copy(update=outcome)
     if first_rank and deliver:
         deliver(model)
     if first_rank and checkpoint:
@@ -105,8 +138,8 @@ def fit_plan(
     return model
 
 
-def _untrained(data: Dataset, plan: Plan) -> Predictor:
-    schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph)
+def _untrained(data: Dataset, plan: Plan) -> Model:
+    schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph, data.origin)
     architecture, modalities, donor = plan.model.settled(len(data)), _modalities(data, plan), None
     if plan.frozen_encoder and modalities:
         donor = _donor(plan.frozen_encoder, data, modalities)
@@ -117,7 +150,7 @@ def _untrained(data: Dataset, plan: Plan) -> Predictor:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.seed)
         modalities = _with(donor, modalities, plan)
-        model = Predictor.build(schema, architecture, data.recipe, data.channels, modalities)
+        model = Model.build(schema, architecture, data.recipe.only(modalities))
     if donor and (encoder := model.network.encoder) and donor.network.encoder:
         # Not strict, because the plan may leave some of the donor's modalities out.
         encoder.load_state_dict(donor.network.encoder.state_dict(), strict=False)
@@ -127,7 +160,9 @@ def _untrained(data: Dataset, plan: Plan) -> Predictor:
 
 def _modalities(data: Dataset, plan: Plan) -> list[str]:
     if plan.modalities is None or not data.has_signals:
-        return list(data.modalities)
+        # A user's own encoder is given no signal beyond the paper's unless that is asked for.
+        papers = [name for name in data.modalities if name in PAPER]
+        return papers if papers and plan.model.encoder not in BUILT_IN else list(data.modalities)
     if absent := [name for name in plan.modalities if name not in data.modalities]:
         raise SominferError(
             f"modalities: no training recording has {listing(absent)}. Remove it, or run "
@@ -136,7 +171,7 @@ def _modalities(data: Dataset, plan: Plan) -> list[str]:
     return list(plan.modalities)
 
 
-def _with(donor: Predictor | None, modalities: list[str], plan: Plan) -> list[str]:
+def _with(donor: Model | None, modalities: list[str], plan: Plan) -> list[str]:
     if donor is None:
         return modalities
     if unread := [name for name in modalities if name not in donor.modalities]:
@@ -144,14 +179,14 @@ def _with(donor: Predictor | None, modalities: list[str], plan: Plan) -> list[st
     return [name for name in modalities if name in donor.modalities]
 
 
-def _donor(folder: str, data: Dataset, modalities: list[str]) -> Predictor:
-    donor = load(Path(folder))
+def _donor(folder: str, data: Dataset, modalities: list[str]) -> Model:
+    donor = load_model(Path(folder))
     if not set(donor.modalities) & set(modalities):
         raise SominferError(
             f"frozen_encoder: {folder} was not trained on any of {listing(modalities)}. "
             "Name a model that was."
         )
-    if donor.recipe != data.recipe:
+    if data.differences(donor.recipe.only(modalities)):
         raise SominferError(
             f"frozen_encoder: {folder} was trained on another feature recipe than this store's. "
             "Ingest the recordings with that model's recipe."
@@ -159,13 +194,13 @@ def _donor(folder: str, data: Dataset, modalities: list[str]) -> Predictor:
     return donor
 
 
-def _source(data: Dataset, model: Predictor) -> Source:
+def _source(data: Dataset, model: Model) -> Source:
     def name(row: int) -> str:
         return str(data.ids[row] or f"row {data.table.index[row]}")
 
     return Source(
-        values=model.schema.encode(data.table),
-        covariates=model.schema.encode_covariates(data.table),
+        values=model.schema.encode(data.table, data.origin),
+        covariates=model.schema.encode_covariates(data.table, origin=data.origin),
         seconds=data.seconds if model.shapes else np.zeros(len(data), np.int64),
         shapes=model.shapes,
         night=lambda row: data.night(row, model.modalities),
@@ -177,13 +212,13 @@ def _train_and_validation(data: Dataset, source: Source, plan: Plan) -> tuple[Po
     """A row with no known variable teaches nothing, and is in neither."""
     rows = np.flatnonzero(~np.isnan(source.values).all(1))
     if len(rows) < 2:
-        raise SominferError(f"{origin_of(data.table)}: training needs at least 2 labelled rows.")
-    share = plan.split.validation
-    if share is None:
+        raise SominferError(f"{data.origin}: training needs at least 2 labelled rows.")
+    fraction = plan.split.validation
+    if fraction is None:
         # The penalty alone holds a narrow table in check, but not an encoder or a wide embedding.
         narrow = not source.shapes and 5 * source.covariates.shape[1] <= len(rows)
-        share = 0 if narrow and len(rows) < SMALL_TABLE_ROWS else VALIDATION_SHARE
-    train, validation = hold_out(data.people[rows], share, plan.seed, "validation")
+        fraction = 0 if narrow and len(rows) < SMALL_TABLE_ROWS else VALIDATION_FRACTION
+    train, validation = hold_out(data.people[rows], fraction, plan.seed, "validation")
     return rows[train], rows[validation]
 
 
@@ -197,16 +232,16 @@ def _subsets(schema: Schema, plan: Plan) -> torch.Tensor | None:
     return subset_masks(positions, len(schema.names))
 
 
-def _identity(model: Predictor, plan: Plan) -> dict[str, Any]:
+def _identity(model: Model, plan: Plan) -> dict[str, Any]:
     """What must be the same for a checkpoint to be this run's. No path and no machine is in it."""
     frozen = hashlib.sha256()
     if plan.frozen_encoder and model.network.encoder:
         for weight in model.network.encoder.state_dict().values():
             frozen.update(weight.numpy().tobytes())
     return {
-        **model.training["plan"],
-        "training": model.training["settings"],
+        **model.record.plan,
+        "training": model.record.settings,
         "frozen_encoder": frozen.hexdigest(),
-        "data": model.training["hashes"],
+        "data": model.record.hashes,
         "sominfer version": __version__,
     }

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from sominfer.errors import SominferError, listing
 from sominfer.models.batch import Batch, Signal
-from sominfer.models.encoders.patch import NightEncoder
 from sominfer.models.loss import RowLoss, check_stable, row_loss
 from sominfer.models.network import BIN
 from sominfer.models.spec import Composite
@@ -54,7 +53,7 @@ class BINModule(LightningModule):
         self.register_buffer("subsets", subsets, persistent=False)
         self.progress = Progress()
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
-        self._plugged_in = not isinstance(model.encoder, NightEncoder | None)
+        self._unsteady = model.encoder is not None and not model.encoder.steady
         self._done: list[tuple[Positions, RowLoss]] = []
         self._gradient_norm = torch.zeros(())
         self._checked: dict[str, Any] = {"validation_loss": None}
@@ -79,8 +78,8 @@ class BINModule(LightningModule):
 
     def training_step(self, piece: Piece, _: int) -> Tensor:
         seed = (self.data.seed * 100_003 + piece.place.epoch + 1) % 2**31
-        if self._plugged_in and piece.opens:
-            # Their dropout draws from torch's generator, which a resumed run must find the same.
+        if self._unsteady and piece.opens:
+            # Dropout draws from torch's generator, which a resumed run must find the same.
             torch.manual_seed(hash((seed, piece.place.step, self.data.rank)) % 2**63)
         composite = self.composite if self.phase(piece.place.epoch) == "cbin" else None
         loss = self._row_loss(piece, seed, composite)
@@ -88,10 +87,12 @@ class BINModule(LightningModule):
         # DDP averages over ranks and Lightning over pieces, where we want the sum.
         parts = self.data.ranks * self.data.machine.accumulate
         total = loss.sum() * (piece.weight * parts)
-        if self._plugged_in:
+        if self._unsteady:
             # An encoder may skip an absent modality, but DDP waits for every weight's gradient.
             total = total + 0 * sum(weight.sum() for weight in self._weights)
-        squares = self.model.penalty() + getattr(self.model.encoder, "penalty", float)()
+        squares = self.model.penalty()
+        if self.model.encoder is not None:
+            squares = squares + self.model.encoder.penalty()
         return total + (self.data.training.penalty or 0.0) * squares
 
     def _row_loss(self, piece: Piece, seed: int, composite: Composite | None) -> Tensor:
@@ -204,7 +205,7 @@ class BINModule(LightningModule):
         names = listing(self.data.source.name(row) for row in sorted(faulty or rows))
         raise SominferError(
             f"The {'loss' if faulty else 'gradient'} is not finite {when}, for {names}. "
-            "Check their recordings and labels, and exclude what is broken. If they look sound, "
+            "Check their recordings and labels, and exclude what is broken. If they look valid, "
             "lower training.learning_rate or use --precision 32."
         )
 

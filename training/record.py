@@ -1,123 +1,98 @@
-"""What a model remembers of its training: `Predictor.training`, which is plain JSON.
+"""Writing a model's `TrainingRecord`, and finding its experiment again."""
 
-plan, experiment: the settings as given; only `sominfer train` records an experiment.
-settings: the training block with its defaults filled in.
-people, recordings: hashes for each of train, validation and test. No id is kept.
-roles: the channels that some training night had, such as eeg and airflow.
-rows: the number of rows in each of them.
-history: epoch, phase, updates, train_loss and validation_loss (or None) of each round.
-kept_epoch: the epoch whose weights the model has.
-hashes: `Dataset.fingerprint` of all the data, test rows included.
-reading: how the table was read and matched to its recordings.
-"""
-
-import hashlib
 import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytorch_lightning
 import torch
-from numpy.typing import NDArray
 
 from sominfer import __version__
-from sominfer.errors import SominferError, SominferWarning
+from sominfer.errors import SominferError
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.prediction.predictor import Predictor
-from sominfer.settings import validate
-from sominfer.training.experiment import Experiment
+from sominfer.prediction.record import (
+    SPLITS,
+    BySplit,
+    Split,
+    TrainingRecord,
+    person_hashes,
+    relative,
+    row_contents,
+    with_paths,
+)
+from sominfer.settings import locate, study_folder, validate
+from sominfer.training.experiment import Experiment, Plan
 from sominfer.training.sampler import Positions
+from sominfer.training.settings import Training
+from sominfer.variables.schema import Schema
 
-SPLITS = ("train", "validation", "test")
 
+def start_record(
+    schema: Schema, data: Dataset, splits: Mapping[Split, Positions], plan: Plan, settled: Training
+) -> TrainingRecord:
+    """All that is known before the first step."""
+    contents = [] if data.names_people else row_contents(data, schema)
+    distinct = len(set(contents)) == len(contents)
 
-def describe_data(model: Predictor, data: Dataset, splits: Mapping[str, Positions]) -> None:
-    contents = [] if data.names_people else _contents(model, data)
-    model.training["rows_are_distinct"] = len(set(contents)) == len(contents)
-    people, recordings = person_keys(model, data), _recording_keys(data)
+    def by_split(keys: Iterable[str]) -> BySplit:
+        of_row = np.array(list(keys), dtype=object)
+        return {split: sorted(set(of_row[splits[split]]) - {""}) for split in SPLITS}
+
+    ids = person_hashes(data, data.persons, schema, distinct)
     nights = filter(None, data.take(splits["train"]).entries)
-    model.training |= {
-        "roles": sorted(
-            {role for night in nights for role, share in night.usable.items() if share}
-        ),
-        "people": {name: sorted(set(people[splits[name]])) for name in SPLITS},
-        "recordings": {name: sorted(set(recordings[splits[name]]) - {""}) for name in SPLITS},
-        "rows": {name: len(splits[name]) for name in SPLITS},
-        "hashes": data.fingerprint,
-        "simulated": data.simulated,
-        "reading": {
-            "id": data.id_column,
-            "person": data.person_column,
-            "pattern": data.pattern,
-            "missing": data.missing,
-            "replace": data.replace,
-            "rename": data.rename,
+    return TrainingRecord(
+        plan=plan.model_dump(mode="json"),
+        settings=asdict(settled),
+        cohorts=data.cohorts,
+        traces=sorted({trace for night in nights for trace in night.usable if night.usable[trace]}),
+        people=by_split(person_hashes(data, data.people, schema, distinct)),
+        populations={
+            name: by_split(np.where(data.populations == name, ids, "").tolist())
+            for name in dict.fromkeys(data.populations)
         },
-        "versions": {
+        recordings=by_split(entry.signal_hash if entry else "" for entry in data.entries),
+        rows={split: len(splits[split]) for split in SPLITS},
+        rows_are_distinct=distinct,
+        hashes=data.fingerprint,
+        simulated=data.simulated,
+        versions={
             "sominfer": __version__,
             "torch": str(torch.__version__),
             "pytorch-lightning": pytorch_lightning.__version__,
             "numpy": np.__version__,
         },
-    }
+    )
 
 
-def person_keys(model: Predictor, data: Dataset) -> NDArray[np.object_]:
-    """A hash of each row's person.
-
-    In a table that names nobody, a row is known by its values. If those repeated in the training
-    table they would in any other too, so then the row's number must match as well.
-    """
-    if data.names_people:
-        keys = [str(person).encode(errors="replace") for person in data.people]
-    else:
-        keys = _contents(model, data)
-        if not model.training["rows_are_distinct"]:
-            keys = [row.encode() + key for row, key in zip(data.people, keys, strict=True)]
-    return np.array([hashlib.sha256(key).hexdigest()[:16] for key in keys], dtype=object)
-
-
-def split_of(model: Predictor, data: Dataset) -> NDArray[np.object_]:
-    """For each row, the split that its person or its recording was in, or "" for a stranger."""
-    found = np.full(len(data), "", dtype=object)
-    keys = {"people": person_keys(model, data), "recordings": _recording_keys(data)}
-    for name in reversed(SPLITS):
-        for kind, own in keys.items():
-            known = set(model.training[kind][name])
-            found[np.array([key in known for key in own], dtype=bool)] = name
-    return found
+def with_experiment(
+    record: TrainingRecord, written: Experiment, study: Path, folder: Path
+) -> TrainingRecord:
+    """A model inside its study holds no whole path, so that a clone trains to the same bytes."""
+    inside = folder.absolute().is_relative_to(study)
+    return record.model_copy(
+        update={
+            "plan": written.plan.model_dump(mode="json"),
+            "experiment": written.model_dump(mode="json"),
+            "study": [relative(study, folder) if inside else str(study)],
+        }
+    )
 
 
-def describe_experiment(model: Predictor, experiment: Experiment, folder: Path) -> None:
-    model.training["experiment"] = experiment.model_dump(mode="json")
-    model.training["saved_in"] = str(folder.absolute())
-
-
-def recorded_experiment(model: Predictor, folder: Path) -> Experiment:
-    """The experiment of the model in `folder`. Paths follow a study that has moved as a whole."""
-    if "experiment" not in model.training:
+def recorded_experiment(record: TrainingRecord, folder: Path) -> Experiment:
+    """The experiment of the model in `folder`, in its own study or else in the current one."""
+    if record.experiment is None:
         raise SominferError(f"{folder}: was fitted from Python, so name the table to evaluate on.")
+    studies = [Path(os.path.normpath(folder.absolute() / study)) for study in record.study]
+    studies.append(study_folder(Path("here")))
 
-    def moved(path: str) -> str:
-        beside = os.path.normpath(folder / os.path.relpath(path, model.training["saved_in"]))
-        return beside if "://" not in path and Path(beside).exists() else path
+    def found(path: str) -> str:
+        places = []
+        for study in studies:
+            with suppress(ValueError):  # this study does not define the path's ${name}
+                places.append(os.path.normpath(locate(path, study)))
+        return next((place for place in places if Path(place).exists()), [*places, path][0])
 
-    folder, given = folder.absolute(), dict(model.training["experiment"])
-    given["cohorts"] = [moved(path) for path in given["cohorts"]]
-    for key in ("table", "signals", "frozen_encoder"):
-        given[key] = given[key] and moved(given[key])
-    return validate(Experiment, given, folder)
-
-
-def _contents(model: Predictor, data: Dataset) -> list[bytes]:
-    """Each row's values as the model reads them, so that "1.0" and 1 are the same."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SominferWarning)
-        parts = [model.schema.encode(data.table), model.schema.encode_covariates(data.table)]
-    return [row.tobytes() for row in np.nan_to_num(np.hstack(parts), nan=np.inf)]
-
-
-def _recording_keys(data: Dataset) -> NDArray[np.object_]:
-    return np.array([entry.signal_hash if entry else "" for entry in data.entries], dtype=object)
+    return validate(Experiment, with_paths(record.experiment, found), folder)

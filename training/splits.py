@@ -12,21 +12,21 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.settings import Settings
 from sominfer.training.sampler import Positions
 
-Share = Annotated[float, Field(ge=0, le=0.9)]
+Fraction = Annotated[float, Field(ge=0, le=0.9)]
 
 
 class Split(Settings):
     """The `split` block of an experiment.
 
-    test: the share of people set aside for the report.
-    test_cohorts: set these whole cohorts aside, in place of a share.
-    validation: the share of the other people used to stop early. With 0, every epoch is run.
+    test: the fraction of people set aside for the report.
+    test_cohorts: set these whole cohorts aside, in place of a fraction.
+    validation: the fraction of the other people used to stop early. With 0, every epoch is run.
         By default it is 0.15, or 0 for a small plain table, which has no rows to spare.
     """
 
-    test: Share = 0.2
+    test: Fraction = 0.2
     test_cohorts: tuple[str, ...] = ()
-    validation: Share | None = None
+    validation: Fraction | None = None
 
 
 def _digest(text: str) -> str:
@@ -42,12 +42,14 @@ def _ranks(people: NDArray, salt: str) -> tuple[Positions, int]:
     return ranks, len(distinct)
 
 
-def hold_out(people: NDArray, share: float, seed: int, purpose: str) -> tuple[Positions, Positions]:
-    """Positions of the rows kept, and of those of `share` of the people. Someone is always kept."""
-    if not share:
+def hold_out(
+    people: NDArray, fraction: float, seed: int, purpose: str
+) -> tuple[Positions, Positions]:
+    """Positions of the rows kept, and of those of `fraction` of the people. Someone is always kept."""
+    if not fraction:
         return np.arange(len(people)), np.arange(0)
     ranks, count = _ranks(people, f"{purpose}/{seed}")
-    held = ranks < min(max(round(share * count), 1), count - 1)
+    held = ranks < min(max(round(fraction * count), 1), count - 1)
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 

@@ -14,7 +14,6 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sominfer.errors import SominferError
-from sominfer.models.encoders.patch import NightEncoder
 from sominfer.training.launch import parallelism
 from sominfer.training.module import BINModule
 from sominfer.training.settings import Machine
@@ -33,7 +32,7 @@ def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
         if encoder is not None:
             if not any(weight.requires_grad for weight in encoder.parameters()):
                 encoder.eval()
-            elif isinstance(encoder, NightEncoder):
+            else:
                 encoder.calibrate(data.calibration_sample())
         trainer = Trainer(
             accelerator=accelerator,

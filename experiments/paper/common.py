@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from sominfer.models.loss import row_loss
 from sominfer.models.spec import Architecture, Composite
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 
 BATCH_ROWS = 64
@@ -46,13 +46,13 @@ def mean_and_error(values: ArrayLike) -> dict[str, float]:
 
 
 def trained_further(
-    model: Predictor,
+    model: Model,
     rows: Rows,
     updates: int,
     rate: float,
     penalty: float = 0.0,
     cbin: Composite | None = None,
-) -> Predictor:
+) -> Model:
     """A copy after more updates on a fixed context, so that BIN and CBIN can share a warm-up."""
     model = deepcopy(model)
     values, batches = model.values(rows), torch.Generator().manual_seed(updates)

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from sominfer.models.point_inference import Descent, forward_fill
 from sominfer.models.spec import Composite
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.simulation.people import SCORES, TRAITS, draw_person
 from sominfer.variables.schema import Schema
 
@@ -30,7 +30,7 @@ def people(rng: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame([one.traits | one.scores for one in drawn])
 
 
-def infer(model: Predictor, test: pd.DataFrame) -> dict[str, float]:
+def infer(model: Model, test: pd.DataFrame) -> dict[str, float]:
     """Mean iterations until the loss stays near its final value, and accuracy in percent."""
     rows, network = model.prepare(test), model.network.members[0]
     values = model.values(rows, SCORES[:2])[:, None]
@@ -53,7 +53,7 @@ def repeat(seed: int, updates: int) -> list[dict[str, float]]:
     train, test = people(rng), people(rng)
     torch.manual_seed(seed)
     schema = Schema.fit(train, [{"name": s, "binarize": "mean"} for s in SCORES[:3]], list(TRAITS))
-    fresh = Predictor.build(schema, PAPER)
+    fresh = Model.build(schema, PAPER)
     rows = fresh.prepare(train)
     warm = trained_further(fresh, rows, 3 * updates, 0.005, PENALTY)
     records = []

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from sominfer.evaluation.baselines import NAMES, Baseline, fit_baseline
 from sominfer.models.spec import Composite
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 from sominfer.training.experiment import Plan, load_experiment
 from sominfer.training.fit import fit_plan
@@ -32,8 +32,8 @@ TASKS = {
 
 def methods(
     train: Dataset, plan: Plan, baselines: Sequence[str]
-) -> Iterator[tuple[str, Predictor, Baseline]]:
-    def fitted(**changes: object) -> Predictor:
+) -> Iterator[tuple[str, Model, Baseline]]:
+    def fitted(**changes: object) -> Model:
         return fit_plan(train, plan.model_copy(update=changes), quiet=True)
 
     default, plain = fitted(), fitted(model=PAPER)

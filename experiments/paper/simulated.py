@@ -17,8 +17,9 @@ from tqdm import tqdm
 
 from sominfer.evaluation.baselines import NAMES, Baseline, fit_baseline
 from sominfer.models.spec import Composite
-from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts
-from sominfer.prediction.predictor import Predictor
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.cohort.pool import load_cohorts
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 from sominfer.training.experiment import Experiment, load_data, load_experiment
 from sominfer.training.fit import fit_plan
@@ -71,10 +72,10 @@ class Trial:
         self.names, self.test = self.model.schema.names, self.model.prepare(extra)
         self.best = self.oracle(self.model, self.test)
 
-    def fitted(self, **changes: object) -> Predictor:
+    def fitted(self, **changes: object) -> Model:
         return fit_plan(self.train, self.experiment.plan.model_copy(update=changes), quiet=True)
 
-    def oracle(self, model: Predictor, test: Rows) -> Baseline:
+    def oracle(self, model: Model, test: Rows) -> Baseline:
         return fit_baseline("best_possible", model, test, self.extra, 0)
 
     def asked(self, method: Baseline, subsets: Subsets, test: Rows | None = None) -> list[Floats]:
@@ -119,11 +120,11 @@ class Trial:
     def papers_methods(self, baselines: Sequence[str]) -> Iterator[tuple[str, Baseline]]:
         """BIN and CBIN as published, and the baselines. All read the model's frozen context."""
         model, rows = self.model, self.model.prepare(self.train)
-        penalty, updates = model.training["settings"]["penalty"], 20 * len(rows) // 32
+        penalty, updates = model.record.settings["penalty"], 20 * len(rows) // 32
         torch.manual_seed(self.seed)
         encoder = {key: getattr(model.architecture, key) for key in ("encoder", "encoder_width")}
         shape = replace(PAPER, **encoder)
-        fresh = Predictor.build(model.schema, shape, model.recipe, model.channels, model.modalities)
+        fresh = Model.build(model.schema, shape, model.recipe)
         plain = trained_further(fresh, rows, updates, 0.005, penalty)
         composite = trained_further(plain, rows, updates // 5, 0.002, penalty, Composite())
         yield "BIN", fit_baseline("map", plain, rows, self.train, self.seed)

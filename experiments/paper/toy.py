@@ -13,7 +13,7 @@ from scipy.signal import find_peaks
 from tqdm import tqdm
 
 from sominfer.models.spec import Composite
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.variables.columns import Floats
 from sominfer.variables.schema import Schema
 
@@ -41,7 +41,7 @@ def six_points(seed: int) -> pd.DataFrame:
 def surfaces(points: pd.DataFrame, seed: int, updates: int) -> dict[str, Surface]:
     torch.manual_seed(seed)
     variables = [{"name": "v1", "bounds": (0, 1)}, "v2"]
-    fresh = Predictor.build(Schema.fit(points, variables), SHARP)
+    fresh = Model.build(Schema.fit(points, variables), SHARP)
     rows = fresh.prepare(points)
     warm = trained_further(fresh, rows, 3 * updates, 0.03)
     return {
@@ -51,7 +51,7 @@ def surfaces(points: pd.DataFrame, seed: int, updates: int) -> dict[str, Surface
 
 
 @torch.no_grad()
-def surface(model: Predictor, points: pd.DataFrame) -> Surface:
+def surface(model: Model, points: pd.DataFrame) -> Surface:
     pairs = model.prepare(pd.DataFrame({"v1": GRID}).merge(points[["v2"]], how="cross"))
     network = model.network.members[0]
     features = network.embed(model.values(pairs))[:, None]

@@ -15,7 +15,8 @@ from dermatology import errors
 from simulated import Trial, accuracy, calibration_error
 from sklearn.model_selection import RepeatedKFold
 
-from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.training.experiment import Experiment, load_experiment
 from sominfer.training.fit import fit_plan
 

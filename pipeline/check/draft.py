@@ -3,14 +3,13 @@
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sominfer.errors import count
 from sominfer.pipeline.check.survey import Survey
 from sominfer.pipeline.check.text import label_list
-from sominfer.pipeline.recordings.channels import MODALITY_OF, ROLES, Channels, Lead, match_channels
+from sominfer.pipeline.recordings.channels import Channels, Lead, match_channels
 from sominfer.settings import read_yaml, study_folder
 
 _NO_EXCLUDE = '# exclude: ["*_test.edf"]'
@@ -46,7 +45,8 @@ def _placer(study: Path) -> Callable[[str], str]:
         for name, root in {**roots, "": study}.items():
             if whole.is_relative_to(os.path.normpath(root)):
                 return (name / whole.relative_to(os.path.normpath(root))).as_posix()
-        return whole.as_posix()
+        # A path that was given from here stays relative, so that the study can be cloned.
+        return Path(whole if Path(path).is_absolute() else os.path.relpath(whole, study)).as_posix()
 
     return place
 
@@ -58,11 +58,10 @@ def _channels(survey: Survey) -> Iterator[str]:
     yield "# Each role takes the first lead that a file has, and the next if that one is dead."
     yield '# A lead is a label, "C4 minus M1", or {label: ECG, unit: mV, invert: true}.'
     yield "channels:"
-    having: Counter[str] = Counter()
-    for role in ROLES:
+    for role, (row, _) in survey.recipe.roles.items():
         found = sum(len(m.seconds) for m in survey.montages if role in m.match.candidates)
         leads = [
-            str(lead) for lead in getattr(survey.cohort.channels, role) if _fits(survey, role, lead)
+            str(lead) for lead in survey.cohort.channels.leads(row) if _fits(survey, role, lead)
         ]
         entry = f"{role}: {_list(leads or ['LABEL'])}"
         off = "# " if preset or not leads else ""
@@ -73,15 +72,19 @@ def _channels(survey: Survey) -> Iterator[str]:
     spare = dict.fromkeys(label for m in survey.montages if m.match.missing for label in m.spare)
     if spare:
         yield _line(" ", f"Unused labels: {label_list(spare, 12)}", 0)
-    for montage in survey.montages:
-        having.update(dict.fromkeys({MODALITY_OF[r] for r in montage.match.candidates}, 1))
-    common = [m for m in dict.fromkeys(MODALITY_OF.values()) if having[m] == len(survey.montages)]
+    common = [
+        kind.name
+        for kind in survey.recipe.kinds
+        if all(any(role.name in m.match.candidates for role in kind.roles) for m in survey.montages)
+    ]
     yield _line(f"# require: {_list(common or ['eeg'])}", "set aside a recording that lacks these")
 
 
 def _fits(survey: Survey, role: str, lead: Lead) -> bool:
-    alone = Channels.model_validate({name: [lead] if name == role else [] for name in ROLES})
-    matches = (match_channels(h, alone) for m in survey.montages for h in m.headers.values())
+    alone = Channels({name: (lead,) if name == role else () for name in survey.recipe.roles})
+    matches = (
+        match_channels(h, alone, survey.recipe) for m in survey.montages for h in m.headers.values()
+    )
     return any(role in match.candidates or role in match.refused for match in matches)
 
 
@@ -112,7 +115,7 @@ def _line(setting: str, comment: str, width: int = 35) -> str:
 
 def _text(value: str) -> str:
     """Quoted unless YAML is sure to read it back as this text."""
-    bare = re.fullmatch(r"(\$\{data\}|[A-Za-z/])[\w/. -]*(?<! )", value, re.ASCII)
+    bare = re.fullmatch(r"(\$\{data\}|\.\./|[A-Za-z/])[\w/. -]*(?<! )", value, re.ASCII)
     if bare and value.lower() not in ("true", "false", "null"):
         return value
     return json.dumps(value, ensure_ascii=not value.isprintable())

@@ -11,6 +11,7 @@ import pandas as pd
 from sominfer.errors import SominferError
 from sominfer.pipeline.cohort.match_rows import row_keys
 from sominfer.pipeline.cohort.people import guess_person
+from sominfer.tables.names import need_column
 from sominfer.tables.table_format import Labels, Pattern
 from sominfer.variables.columns import USUAL_MISSING_CODES
 
@@ -61,7 +62,7 @@ def guess_labels(
     file: Path, table: pd.DataFrame, recordings: Sequence[str], id: str | None, pattern: str | None
 ) -> Labels:
     if pattern is None or (id is None and "{id" in pattern):
-        guess = guess_naming(table, recordings, id)
+        guess = guess_naming(table, recordings, id and need_column(table, id, str(file)))
         if guess is None and id is None:
             raise SominferError(
                 f'{file}: no column\'s cells are found in names such as "{recordings[0]}". Give '

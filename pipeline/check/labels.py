@@ -8,8 +8,10 @@ from sominfer.errors import SominferError, listing
 from sominfer.pipeline.check import guess_labels
 from sominfer.pipeline.check.giveaways import MOST_COLUMNS, giveaways
 from sominfer.pipeline.cohort import match_rows
+from sominfer.pipeline.cohort.people import people_of
 from sominfer.tables.names import need_column
-from sominfer.tables.read import read_table, recode
+from sominfer.tables.read import read_table
+from sominfer.tables.recode import recode
 from sominfer.tables.table_format import Labels
 
 
@@ -35,13 +37,19 @@ def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
             f"{listing(match.row_names, 3)}; the recordings are {listing(recordings, 3)}. "
             f'Mend the id column, or the pattern "{labels.pattern}".'
         )
-    people = len(set(match_rows.people_of(table, labels, match)))
-    cells = recode(table, labels.replace, {})
-    ids = [need_column(table, name) for name in (*labels.key_columns, labels.person) if name]
+    matched = table.iloc[list(match.rows.values())]
+    people = len(set(people_of(matched, labels, list(match.rows), labels.table) or ()))
+    recoded = recode(table, [labels], labels.table)
+    cells = recoded.set_axis(table.columns, axis=1)
+    ids = [
+        need_column(table, name, labels.table)
+        for name in (*labels.key_columns, labels.person)
+        if name
+    ]
     facts = cells.drop(columns=ids)
     return LabelCheck(
         labels,
-        list(recode(table, {}, labels.rename).columns),
+        list(recoded.columns),
         match,
         people,
         match_rows.text_among_numbers(cells, ids),

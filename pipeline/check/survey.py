@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from sominfer.errors import SominferError, listing
+from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Channel, NotARecording, Recording
 from sominfer.pipeline.cohort.config import Cohort, load_cohort, preset_channels
 from sominfer.pipeline.recordings.channels import Match
@@ -50,6 +51,7 @@ class Survey:
     """`set_aside`, `skipped` and `doubts` each map a cause to the ids that it applies to."""
 
     cohort: Cohort
+    recipe: Recipe
     montages: list[Montage] = field(default_factory=list)
     set_aside: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     skipped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -118,7 +120,7 @@ def _tables_in(folders: Sequence[str]) -> list[Path]:
 
 def _read_headers(cohort: Cohort) -> Survey:
     found, recipe = cohort.find(), cohort.recipe()
-    survey = Survey(cohort, notes=list(found.warnings))
+    survey = Survey(cohort, recipe, notes=list(found.warnings))
     for path, reason in found.skipped.items():
         survey.skipped[reason.removeprefix(f"{path}: ")].append(path.stem)
     montages: dict[object, Montage] = {}
@@ -139,7 +141,8 @@ def _read_headers(cohort: Cohort) -> Survey:
         for doubt in dict.fromkeys([*recording.warnings, *assumed]):
             survey.doubts[doubt].append(name)
     survey.montages = sorted(montages.values(), key=lambda montage: -len(montage.seconds))
-    survey.notes += cohort.channels.doubts({r for m in survey.montages for r in m.match.candidates})
+    filled = {role for montage in survey.montages for role in montage.match.candidates}
+    survey.notes += cohort.channels.doubts(recipe, filled)
     return survey
 
 

@@ -5,7 +5,6 @@ from statistics import median
 
 from sominfer.errors import count, duration, listing
 from sominfer.pipeline.check.survey import Montage, Survey
-from sominfer.pipeline.recordings.channels import ROLES
 
 MOST_GROUPS = 30
 
@@ -18,7 +17,13 @@ def describe(survey: Survey) -> str:
         + f"; {skipped:,} skipped" * bool(skipped)
         + (". The cohort is simulated." if survey.cohort.simulated else ".")
     )
-    parts = [[head], *(_montage(n, m) for n, m in enumerate(survey.montages[:MOST_GROUPS], 1))]
+    parts = [
+        [head],
+        *(
+            _montage(n, m, survey.recipe.roles)
+            for n, m in enumerate(survey.montages[:MOST_GROUPS], 1)
+        ),
+    ]
     parts += [
         _more(len(survey.montages), "rarer montage"),
         _causes("Would be set aside", survey.set_aside),
@@ -40,7 +45,7 @@ def _more(groups: int, noun: str) -> list[str]:
     return [f"... and {count(groups - MOST_GROUPS, noun)}."] if groups > MOST_GROUPS else []
 
 
-def _montage(number: int, montage: Montage) -> list[str]:
+def _montage(number: int, montage: Montage, roles: Iterable[str]) -> list[str]:
     lengths, match = montage.seconds.values(), montage.match
     low, middle, high = (duration(of(lengths)) for of in (min, median, max))
     span = low if low == high else f"{low} to {high}, median {middle}"
@@ -49,7 +54,7 @@ def _montage(number: int, montage: Montage) -> list[str]:
         + listing(montage.seconds, 3)
     ]
     width = max(len(pick.label) for pick in match.picks.values())
-    for role in ROLES:
+    for role in roles:
         if role in match.candidates:
             pick, others = match.candidates[role][0], montage.stand_ins[role]
             also = f"(also fits: {label_list(others, 4)})" if others else ""

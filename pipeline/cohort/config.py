@@ -1,16 +1,16 @@
 """A cohort YAML: where the recordings are, and how to read them."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from sominfer import configs
 from sominfer.errors import SominferError, choices
 from sominfer.featurize.recipe import Recipe
 from sominfer.pipeline.recordings.channels import Channels, as_list
 from sominfer.pipeline.recordings.find import Found, find_recordings
-from sominfer.settings import Location, Settings, load_settings, read_yaml, study_folder, validate
+from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
 from sominfer.tables.table_format import Labels
 
 PRESETS = Path(configs.__file__).parent / "presets"
@@ -24,7 +24,7 @@ class Cohort(Settings):
     exclude: Annotated[tuple[str, ...], _OneOrMany] = ()
     preset: str | None = None
     channels: Channels = Channels()
-    require: Annotated[tuple[Literal["eeg", "ecg", "breathing"], ...], _OneOrMany] = ()
+    require: Annotated[tuple[str, ...], _OneOrMany] = ()
     features: Location | None = None
     store: Location
     simulated: bool = False
@@ -32,8 +32,23 @@ class Cohort(Settings):
     physionet: str | None = None
     labels: Labels | None = None
 
+    @model_validator(mode="after")
+    def _names_are_in_the_table(self) -> Self:
+        known = Recipe.from_blocks({}, "", tuple(self.channels.root))
+        for role in self.channels.root:
+            if role not in known.roles:
+                raise ValueError(
+                    f"channels.{role}: unknown key. {choices(role, known.roles)} "
+                    "A further lead is named like eeg2 or eeg_frontal"
+                )
+        for name in self.require:
+            if name not in known.signals:
+                raise ValueError(f'require: no signal "{name}". {choices(name, known.signals)}')
+        return self
+
     def recipe(self) -> Recipe:
-        return load_settings(Recipe, Path(self.features)) if self.features else Recipe()
+        blocks = read_yaml(Path(self.features)) if self.features else {}
+        return Recipe.from_blocks(blocks, self.features, tuple(self.channels.root))
 
     def find(self) -> Found:
         return find_recordings(self.source, self.files, self.exclude)

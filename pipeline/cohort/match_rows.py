@@ -1,18 +1,18 @@
-"""Which row of a label table belongs to which recording, and which recordings to one person."""
+"""Which row of a label table belongs to which recording."""
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from sominfer.errors import SominferError, listing
+from sominfer.errors import SominferError, listing, warn
 from sominfer.tables.decimals import is_number
 from sominfer.tables.file_types import cell_text
-from sominfer.tables.names import need_column, origin_of
-from sominfer.tables.read import codes_by_column, read_table
-from sominfer.tables.table_format import Key, Labels, Pattern
+from sominfer.tables.names import UNNAMED, need_column
+from sominfer.tables.recode import read_as
+from sominfer.tables.table_format import Key, Labels, Pattern, TableFormat, codes_by_column
 
 _FOLDER = "--"  # between folder and stem, in the id of a recording whose stem is not unique
 _SUFFIXES = (".edf", ".bdf", ".rec", ".hea")
@@ -31,16 +31,10 @@ class Match:
 
 def read_labels(labels: Labels) -> pd.DataFrame:
     """The cohort's table, with its missing-value codes applied, and no id twice."""
-    table = read_table(
-        labels.table,
-        labels.missing,
-        ids=[*labels.key_columns, labels.person],
-        sheet=labels.sheet,
-        encoding=labels.encoding,
-    )
+    table = read_as(labels.table, labels)
     for name in {*codes_by_column(labels.missing), *labels.replace, *labels.rename} - {"*"}:
-        need_column(table, name)
-    refuse_duplicates(table, labels.key_columns)
+        need_column(table, name, labels.table)
+    refuse_duplicates(table, labels.key_columns, labels.table)
     return table
 
 
@@ -62,18 +56,20 @@ def text_among_numbers(table: pd.DataFrame, skip: Iterable[str | None] = ()) -> 
     return notes
 
 
-def texts(table: pd.DataFrame, name: str) -> list[str]:
+def texts(table: pd.DataFrame, name: str, origin: str = UNNAMED) -> list[str]:
     """A column of names as text, "" where empty."""
-    cells = [cell_text(value) for value in table[need_column(table, name)].array]
+    cells = [cell_text(value) for value in table[need_column(table, name, origin)].array]
     # pandas saves whole numbers as 7.0 once their column has a gap.
     if all(re.fullmatch(r"\d+\.0|", cell) for cell in cells):
         return [cell.removesuffix(".0") for cell in cells]
     return cells
 
 
-def refuse_duplicates(table: pd.DataFrame, columns: Sequence[str]) -> None:
+def refuse_duplicates(table: pd.DataFrame, columns: Sequence[str], origin: str) -> None:
     rows = defaultdict(list)
-    for number, *cells in zip(table.index, *(texts(table, c) for c in columns), strict=True):
+    for number, *cells in zip(
+        table.index, *(texts(table, c, origin) for c in columns), strict=True
+    ):
         if all(cells):
             rows[tuple(map(str.casefold, cells))].append((number, "/".join(cells)))
     twice = [
@@ -83,20 +79,22 @@ def refuse_duplicates(table: pd.DataFrame, columns: Sequence[str]) -> None:
     ]
     if twice:
         raise SominferError(
-            f"{origin_of(table)}: the same {'/'.join(columns)} more than once: "
+            f"{origin}: the same {'/'.join(columns)} more than once: "
             f"{listing(twice, 5)}. Keep one row for each. If they are different nights, name the "
             'recording by two columns, as in the cohort setting pattern: "{id}_{night}".'
         )
 
 
-def row_keys(table: pd.DataFrame, columns: Sequence[str], pattern: Pattern) -> list[Key | None]:
+def row_keys(
+    table: pd.DataFrame, columns: Sequence[str], pattern: Pattern, origin: str = UNNAMED
+) -> list[Key | None]:
     """Each row's key, or None where a cell of it is empty. An id may be a whole file name."""
 
     def stem(cell: str) -> str:
         cell = cell[:-4] if cell.casefold().endswith(_SUFFIXES) else cell
         return cell.replace("/", _FOLDER)
 
-    rows = zip(*(texts(table, name) for name in columns), strict=True)
+    rows = zip(*(texts(table, name, origin) for name in columns), strict=True)
     return [pattern.key(map(stem, cells)) if all(cells) else None for cells in rows]
 
 
@@ -110,7 +108,7 @@ def recordings_by_key(
     for recording in recordings:
         fits = pattern.keys_in(recording, values) & known
         if not fits and _FOLDER in recording:
-            fits = pattern.keys_in(_stem(recording), values) & known
+            fits = pattern.keys_in(own_name(recording), values) & known
         if len(fits) > 1:
             raise SominferError(
                 f'{origin}: by the pattern "{pattern.text}", the recording "{recording}" fits more '
@@ -120,7 +118,7 @@ def recordings_by_key(
         for key in fits:
             found[key].append(recording)
     for key, named in found.items():
-        stems = {_stem(recording) for recording in named}
+        stems = {own_name(recording) for recording in named}
         if len(stems) < len(named) and _FOLDER not in pattern.text:
             raise SominferError(
                 f'{origin}: "{"/".join(key)}" fits recordings of one name in different folders: '
@@ -131,14 +129,15 @@ def recordings_by_key(
     return found
 
 
-def _stem(recording: str) -> str:
+def own_name(recording: str) -> str:
+    """A recording's id without its folders."""
     return recording.rpartition(_FOLDER)[2]
 
 
 def match_rows(table: pd.DataFrame, labels: Labels, recordings: Sequence[str]) -> Match:
     pattern = Pattern(labels.pattern)
-    keys = row_keys(table, labels.key_columns, pattern)
-    found = recordings_by_key(recordings, keys, pattern, origin_of(table))
+    keys = row_keys(table, labels.key_columns, pattern, labels.table)
+    found = recordings_by_key(recordings, keys, pattern, labels.table)
     cells = zip(table.index, *(texts(table, c) for c in labels.key_columns), strict=True)
     names = ["/".join(key) if all(key) else f"row {number}" for number, *key in cells]
     rows: dict[str, int] = {}
@@ -146,7 +145,7 @@ def match_rows(table: pd.DataFrame, labels: Labels, recordings: Sequence[str]) -
         for recording in found.get(key or (), []):
             if rows.setdefault(recording, position) != position:
                 raise SominferError(
-                    f"{origin_of(table)}: rows {table.index[rows[recording]]} and "
+                    f"{labels.table}: rows {table.index[rows[recording]]} and "
                     f'{table.index[position]} both name the recording "{recording}". Keep one.'
                 )
     return Match(
@@ -157,62 +156,34 @@ def match_rows(table: pd.DataFrame, labels: Labels, recordings: Sequence[str]) -
     )
 
 
-def people_of(table: pd.DataFrame, labels: Labels, match: Match) -> list[str]:
-    """The person of each matched recording. Unless the settings say more, a row is a person."""
-    if labels.person_pattern:
-        pattern = Pattern(labels.person_pattern)
-        return [_person_in(recording, pattern, origin_of(table)) for recording in match.rows]
-    if labels.person:
-        people = person_column(table.iloc[list(match.rows.values())], labels.person)
-        return [person.casefold() for person in people]
-    # With "{id}_{night}", the id alone is the person.
-    names = texts(table, labels.key_columns[0] if labels.id is None else labels.id)
-    return [names[position].casefold() for position in match.rows.values()]
-
-
-def person_column(table: pd.DataFrame, name: str) -> list[str]:
-    people = texts(table, name)
-    empty = [number for number, person in zip(table.index, people, strict=True) if not person]
-    if empty:
+def recording_of_each(
+    table: pd.DataFrame, how: TableFormat, recordings: Sequence[str], origin: str, store: str
+) -> list[str | None]:
+    """Each row's one recording, or None with a warning."""
+    if how.id is None and "id" in how.key_columns:
         raise SominferError(
-            f'{origin_of(table)}: "{name}" is empty in row {listing(dict.fromkeys(empty), 5)}. '
-            "Fill it in: it keeps one person's nights on one side of every split."
+            f"{origin}: say which column names each row's recording (--id, or id= in Python). "
+            f"The columns are {listing(table.columns)}."
         )
-    return people
-
-
-def _person_in(recording: str, pattern: Pattern, origin: str) -> str:
-    keys = pattern.keys_in(_stem(recording)) or pattern.keys_in(recording)
-    if len(keys) != 1:
-        found = f"any of {listing(sorted(key[0] for key in keys), 4)}" if keys else "nobody"
+    pattern = Pattern(how.pattern)
+    keys = row_keys(table, how.key_columns, pattern, origin)
+    found = recordings_by_key(recordings, keys, pattern, origin)
+    names = [name or "(no id)" for name in texts(table, how.key_columns[0], origin)]
+    for name, key in zip(names, keys, strict=True):
+        if len(found.get(key or (), [])) > 1:
+            raise SominferError(
+                f'{origin}: "{name}" fits several recordings: {listing(found[key or ()])}. '
+                "Give each a row, with the recording's whole name as its id."
+            )
+    if any(keys) and not found:
         raise SominferError(
-            f'{origin}: person_pattern "{pattern.text}" reads the recording "{recording}" as '
-            f"{found}. Make the pattern fit every name in one way."
+            f"{origin}: no id in it names a recording in {store}. The table has "
+            f"{listing(names, 3)}; the store has {listing(recordings, 3)}. Check the id column. "
+            "If leading zeros are gone, read that column as text."
         )
-    return keys.pop()[0]
-
-
-def merge_people(people: Sequence[str], contents: Sequence[Hashable | None]) -> list[str]:
-    """Give one name to people who share a recording: two copies must not straddle a split."""
-    parent: dict[str, str] = {}
-
-    def root(person: str) -> str:
-        while person in parent:
-            person = parent[person]
-        return person
-
-    owner: dict[Hashable, str] = {}
-    for person, content in zip(people, contents, strict=True):
-        if content is not None:
-            first, second = sorted((root(person), root(owner.setdefault(content, person))))
-            if first != second:
-                parent[second] = first
-    return [root(person) for person in people]
-
-
-def copies(contents: Mapping[str, Hashable]) -> list[list[str]]:
-    """Groups of names with the same content."""
-    groups = defaultdict(list)
-    for name, content in contents.items():
-        groups[content].append(name)
-    return [names for names in groups.values() if len(names) > 1]
+    if absent := [name for name, key in zip(names, keys, strict=True) if key not in found]:
+        warn(
+            f"{origin}: {len(absent)} of {len(keys)} rows have no recording in {store}, so only "
+            f"their other columns count: {listing(absent, 5)}."
+        )
+    return [found[key][0] if key in found else None for key in keys]

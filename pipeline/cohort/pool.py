@@ -1,7 +1,7 @@
-"""Cohorts joined to their label tables, and pooled into one table."""
+"""Cohorts joined to their label tables, and pooled into one dataset."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,24 +10,11 @@ import pandas as pd
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.cohort import match_rows
 from sominfer.pipeline.cohort.config import Cohort, load_cohort
-from sominfer.pipeline.cohort.people import warn_of_repeated_people
+from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, Part
+from sominfer.pipeline.cohort.people import copies, people_of, warn_of_repeated_people
 from sominfer.pipeline.store.read import FeatureStore
-from sominfer.tables.read import recode
+from sominfer.tables.recode import recode
 from sominfer.tables.table_format import Labels
-
-
-@dataclass(frozen=True)
-class Pooled:
-    """`store_of` and `people` have an item for each row. `naming` is (id, person, pattern)."""
-
-    table: pd.DataFrame
-    stores: list[FeatureStore]
-    labels: list[Labels]
-    store_of: list[int]
-    people: list[str]
-    excluded: list[tuple[str, str]]
-    truth: str | None
-    naming: tuple[str, str | None, str]
 
 
 @dataclass(frozen=True)
@@ -36,46 +23,49 @@ class _Joined:
     labels: Labels
     store: FeatureStore
     table: pd.DataFrame
-    people: list[str]
+    persons: list[str]
     excluded: list[tuple[str, str]]
 
+    @property
+    def part(self) -> Part:
+        record = CohortRecord(
+            name=self.cohort.name,
+            table_format=self.labels.table_format,
+            channels=self.store.channels,
+        )
+        return Part(record, self.store, self.table["recording"].tolist(), self.persons)
 
-def pool(files: Sequence[Path]) -> Pooled:
-    parts = [_join(file) for file in files]
-    if not parts:
+
+def load_cohorts(yaml_paths: Iterable[str | Path]) -> Dataset:
+    """One row for each stored recording that has labels, with `recording` and `cohort` added."""
+    files = [Path(path) for path in yaml_paths]
+    joined = [_join(file) for file in files]
+    if not joined:
         raise SominferError("No cohort was given. List at least one cohort YAML.")
-    first = parts[0]
-    for position, (file, part) in enumerate(zip(files, parts, strict=True)):
-        if part.cohort.name in [earlier.cohort.name for earlier in parts[:position]]:
-            raise SominferError(f'{file}: a second cohort named "{part.cohort.name}". Rename one.')
-        if part.store.recipe != first.store.recipe:
-            raise SominferError(
-                f"{file}: its store was made with other feature settings than that of {files[0]}, "
-                "so they cannot be pooled. Give both the same `features` and ingest again."
-            )
-    people = _people(parts)
-    _warn_of_copies(parts)
-    alone = len(parts) == 1
-    one_each = alone and first.table.index.is_unique and first.labels.id is not None
-    return Pooled(
-        table=_stack(parts),
-        stores=[part.store for part in parts],
-        labels=[part.labels for part in parts],
-        store_of=[position for position, part in enumerate(parts) for _ in part.people],
-        people=people,
-        excluded=[
-            (name if alone else f"{part.cohort.name}: {name}", reason)
-            for part in parts
-            for name, reason in part.excluded
-        ],
-        truth=first.cohort.truth if alone else None,
-        # How another table of this cohort would name its recordings.
-        naming=(
-            str(first.labels.id) if one_each else "recording",
-            first.labels.person if alone else None,
-            first.labels.pattern if one_each else "{id}",
-        ),
-    )
+    for position, (file, one) in enumerate(zip(files, joined, strict=True)):
+        for other_file, other in zip(files, joined[:position], strict=False):
+            if one.cohort.name == other.cohort.name:
+                raise SominferError(
+                    f'{file}: a second cohort named "{one.cohort.name}". Rename one.'
+                )
+            if differences := one.store.recipe.differences(other.store.recipe):
+                raise SominferError(
+                    f"{file}: its store was made with other feature settings than that of "
+                    f"{other_file} ({listing(differences, 3)}), so they cannot be pooled. "
+                    "Give both the same `features` and ingest again."
+                )
+    origin = " + ".join(one.labels.table for one in joined)
+    data = Dataset.of_parts(_stack(joined), origin, [one.part for one in joined])
+    alone = len(joined) == 1
+    data.truth = joined[0].cohort.truth if alone else None
+    data.excluded = [
+        (name if alone else f"{one.cohort.name}: {name}", reason)
+        for one in joined
+        for name, reason in one.excluded
+    ]
+    _warn_of_equal_ids(data)
+    _warn_of_copies(joined)
+    return data
 
 
 def _join(file: Path) -> _Joined:
@@ -95,10 +85,11 @@ def _join(file: Path) -> _Joined:
             "Mend labels.id or labels.pattern; `sominfer check` on this file shows the result."
         )
     if not (labels.person or labels.person_pattern):
-        warn_of_repeated_people(table, labels.id)
+        warn_of_repeated_people(table, labels.id, labels.table)
     stored = [name in store.entries for name in match.rows]
-    people = match_rows.people_of(table, labels, match)
-    rows = recode(table.iloc[list(match.rows.values())], labels.replace, labels.rename)
+    rows = table.iloc[list(match.rows.values())]
+    people = people_of(rows, labels, list(match.rows), labels.table) or []
+    rows = recode(rows, [labels], labels.table)
     added = {"recording": list(match.rows), "cohort": [cohort.name] * len(rows)}
     for name, cells in added.items():
         if name in rows.columns and rows[name].tolist() != cells:
@@ -132,31 +123,21 @@ def _stack(parts: list[_Joined]) -> pd.DataFrame:
             prefix = f"{part.cohort.name}: " if len(parts) > 1 else ""
             table.index = [f"{n} ({prefix}{name})" for n, name in table["recording"].items()]
         tables.append(table)
-    stacked = pd.concat(tables)
-    stacked.attrs["source"] = " + ".join(part.labels.table for part in parts)
-    return stacked
+    return pd.concat(tables)
 
 
-def _people(parts: list[_Joined]) -> list[str]:
+def _warn_of_equal_ids(data: Dataset) -> None:
     """Equal ids are one person only within a population, which by default is one cohort."""
-    homes = [part.labels.population or part.cohort.name for part in parts]
     seen_in = defaultdict(set)
-    for home, part in zip(homes, parts, strict=True):
-        for person in part.people:
-            seen_in[person].add(home)
-    shared = [person for person, found in seen_in.items() if len(found) > 1]
-    undeclared = {part.cohort.name for part in parts if part.labels.population is None}
-    if any(seen_in[person] & undeclared for person in shared):
+    for person, population in zip(data.persons, data.populations, strict=True):
+        seen_in[person].add(population)
+    undeclared = {one.name for one in data.cohorts if one.table_format.population is None}
+    if doubtful := [one for one, found in seen_in.items() if len(found) > 1 and found & undeclared]:
         warn(
-            f"The cohorts {listing(sorted(seen_in[shared[0]]))} both have the person "
-            f"{listing(shared, 3)}, taken to be different people. If they are the same, give both "
+            f"The cohorts {listing(sorted(seen_in[doubtful[0]]))} both have the person "
+            f"{listing(doubtful, 3)}, taken to be different people. If they are the same, give both "
             "cohorts the same labels.population; if not, different ones."
         )
-    return [
-        f"{home}: {person}" if len(seen_in[person]) > 1 else person
-        for home, part in zip(homes, parts, strict=True)
-        for person in part.people
-    ]
 
 
 def _warn_of_copies(parts: list[_Joined]) -> None:
@@ -165,7 +146,7 @@ def _warn_of_copies(parts: list[_Joined]) -> None:
         for part in parts
         for name in part.table["recording"]
     }
-    groups = match_rows.copies(contents)
+    groups = copies(contents)
     if groups:
         warn(
             "The same recording is stored under several names, which count as one person: "

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
@@ -13,6 +13,9 @@ from sominfer.featurize.recording import NotARecording
 from sominfer.pipeline.ingest.file_cache import Stamp, stamp_of
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.store.layout import Entry
+
+if TYPE_CHECKING:
+    from sominfer.pipeline.recordings.read_night import Extracted
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def run_job(job: Job, order: Order) -> Outcome:
     # Imported here so that the driver, which only plans and renames, starts without numpy.
     from sominfer.pipeline.recordings.formats import open_recording
     from sominfer.pipeline.recordings.read_night import extract_night
-    from sominfer.pipeline.store.read import night_arrays, write_group
+    from sominfer.pipeline.store.group import content_hash, night_arrays, write_group
 
     # Stamped before reading, so that a file that changes meanwhile is read again next time.
     stamp = stamp_of([job.source]) if isinstance(job.source, str) else {}
@@ -64,8 +67,8 @@ def run_job(job: Job, order: Order) -> Outcome:
     except Exception as error:  # one file, however odd, must not end a run of thousands
         cause = f"reading it failed unexpectedly ({error!r})"
         return Outcome(job.id, reason=f"{job.source}: {cause}. Please report this, with the file.")
-    arrays = night_arrays(result.night)
-    entry = _entry(result, arrays)
+    arrays = night_arrays(result.night, order.recipe)
+    entry = _entry(result, content_hash(arrays))
     if entry == job.stored:
         return Outcome(job.id, entry, stamp=stamp)
     if not Path(order.staging).is_dir():
@@ -100,22 +103,16 @@ def _order(packed: bytes) -> Order:
     return order
 
 
-def _entry(result: Any, arrays: dict[str, Any]) -> Entry:
-    import xxhash
-
-    digest = xxhash.xxh3_128()
-    for name, values in arrays.items():
-        digest.update(name.encode())
-        digest.update(values)
+def _entry(result: "Extracted", signal_hash: str) -> Entry:
     picks, traces = result.picks.items(), result.traces.items()
     return Entry(
         seconds=result.night.seconds,
         modalities=list(result.night.signals),
-        labels={role: pick.label for role, pick in picks},
-        rates_hz={role: pick.rate_hz for role, pick in picks},
-        usable={role: round(float(trace.usable.mean()), 6) for role, trace in traces},
-        masked_s={role: trace.masked_s for role, trace in traces if trace.masked_s},
-        swing={role: float(f"{trace.swing:.4g}") for role, trace in traces},
+        labels={name: pick.label for name, pick in picks},
+        rates_hz={name: pick.rate_hz for name, pick in picks},
+        usable={name: round(float(trace.usable.mean()), 6) for name, trace in traces},
+        masked_s={name: trace.masked_s for name, trace in traces if trace.masked_s},
+        amplitude={name: float(f"{trace.amplitude:.4g}") for name, trace in traces},
         warnings=result.warnings,
-        signal_hash=digest.hexdigest(),
+        signal_hash=signal_hash,
     )

@@ -54,13 +54,30 @@ def ingest(
 ) -> Summary:
     """Compute the features of recordings into a Zarr store, reusing those that are up to date.
 
-    source: a cohort YAML; folders or files; an `mne.io.Raw`; or a mapping of id to file or Raw.
-        The store ends up holding these recordings and no others.
-    out: the store. A cohort YAML has a default.
-    workers: the number of processes. The default is one for each core.
-    scheduler: a Dask scheduler's address, a Client or a cluster; or "slurm".
-
     A recording that cannot be used is set aside with a warning. If none can, this raises.
+
+    Parameters
+    ----------
+    source : path, list of paths, mne.io.Raw or dict
+        A cohort YAML; folders or files; a Raw; or a mapping of id to file or Raw. The store ends
+        up holding these recordings and no others.
+    out : path, optional
+        The store. A cohort YAML has a default.
+    workers : int, optional
+        The number of processes. The default is one for each core.
+    scheduler : str, distributed.Client or cluster, optional
+        A Dask scheduler to run on, or "slurm".
+
+    Returns
+    -------
+    Summary
+        The ids that are `new`, `reused`, `removed`, `set_aside` and `skipped`. It can stand for
+        the store's path.
+
+    Examples
+    --------
+    >>> si.ingest("edf", out="nights.zarr")
+    nights.zarr: 12 recordings: 0 new, 12 reused, 0 removed, 0 set aside
     """
     summary = update_store(source, out, workers, scheduler)
     if summary.set_aside:
@@ -78,10 +95,11 @@ def update_store(
     if not out or "://" in out:
         raise SominferError("Name a folder on a disk for the store, with --out or out=.")
     recipe = cohort.recipe()
-    settings = recipe.model_dump(mode="json"), cohort.channels.model_dump(mode="json")
+    leads = cohort.channels.settled(recipe).model_dump(mode="json")
+    settings = Catalog(recipe.blocks(), leads, cohort.simulated, recipe.rows())
     summary = Summary(Path(out), cohort.simulated, skipped=skipped)
     try:
-        with open_writer(Path(out), Catalog(*settings, cohort.simulated)) as writer:
+        with open_writer(Path(out), settings) as writer:
             before = set(writer.entries)
             if before and not before & recordings.keys() and not cohort.simulated:
                 raise SominferError(
@@ -102,7 +120,8 @@ def update_store(
             "the permissions, then run this again: finished recordings are kept."
         ) from None
     _warn_of_doubts(writer.entries, summary.new)
-    for doubt in cohort.channels.doubts({r for e in writer.entries.values() for r in e.labels}):
+    filled = {recipe.role_of(trace) for entry in writer.entries.values() for trace in entry.labels}
+    for doubt in cohort.channels.doubts(recipe, filled):
         warn(doubt)
     return summary
 

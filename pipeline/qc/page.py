@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sominfer.errors import SominferError, count, duration
-from sominfer.pipeline.qc.flags import flags_of, quality_table
+from sominfer.pipeline.qc.flags import flags_of, has_amplitude, quality_table
 from sominfer.pipeline.qc.night_plot import draw_night
-from sominfer.pipeline.recordings.channels import ROLES
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.tables.write import write_csv
 
@@ -30,7 +29,7 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
     store, asked = FeatureStore(location), list(dict.fromkeys(nights))
     if len(asked) > MOST_ASKED:
         raise SominferError(f"--night: at most {MOST_ASKED} at a time, not {len(asked)}.")
-    flags = flags_of(store.entries)
+    flags = flags_of(store)
     typical = [name for name in store.ids if name not in flags][:1]
     drawn = dict.fromkeys([*asked, *list(flags)[:MOST_DRAWN], *typical])
     prefix = "Simulated: " if store.simulated else ""
@@ -74,7 +73,7 @@ def _png(figure: Figure) -> bytes:
 
 def _roles(store: FeatureStore) -> list[dict[str, Any]]:
     rows = []
-    for role in ROLES:
+    for role in store.recipe.traces:
         having = [entry for entry in store.entries.values() if role in entry.labels]
         if not having:
             continue
@@ -98,10 +97,12 @@ def _spreads(store: FeatureStore, flagged: set[str]) -> list[Figure]:
     entries = store.entries.values()
     measures = {
         "Length (minutes)": [entry.seconds / 60 for entry in entries],
-        "Usable share of the worst channel (%)": [100 * min(e.usable.values()) for e in entries],
-        "EEG swing in a second (µV)": [entry.swing.get("eeg") or np.nan for entry in entries],
-        "ECG swing in a second (µV)": [entry.swing.get("ecg") or np.nan for entry in entries],
+        "Usable fraction of the worst channel (%)": [100 * min(e.usable.values()) for e in entries],
     }
+    for name, kind in store.recipe.traces.items():
+        if has_amplitude(kind):
+            amplitudes = [entry.amplitude.get(name) or np.nan for entry in entries]
+            measures[f"{kind.title} amplitude (µV)"] = amplitudes
     odd = np.array([name in flagged for name in store.ids])
     figures = []
     for title, given in measures.items():

@@ -4,19 +4,18 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, RootModel, field_validator, model_validator
 
 from sominfer.errors import listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import MAX_RATE_HZ, Channel
+from sominfer.featurize.signals import VOLTAGE, Role, SignalKind
 from sominfer.pipeline.recordings.units import microvolts, scale_to_microvolts
 from sominfer.settings import Settings
 
-ROLES = ("eeg", "ecg", "airflow", "abdomen", "thorax")
-MODALITY_OF = {role: role if role in ("eeg", "ecg") else "breathing" for role in ROLES}
-_TYPE_WORDS = {"eeg": "eeg", "ecg": "ecg|ekg", "breathing": "resp"}
+MAX_ROLES = 128
 
 
 class Lead(Settings):
@@ -56,38 +55,36 @@ def as_list(value: Any) -> Any:
 Leads = Annotated[tuple[Lead, ...], BeforeValidator(as_list), Field(max_length=100)]
 
 
-def _leads(text: str) -> tuple[Lead, ...]:
-    return tuple(Lead.model_validate(label) for label in text.split(", "))
+class Channels(RootModel[dict[str, Leads]]):
+    """For each role that is named, the leads to try, best first. An empty list leaves it out."""
 
+    model_config = ConfigDict(frozen=True)
+    root: dict[str, Leads] = Field(default_factory=dict, max_length=MAX_ROLES)
 
-class Channels(Settings):
-    """For each role, the leads to try, best first. An empty list leaves the role out."""
+    def __hash__(self) -> int:
+        return hash(tuple(self.root.items()))
 
-    eeg: Leads = _leads(
-        "C4-M1, C4-A1, C4 minus M1, C4 minus A1, EEG, EEG3, C3-M2, C3-A2, C3 minus M2, "
-        "C3 minus A2, C4, C3, Fpz-Cz, F4-M1, F4-A1, F3-M2, F3-A2, O2-M1, O2-A1, C3-O1"
-    )
-    ecg: Leads = _leads(
-        "ECG, EKG, II, MLII, ECG2-ECG1, ECG1-ECG2, ECG L-ECG R, ECG L minus ECG R, "
-        "ECG1 minus ECG2, ECG1, EKG1, I, III, MCL1, MCL, V"
-    )
-    airflow: Leads = _leads(
-        "New Air, New A/F, Airflow, Airflow-0, Airflow-1, Flow, Oro-nasal, Nasal Pressure, "
-        "Nasal Flow, Nasal, Cannula Flow, Cannula, Thermistor, Therm"
-    )
-    abdomen: Leads = _leads("Abdo Res, Abdomen, Abdo, Abd, Abdominal, Abdo Effort, Effort Abd")
-    thorax: Leads = _leads(
-        "Thor Res, Thorax, Thor, Chest, Thoracic, Thor Effort, Effort Tho, Ribcage, Resp"
-    )
+    def leads(self, role: Role) -> tuple[Lead, ...]:
+        """Those that are named, or else the usual ones from the table of signals."""
+        return self.root[role.name] if role.name in self.root else _usual_leads(role.labels)
 
-    def doubts(self, filled: Collection[str]) -> list[str]:
+    def settled(self, recipe: Recipe) -> Self:
+        """With every role of the recipe named, and no other."""
+        return type(self)({name: self.leads(role) for name, (role, _) in recipe.roles.items()})
+
+    def doubts(self, recipe: Recipe, filled: Collection[str]) -> list[str]:
         """A warning for each role whose leads were named, and that no recording `filled`."""
         return [
             f"channels.{role}: no recording has a usable {listing(leads)}. Check the spelling "
             "against the labels that `sominfer check` lists as unused."
-            for role in ROLES
-            if role in self.model_fields_set - set(filled) and (leads := getattr(self, role))
+            for role, leads in self.root.items()
+            if leads and role in recipe.roles and role not in filled
         ]
+
+
+@lru_cache(maxsize=64)
+def _usual_leads(labels: str) -> tuple[Lead, ...]:
+    return tuple(Lead.model_validate(label) for label in labels.split(", ") if label)
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,8 @@ class Pick:
 
     label: str
     indices: tuple[int, ...]
-    weights: tuple[float, ...]  # to µV for EEG and ECG, with the lead's polarity
+    weights: tuple[float, ...]  # to the signal's unit, with the lead's polarity
+    offset: float
     rate_hz: float
     unit: str
     warnings: tuple[str, ...]  # what was ambiguous or assumed
@@ -124,13 +122,13 @@ def match_channels(
 def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> Match:
     match = Match({}, {}, {})
     labels = tuple(channel.label for channel in header)
-    for role in ROLES:
-        leads: tuple[Lead, ...] = getattr(channels, role)
+    for role, (row, kind) in recipe.roles.items():
+        leads = channels.leads(row)
         picks: dict[tuple[int, ...], Pick] = {}
         faults = []
-        for lead, indices, doubt in _find(labels, leads, role):
+        for lead, indices, doubt in _find(labels, leads, role, kind.prefixes):
             try:
-                picks.setdefault(indices, _pick(role, lead, indices, header, recipe, doubt))
+                picks.setdefault(indices, _pick(role, lead, indices, header, kind, doubt))
             except ValueError as fault:
                 if not picks:
                     faults.append(str(fault))
@@ -146,13 +144,13 @@ def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> M
 
 @lru_cache(maxsize=320)
 def _find(
-    labels: tuple[str, ...], leads: tuple[Lead, ...], role: str
+    labels: tuple[str, ...], leads: tuple[Lead, ...], role: str, prefixes: str
 ) -> list[tuple[Lead, tuple[int, ...], tuple[str, ...]]]:
     """The leads that the file has, in order, each with its channels and any doubt about them."""
-    spellings = [_spellings(label, role) for label in labels]
+    spellings = [_spellings(label, prefixes) for label in labels]
 
     def having(wanted: str) -> list[int]:
-        plain, bare, _ = _spellings(wanted, role)
+        plain, bare, _ = _spellings(wanted, prefixes)
         same = [i for i, spelt in enumerate(spellings) if spelt[0] == plain]
         return same or [i for i, spelt in enumerate(spellings) if bare and bare in spelt[1:]]
 
@@ -171,13 +169,13 @@ def _find(
 
 
 @lru_cache(maxsize=4096)
-def _spellings(label: str, role: str) -> tuple[str, str, str]:
+def _spellings(label: str, prefixes: str) -> tuple[str, str, str]:
     """A label without case and spacing; without punctuation too; and without "EEG " or "-Ref".
 
     Whole labels are compared, never parts, so "EKG_Off" and "ECG Impedance" are not an ECG.
     """
     text = label.casefold().strip()
-    core = re.sub(rf"^({_TYPE_WORDS[MODALITY_OF[role]]})[\s_:-]+|-ref$", "", text)
+    core = re.sub(rf"^({prefixes})[\s_:-]+|-ref$", "", text)
     return "".join(text.split()), re.sub(r"[\W_]", "", text), re.sub(r"[\W_]", "", core)
 
 
@@ -186,15 +184,13 @@ def _pick(
     lead: Lead,
     indices: tuple[int, ...],
     header: tuple[Channel, ...],
-    recipe: Recipe,
+    kind: SignalKind,
     warnings: tuple[str, ...],
 ) -> Pick:
     """Raises ValueError with the reason if these channels cannot fill the role."""
     parts = [header[index] for index in indices]
     label = " minus ".join(part.label for part in parts)
-    is_breathing = MODALITY_OF[role] == "breathing"
-    least_hz = 1 if is_breathing else 2 * getattr(recipe, role).high_hz
-    rate_hz = float(parts[0].rate_hz)
+    least_hz, rate_hz = kind.form.least_hz, float(parts[0].rate_hz)
     try:
         if fault := next((part.fault for part in parts if part.fault), None):
             raise ValueError(f"{fault}. Export the file again")
@@ -205,14 +201,18 @@ def _pick(
                 f"it is sampled at {rate_hz:g} Hz, and the features need {least_hz:g} to "
                 f"{MAX_RATE_HZ} Hz. Name another lead, or change the features"
             )
-        weights = []
+        weights, offset = [], 0.0
         for part, sign in zip(parts, (-1, 1) if lead.invert else (1, -1), strict=False):
-            if is_breathing:  # scaled night by night, so a unit matters only in a derivation
-                scale, assumed = microvolts(lead.unit or part.unit) or 1.0, None
-            else:
+            if kind.unit == VOLTAGE:
                 scale, assumed = scale_to_microvolts(part, lead.unit, role)
+            elif kind.unit:
+                scale, assumed = 1.0, ""
+            else:  # scaled night by night, so a unit matters only in a derivation
+                scale, assumed = microvolts(lead.unit or part.unit) or 1.0, ""
+            offset += sign * scale * part.offset
             weights.append(sign * scale * part.gain)
             warnings += (assumed,) if assumed else ()
     except ValueError as cause:
         raise ValueError(f'"{label}" cannot be the {role}: {cause}.') from None
-    return Pick(label, indices, tuple(weights), rate_hz, lead.unit or parts[0].unit, warnings)
+    unit = lead.unit or parts[0].unit
+    return Pick(label, indices, tuple(weights), offset, rate_hz, unit, warnings)

@@ -1,44 +1,33 @@
 """From one recording to its features. Ingest and inference share this, so they always agree."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from sominfer.errors import SominferError, listing
-from sominfer.featurize.extract import Trace, extract
-from sominfer.featurize.night import BREATHING_ROWS, Night
+from sominfer.featurize.builders import Trace
+from sominfer.featurize.extract import extract
+from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Recording
-from sominfer.pipeline.recordings.channels import (
-    MODALITY_OF,
-    ROLES,
-    Channels,
-    Match,
-    Pick,
-    match_channels,
-)
-from sominfer.pipeline.recordings.formats import open_recording, unreadable
+from sominfer.featurize.signals import VOLTAGE, SignalKind
+from sominfer.pipeline.recordings.channels import Channels, Match, Pick, match_channels
+from sominfer.pipeline.recordings.formats import unreadable
 
-DEAD_SHARE = 0.1  # a lead with less than this usable gives way to one with at least LIVE_SHARE
-LIVE_SHARE = 0.5
+# A lead that is usable for less than the first fraction gives way to one with at least the second.
+DEAD_FRACTION, LIVE_FRACTION = 0.1, 0.5
 MOST_STAND_INS = 3
 
 
 @dataclass(frozen=True)
 class Extracted:
+    """`picks` and `traces` are by trace."""
+
     night: Night
     picks: dict[str, Pick]
     traces: dict[str, Trace]
     warnings: list[str]
-
-
-def read_night(source: Any, recipe: Recipe, channels: Channels) -> tuple[Night, list[str]]:
-    """The features of a file or an `mne.io.Raw`, exactly as a store would hold them."""
-    recording = open_recording(source)
-    result = extract_night(recording, recipe, channels)
-    return result.night, [f"{recording.name}: {warning}" for warning in result.warnings]
 
 
 def plan(
@@ -46,15 +35,20 @@ def plan(
 ) -> Match:
     """The channels that would be read. Raises if the header alone rules the recording out."""
     match = match_channels(recording.channels, channels, recipe)
-    present = {MODALITY_OF[role] for role in match.candidates}
-    lacking = [role for role in ROLES if MODALITY_OF[role] in set(require) - present]
-    if lacking or not present:
+    lacking = [
+        role.name
+        for kind in recipe.only(require).kinds
+        if not any(role.name in match.candidates for role in kind.roles)
+        for role in kind.roles
+    ]
+    if lacking or not match.candidates:
         causes = [match.missing.get(role, f'"{role}" has no leads.') for role in lacking]
-        cause = " ".join(causes or match.refused.values()) or "no EEG, ECG or breathing label."
+        cause = " ".join(causes or match.refused.values()) or "no channel has a known label."
+        named = lacking or match.refused or recipe.roles
         raise SominferError(
             f"{recording.name}: {cause} "
             f"The file has: {listing((channel.label for channel in recording.channels), 30)}. "
-            f"Name the right label under channels.{(lacking or ['eeg'])[0]} in the cohort YAML."
+            f"Name the right label in the cohort YAML, under channels: {listing(named)}."
         )
     if recording.seconds < 1:
         raise SominferError(
@@ -70,56 +64,70 @@ def extract_night(
     match = plan(recording, recipe, channels, require)
     picks = match.picks
     warnings = [*recording.warnings, *match.refused.values()]
+    # A role is judged by the first trace that is made from it.
+    judged = {role: _trace_of(role, recipe) for role in picks}
     try:
-        traces = extract(recording, picks, recipe)
-        for role, trace in traces.items():
-            if trace.usable.mean() < DEAD_SHARE and (
-                found := _stand_in(recording, role, match, recipe)
-            ):
-                warnings.append(
-                    f'{_verdict(role, picks[role], trace)}, so "{found[0].label}" is used.'
-                )
-                picks[role], traces[role] = found
+        traces = _traces(recording, picks, recipe)
+        for role, name in judged.items():
+            if traces[name].usable.mean() >= DEAD_FRACTION:
+                continue
+            for pick in match.candidates[role][1 : 1 + MOST_STAND_INS]:
+                others = _traces(recording, {role: pick}, recipe)
+                if others[name].usable.mean() >= LIVE_FRACTION:
+                    verdict = _verdict(name, recipe.traces[name], picks[role], traces[name])
+                    warnings.append(f'{verdict}, so "{pick.label}" is used.')
+                    traces = {n: t for n, t in traces.items() if recipe.role_of(n) != role} | others
+                    picks[role] = pick
+                    break
     except OSError as error:
         raise unreadable(recording.name, error) from None
+    traces = {name: traces[name] for name in recipe.traces if name in traces}
     warnings += [warning for pick in picks.values() for warning in pick.warnings]
     poor = [
-        _verdict(role, picks[role], trace) + "."
-        for role, trace in traces.items()
-        if trace.usable.mean() < LIVE_SHARE
+        _verdict(name, recipe.traces[name], picks[role], traces[name]) + "."
+        for role, name in judged.items()
+        if traces[name].usable.mean() < LIVE_FRACTION
     ]
-    alive = {MODALITY_OF[role] for role, trace in traces.items() if trace.usable.any()}
+    alive = {recipe.traces[name].name for name, trace in traces.items() if trace.usable.any()}
     if not alive or set(require) - alive:
         raise SominferError(
             f"{recording.name}: nothing usable. {' '.join(poor)} "
             "Check the channels and their units, or leave the file out."
         )
-    return Extracted(_assemble(recording.seconds, traces), picks, traces, warnings + poor)
+    by_trace = {name: picks[recipe.role_of(name)] for name in traces}
+    return Extracted(
+        _assemble(recording.seconds, traces, recipe), by_trace, traces, warnings + poor
+    )
 
 
-def _stand_in(
-    recording: Recording, role: str, match: Match, recipe: Recipe
-) -> tuple[Pick, Trace] | None:
-    for pick in match.candidates[role][1 : 1 + MOST_STAND_INS]:
-        trace = extract(recording, {role: pick}, recipe)[role]
-        if trace.usable.mean() >= LIVE_SHARE:
-            return pick, trace
-    return None
+def _trace_of(role: str, recipe: Recipe) -> str:
+    return next(name for name in recipe.traces if recipe.role_of(name) == role)
 
 
-def _verdict(role: str, pick: Pick, trace: Trace) -> str:
+def _traces(recording: Recording, picks: Mapping[str, Pick], recipe: Recipe) -> dict[str, Trace]:
+    """Every trace that these roles' channels are sampled fast enough for."""
+    wanted = {
+        name: (pick, kind.form)
+        for name, kind in recipe.traces.items()
+        if (pick := picks.get(recipe.role_of(name))) and pick.rate_hz >= kind.form.least_hz
+    }
+    return extract(recording, wanted)
+
+
+def _verdict(name: str, kind: SignalKind, pick: Pick, trace: Trace) -> str:
     causes = [f"{cause} for {seconds:,} s" for cause, seconds in trace.masked_s.items()]
-    doubt = role in ("eeg", "ecg") and trace.masked_s.get("disconnected", 0) > trace.usable.size / 2
+    doubt = kind.unit == VOLTAGE and trace.masked_s.get("disconnected", 0) > trace.usable.size / 2
     unit = f' (or its unit, "{pick.unit}", is wrong)' if doubt else ""
-    return f'The {role} "{pick.label}" is {" and ".join(causes)} of {trace.usable.size:,} s{unit}'
+    return f'The {name} "{pick.label}" is {" and ".join(causes)} of {trace.usable.size:,} s{unit}'
 
 
-def _assemble(seconds: int, traces: dict[str, Trace]) -> Night:
-    signals = {role: traces[role].values for role in traces if role not in BREATHING_ROWS}
-    masks = {role: traces[role].usable[None] for role in signals}
-    if rows := {i: traces[role] for i, role in enumerate(BREATHING_ROWS) if role in traces}:
-        signals["breathing"] = np.zeros((3, next(iter(rows.values())).values.size), np.float16)
-        masks["breathing"] = np.zeros((3, seconds), np.bool_)
-        for i, trace in rows.items():
-            signals["breathing"][i], masks["breathing"][i] = trace.values, trace.usable
-    return Night(seconds, signals, masks)
+def _assemble(seconds: int, traces: dict[str, Trace], recipe: Recipe) -> Night:
+    night = Night(seconds, {}, {})
+    for kind in recipe.kinds:
+        found = [traces.get(name) for name in kind.traces]
+        if first := next(filter(None, found), None):
+            absent = Trace(np.zeros_like(first.values), np.zeros_like(first.usable), {}, 0)
+            rows = [trace or absent for trace in found]
+            night.signals[kind.name] = np.concatenate([trace.values for trace in rows])
+            night.masks[kind.name] = np.stack([trace.usable for trace in rows])
+    return night

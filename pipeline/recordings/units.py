@@ -28,7 +28,7 @@ def scale_to_microvolts(channel: Channel, override: str | None, role: str) -> tu
     # A gain of 1 means bare converter counts, whose range says nothing about the unit.
     if channel.rails and abs(channel.gain) != 1:
         reach = abs(channel.gain) * (channel.rails[1] - channel.rails[0]) / 2
-        least_uv = 50 if role == "eeg" else 500
+        least_uv = 500 if role.startswith("ecg") else 50
         # Amplifiers' ranges span less than a factor of 1000, so at most one unit fits.
         for guess, scale in (("uV", 1.0), ("mV", 1e3), ("V", 1e6)):
             if least_uv <= reach * scale <= 100 * least_uv and reach != 1:

@@ -1,37 +1,53 @@
-"""What a store says of itself and of each recording, kept as attributes of its Zarr groups."""
+"""The feature store: a Zarr v3 group, with one group of arrays for each recording.
+
+STORE/zarr.json         the catalog, as attributes
+STORE/ID/SIGNAL/        float16, (rows, rate * seconds); absent with the signal
+STORE/ID/mask/          bool, (5, seconds): the rows of MASK_ROWS
+STORE/ID/SIGNAL_mask/   bool, (traces, seconds), for each other signal
+"""
 
 import json
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sominfer.errors import SominferError
+from sominfer.featurize.recipe import Blocks, SavedRow
+from sominfer.featurize.signals import PAPER, SignalKind
 
-FORMAT = 1
+FORMAT = 2
 METADATA = "zarr.json"
+MASK = "mask"
+MASK_ROWS = ("eeg", "ecg", "airflow", "abdomen", "thorax")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One stored recording. The mappings are by role, and have only the roles that were found."""
+    """One stored recording. The mappings are by trace, and have only the traces that were found."""
 
     seconds: int
     modalities: list[str]
     labels: dict[str, str]  # the channel, or "C4 minus M1"
     rates_hz: dict[str, float]
-    usable: dict[str, float]  # the share of seconds
+    usable: dict[str, float]  # the fraction of seconds
     masked_s: dict[str, dict[str, int]]  # by cause: missing, clipped, flat, disconnected
-    swing: dict[str, float]  # the median peak-to-peak value in a second; µV for EEG and ECG
+    amplitude: dict[str, float]  # the median peak-to-peak value in a second, in the signal's unit
     warnings: list[str]
     signal_hash: str  # of the features and masks, so equal for one recording under two names
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        """Format 1 calls the amplitude "swing"."""
+        return cls(**{"amplitude" if key == "swing" else key: saved[key] for key in saved})
 
 
 @dataclass
 class Catalog:
     """The root group's attributes. `complete` is False while an ingest is changing the store."""
 
-    recipe: dict[str, Any]
+    recipe: Blocks
     channels: dict[str, Any]
     simulated: bool = False
+    signals: dict[str, SavedRow] | None = None  # its rows of the table of signals, since format 2
     complete: bool = False
     entries: dict[str, Entry] = field(default_factory=dict)
     set_aside: dict[str, str] = field(default_factory=dict)
@@ -45,10 +61,18 @@ class Catalog:
     @classmethod
     def from_bytes(cls, metadata: bytes, location: object) -> Self:
         try:
-            content = json.loads(metadata)["attributes"]["sominfer"]
+            attributes = json.loads(metadata)["attributes"]
+        except (ValueError, LookupError, TypeError):
+            attributes = {}
+        return cls.from_attributes(attributes, location)
+
+    @classmethod
+    def from_attributes(cls, attributes: dict[str, Any], location: object) -> Self:
+        try:
+            content = dict(attributes["sominfer"])
             version = content.pop("format")
             if version <= FORMAT:
-                entries = {name: Entry(**entry) for name, entry in content["entries"].items()}
+                entries = {name: Entry.from_saved(one) for name, one in content["entries"].items()}
                 return cls(**{**content, "entries": entries})
         except (ValueError, LookupError, TypeError, AttributeError):
             raise SominferError(
@@ -63,3 +87,11 @@ class Catalog:
 
 def group_metadata(attributes: dict[str, Any]) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+
+
+def mask_place(kind: SignalKind) -> tuple[str, slice]:
+    """The array and the rows that hold a signal's mask. The paper's three share one."""
+    if kind.name not in PAPER:
+        return f"{kind.name}_mask", slice(None)
+    first = MASK_ROWS.index(kind.traces[0])
+    return MASK, slice(first, first + len(kind.traces))

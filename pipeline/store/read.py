@@ -1,9 +1,4 @@
-"""The feature store: a Zarr v3 group with one group of arrays for each recording.
-
-STORE/zarr.json                     the catalog
-STORE/ID/{eeg,ecg,breathing}/       float16, one chunk each; absent with the modality
-STORE/ID/mask/                      bool, (5, seconds), a row for each role
-"""
+"""Reading a store through zarr, so that one that another tool has copied or rechunked opens."""
 
 import os
 from collections.abc import Collection
@@ -13,19 +8,18 @@ from typing import Any
 
 import numpy as np
 import xxhash
+import zarr
 from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from sominfer.errors import SominferError, listing
-from sominfer.featurize.night import BREATHING_ROWS, MODALITIES, Night
+from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
-from sominfer.pipeline.recordings.channels import ROLES, Channels
-from sominfer.pipeline.store import codec
-from sominfer.pipeline.store.layout import METADATA, Catalog, Entry, group_metadata
-from sominfer.settings import validate
+from sominfer.pipeline.recordings.channels import Channels
+from sominfer.pipeline.store.layout import Catalog, mask_place
 
-__all__ = ["Entry", "FeatureStore", "night_arrays", "write_group"]
-
-_MASK_ROWS = {"eeg": slice(0, 1), "ecg": slice(1, 2), "breathing": slice(2, 5)}
+# zarr takes longer to open a short night's arrays than a training step takes to use them.
+MOST_KEPT_BYTES = 2**28
 
 
 class FeatureStore:
@@ -35,85 +29,90 @@ class FeatureStore:
         text = os.fspath(location)
         self.location = text.rstrip("/") if "://" in text else str(Path(text).absolute())
         try:
-            catalog = Catalog.from_bytes(self._read(METADATA), text)
+            catalog = Catalog.from_attributes(self._root.attrs.asdict(), text)
         except (FileNotFoundError, NotADirectoryError):
             raise SominferError(
                 f"{text}: no store there. Check the path, or make it with `sominfer ingest`."
             ) from None
+        except SominferError:
+            raise
+        except (ImportError, ValueError, TypeError) as error:
+            raise SominferError(f"{text}: cannot be opened as a store: {error}.") from None
         if not catalog.complete:
             raise SominferError(
                 f"{text}: an ingest into this store is running or was interrupted, so recordings "
                 "may be missing. Let it finish, or run it again."
             )
-        self.recipe = validate(Recipe, catalog.recipe, text)
-        self.channels = validate(Channels, catalog.channels, text)
+        self._blocks = catalog.recipe
+        self.recipe = Recipe.from_saved(catalog.recipe, catalog.signals, text)
+        self.channels = Channels.model_validate(catalog.channels)
         self.simulated = catalog.simulated
         self.entries = catalog.entries
         self.set_aside = catalog.set_aside
         self.ids = list(catalog.entries)
-        self._shapes = self.recipe.shapes()
+        self._kept: dict[tuple[str, str], NDArray[Any]] = {}
+        self._kept_bytes = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        state = {name: value for name, value in vars(self).items() if name != "_root"}
+        return state | {"_kept": {}, "_kept_bytes": 0}
+
+    @cached_property
+    def _root(self) -> zarr.Group:
+        place = self.location if "://" in self.location else Path(self.location)
+        return zarr.open_group(place, mode="r")
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the recipe, the ids and the features. It does not depend on any path."""
+        """A hash of the ids, the features and the recipe as it was saved. No path enters it."""
         contents = [(name, entry.signal_hash) for name, entry in self.entries.items()]
-        return xxhash.xxh3_128_hexdigest(f"{self.recipe.model_dump_json()}{contents!a}".encode())
+        return xxhash.xxh3_128_hexdigest(to_json(self._blocks) + ascii(contents).encode())
 
-    def load(self, id: str, modalities: Collection[str] = MODALITIES) -> Night:
+    def load(self, id: str, modalities: Collection[str] | None = None) -> Night:
+        """A night with these signals, or with all. Its arrays are shared, and so read-only."""
         if id not in self.entries:
             cause = self.set_aside.get(id, f"It has {listing(self.ids, 3)}.")
             raise SominferError(f'{self.location}: "{id}" is not in the store. {cause}')
         entry = self.entries[id]
-        signals = {
-            name: self._array(id, name, (rows, rate * entry.seconds), np.float16)
-            for name, (rows, rate, _) in self._shapes.items()
-            if name in modalities and name in entry.modalities
-        }
-        mask = self._array(id, "mask", (len(ROLES), entry.seconds), np.bool_)
-        return Night(entry.seconds, signals, {name: mask[_MASK_ROWS[name]] for name in signals})
+        night, masks = Night(entry.seconds, {}, {}), dict[str, NDArray[np.bool_]]()
+        for name in entry.modalities:
+            if modalities is not None and name not in modalities:
+                continue
+            kind = self.recipe.signals[name]
+            night.signals[name] = self._array(id, name)
+            if night.signals[name].shape != (kind.shape.rows, kind.shape.rate * entry.seconds):
+                raise self._damaged(id, name, "its shape is not the one in the store's catalog")
+            array, rows = mask_place(kind)
+            if array not in masks:
+                masks[array] = self._array(id, array)
+            night.masks[name] = masks[array][rows]
+            usable = [entry.usable.get(trace, 0) for trace in kind.traces]
+            if np.abs(night.masks[name].mean(1) - usable).max() > 1e-6:
+                raise self._damaged(id, array, "a chunk is missing or has changed")
+        return night
 
-    def _array(self, id: str, name: str, shape: tuple[int, int], dtype: Any) -> NDArray[Any]:
+    def _array(self, id: str, name: str) -> NDArray[Any]:
+        if (id, name) in self._kept:
+            return self._kept[id, name]
         try:
-            return codec.decode(self._read(f"{id}/{name}/{codec.CHUNK}"), shape, dtype)
-        except SominferError:
-            raise
-        except (FileNotFoundError, ValueError) as error:
-            cause = "its chunk is missing" if isinstance(error, OSError) else error
-            raise SominferError(
-                f"{self.location}/{id}/{name}: damaged: {cause}. "
-                f"Delete the folder {self.location}/{id} and ingest again."
-            ) from None
+            array = self._root[f"{id}/{name}"]
+            assert isinstance(array, zarr.Array)
+            values = np.asarray(array[...])
+        except KeyError:
+            raise self._damaged(id, name, "the array is missing") from None
+        except (ValueError, RuntimeError) as error:
+            raise self._damaged(id, name, f"zarr cannot decode it ({error})") from None
+        # zarr fills a missing chunk in silence, with NaN. As integers, float16 is far quicker.
+        if values.dtype == np.float16 and values.view(np.int16).max() > 0x7C00:
+            raise self._damaged(id, name, "a chunk is missing")
+        values.flags.writeable = False
+        if self._kept_bytes + values.nbytes <= MOST_KEPT_BYTES:
+            self._kept[id, name] = values
+            self._kept_bytes += values.nbytes
+        return values
 
-    def _read(self, key: str) -> bytes:
-        if "://" not in self.location:
-            with open(f"{self.location}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
-                return file.readall()
-        import fsspec
-
-        try:
-            system, root = fsspec.url_to_fs(self.location)
-        except (ImportError, ValueError) as error:
-            raise SominferError(f"{self.location}: cannot open this URL: {error}.") from None
-        return bytes(system.cat_file(f"{root}/{key}"))
-
-
-def night_arrays(night: Night) -> dict[str, NDArray[Any]]:
-    mask = np.zeros((len(ROLES), night.seconds), np.bool_)
-    for name, rows in night.masks.items():
-        mask[_MASK_ROWS[name]] = rows
-    return {**night.signals, "mask": mask}
-
-
-def write_group(folder: Path, arrays: dict[str, NDArray[Any]], entry: Entry) -> None:
-    """Write one recording into an empty folder, which the caller then renames into the store."""
-    named_rows: dict[str, tuple[str, dict[str, Any]]] = {
-        "mask": ("role", {"rows": ROLES}),
-        "breathing": ("trace", {"rows": BREATHING_ROWS}),
-    }
-    for name, values in arrays.items():
-        rows, attributes = named_rows.get(name, (f"{name}_bin", {"unit": "dB re 1 uV^2/Hz"}))
-        array = folder / name
-        array.mkdir()
-        (array / codec.CHUNK).write_bytes(codec.encode(values))
-        (array / METADATA).write_bytes(codec.array_metadata(values, rows, attributes))
-    (folder / METADATA).write_bytes(group_metadata(vars(entry)))
+    def _damaged(self, id: str, name: str, cause: str) -> SominferError:
+        return SominferError(
+            f"{self.location}/{id}/{name}: damaged: {cause}. "
+            f"Delete the folder {self.location}/{id} and ingest again."
+        )

@@ -100,5 +100,7 @@ def _survey(root: Path, catalog: Catalog) -> dict[str, Entry]:
     entries = {}
     for id in names:
         with suppress(OSError, ValueError, LookupError, TypeError):
-            entries[id] = Entry(**json.loads((root / id / METADATA).read_bytes())["attributes"])
+            entries[id] = Entry.from_saved(
+                json.loads((root / id / METADATA).read_bytes())["attributes"]
+            )
     return entries

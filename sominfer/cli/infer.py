@@ -1,6 +1,8 @@
 """`sominfer infer`: ask a model about a table, or about one new night."""
 
 import argparse
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,13 @@ def register(commands: Any) -> None:
     add("source", type=Path, nargs="?", metavar="SOURCE", help="a recording, table or cohort YAML")
     add("--targets", metavar="A,B", help="infer these even where they are known")
     add("--next", metavar="TARGET", help="rank the unknowns by how much each would narrow TARGET")
-    add("--coverage", type=float, default=0.9, metavar="SHARE", help="of intervals (default: 0.9)")
+    add(
+        "--coverage",
+        type=float,
+        default=0.9,
+        metavar="FRACTION",
+        help="of intervals (default: 0.9)",
+    )
     add(
         "--method",
         choices=("posterior", "map", "joint", "forward"),
@@ -46,12 +54,43 @@ def run(args: argparse.Namespace) -> None:
         if getattr(args, flag):
             wanted = "one recording" if is_table else f"a table ({', '.join(TABLES)})"
             raise SominferError(f"--{flag} goes with {wanted}. Remove it, or give such a SOURCE.")
-    args.targets = [name.strip() for name in (args.targets or "").split(",") if name.strip()]
+    targets = [name.strip() for name in (args.targets or "").split(",") if name.strip()]
+    question = targets, args.method, args.coverage, args.next
+    known, channels = _pairs("known", args.known), _pairs("channel", args.channel)
+    if args.plot and args.source is None:
+        raise SominferError("--plot needs a recording. Name one after the model.")
 
-    from sominfer.prediction.predictor import load
+    from sominfer.prediction.saving import load_model
 
+    model = load_model(args.model)
     if is_table:
-        from sominfer.prediction.fill_table import answer_table as answer
+        from sominfer.prediction.fill_table import check_destination, fill_table, read_questions
+        from sominfer.tables.write import write_csv
+
+        if args.out:
+            check_destination(args.out, args.source)
+        asked = read_questions(model, args.source, args.signals, args.id)
+        write_csv(fill_table(model, asked, *question), args.out or sys.stdout)
     else:
-        from sominfer.prediction.one_night import answer_night as answer
-    answer(load(args.model), args)
+        from sominfer.cli.reply import describe
+        from sominfer.prediction.one_night import ask_about, plot, reply
+
+        person = ask_about(model, args.source, known, channels)
+        result = reply(model, person, *question)
+        print(json.dumps(result, indent=2) if args.json else describe(result, args.next))
+        if args.plot and person.night:
+            plot(model, person.night, args.plot)
+
+
+def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.rpartition("=")
+        if not (equals and value.strip()):
+            raise SominferError(
+                f'--{flag} {text}: write it as NAME=VALUE, with no space at "=". '
+                f"A recording goes before --{flag}."
+            )
+        if pairs.setdefault(name, value) != value:
+            raise SominferError(f'--{flag}: "{name}" is given twice. Keep one.')
+    return pairs

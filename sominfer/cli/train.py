@@ -30,7 +30,9 @@ def register(commands: Any) -> None:
     add("--id", metavar="COLUMN", help="the column that names each row's recording")
     add("--person", metavar="COLUMN", help="keep each person's rows in one split")
     add("--missing", type=_names, metavar="CODES", help="cells that mean unknown: --missing=-9,?")
-    add("--test", type=float, metavar="SHARE", help="people held out for the report; default 0.2")
+    add(
+        "--test", type=float, metavar="FRACTION", help="people held out for the report; default 0.2"
+    )
 
     group = parser.add_argument_group(
         "machine",
@@ -74,14 +76,12 @@ def run(args: argparse.Namespace) -> int:
     if args.srun:
         _become_srun(machine.num_nodes, machine.devices)
 
-    from sominfer.settings import validate
-    from sominfer.study.train import train
-    from sominfer.training.experiment import Experiment, load_experiment
+    from sominfer.study.train import train_file, train_table
 
     seed = {} if args.seed is None else {"seed": args.seed}
     if given is None:
-        return train(load_experiment(args.source, **seed), args.out, machine)
-    return train(validate(Experiment, given | seed, "sominfer train"), args.out, machine)
+        return train_file(args.source, seed, args.out, machine)
+    return train_table(given | seed, args.out, machine)
 
 
 def _become_srun(nodes: int, devices: int) -> NoReturn:
@@ -107,9 +107,7 @@ def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:
         return None
     if not args.variables:
         raise SominferError(f"{args.source}: say which columns to infer, with --variables a,b,c.")
-    if args.signals and "://" not in args.signals:
-        given["signals"] = str(Path(args.signals).absolute())
-    return given | {"table": str(args.source.absolute())}
+    return given | {"table": str(args.source)}
 
 
 def _names(text: str) -> list[str]:

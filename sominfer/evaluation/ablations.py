@@ -7,7 +7,7 @@ import numpy as np
 
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.answers import Answer
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
@@ -17,7 +17,7 @@ from sominfer.variables.schema import Schema
 
 
 @dataclass(frozen=True)
-class Rival:
+class Ablation:
     """method: its name in the report's tables."""
 
     method: str
@@ -25,23 +25,41 @@ class Rival:
     data: Dataset
 
 
-def context_of(model: Predictor) -> str:
+def without(source: str) -> str:
+    return f"without {source}"
+
+
+def on_fraction(fraction: float) -> str:
+    return f"share {fraction}"
+
+
+def titles(model: Model, settings: Evaluation) -> dict[str, str]:
+    """What the page calls each signal, and each model that is trained on less."""
+    found = {name: kind.title for name, kind in model.recipe.signals.items()}
+    found |= {without(name): f"Without {title}" for name, title in found.items()}
+    return found | {
+        on_fraction(fraction): f"{fraction:.0%} of the training people"
+        for fraction in settings.training_shares
+    }
+
+
+def context_of(model: Model) -> str:
     """What the model has beside the other variables: "signals", "covariates" or nothing."""
     return "signals" if model.modalities else "covariates" if model.schema.covariates else ""
 
 
-def two_sources(model: Predictor) -> bool:
+def two_sources(model: Model) -> bool:
     """Whether the model has both a context and other facts, so that each can be tried alone."""
     others = len(model.schema.variables) > 1 or (model.modalities and model.schema.covariates)
     return bool(context_of(model) and others)
 
 
-def rivals(model: Predictor, plan: Plan, train: Dataset, settings: Evaluation) -> list[Rival]:
+def planned(model: Model, plan: Plan, train: Dataset, settings: Evaluation) -> list[Ablation]:
     plan = pinned(plan, model.schema, thresholds=True)
     found = []
 
     def add(method: str, data: Dataset, **changes: object) -> None:
-        found.append(Rival(method, plan.model_copy(update=changes), data))
+        found.append(Ablation(method, plan.model_copy(update=changes), data))
 
     if two_sources(model):
         # Beside signals, covariates are among the other things known. Else they are the context.
@@ -56,14 +74,17 @@ def rivals(model: Predictor, plan: Plan, train: Dataset, settings: Evaluation) -
         add(context_of(model), train, covariates=context, graph="none", cbin=None)
     for left_out in leavable(model, plan, settings):
         kept = tuple(name for name in model.modalities if name != left_out)
-        add(f"without {left_out}", train, modalities=kept)
-    for share in settings.training_shares:
-        # One order of people serves every share, so the smaller sets lie within the larger.
-        add(f"share {share}", train.take(hold_out(train.people, share, plan.seed, "share")[1]))
+        add(without(left_out), train, modalities=kept)
+    for fraction in settings.training_shares:
+        # One order of people serves every fraction, so the smaller sets lie within the larger.
+        add(
+            on_fraction(fraction),
+            train.take(hold_out(train.people, fraction, plan.seed, "share")[1]),
+        )
     return found
 
 
-def leavable(model: Predictor, plan: Plan, settings: Evaluation) -> list[str]:
+def leavable(model: Model, plan: Plan, settings: Evaluation) -> list[str]:
     """The modalities to leave out in turn. A frozen encoder cannot be retrained without one."""
     possible = len(model.modalities) > 1 and plan.frozen_encoder is None
     return model.modalities if possible and settings.leave_out_modalities else []
@@ -94,12 +115,12 @@ def pinned(plan: Plan, schema: Schema, thresholds: bool) -> Plan:
 
 
 class Constant:
-    """Answers from nothing: the training shares of the levels, or the training mean."""
+    """Answers from nothing: the training frequencies of the levels, or the training mean."""
 
     def __init__(self, schema: Schema, train: Dataset | None) -> None:
         self._columns = schema.columns
         self._means = {column.name: column.center for column in schema.variables}
-        codes = None if train is None else schema.codes(train.table)
+        codes = None if train is None else schema.codes(train.table, origin=train.origin)
         for d, column in enumerate(schema.variables):
             if column.kind == "positive":  # the schema keeps only the moments of the logarithm
                 lognormal = np.exp(column.center + column.scale**2 / 2)
@@ -116,7 +137,7 @@ class Constant:
         return answers
 
 
-def swapped(model: Predictor, rows: Rows, people: np.ndarray, seed: int) -> Rows:
+def swapped(model: Model, rows: Rows, people: np.ndarray, seed: int) -> Rows:
     """The rows, each with the signals (or else the covariates) of another person."""
     names, person = np.unique(people, return_inverse=True)
     order = np.argsort(np.random.default_rng(seed).permutation(len(names))[person], kind="stable")

@@ -8,10 +8,12 @@ from typing import Literal
 import numpy as np
 
 from sominfer.errors import SominferError, SominferWarning, listing
-from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts
-from sominfer.prediction.predictor import Predictor
-from sominfer.tables.names import find_column, origin_of
-from sominfer.tables.read import read_table, recode
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.cohort.plain_table import Asked, load_like
+from sominfer.pipeline.cohort.pool import load_cohorts
+from sominfer.prediction.model import Model
+from sominfer.prediction.record import recognise
+from sominfer.tables.names import find_column
 from sominfer.training import record
 from sominfer.training.experiment import Plan, load_data
 from sominfer.training.splits import set_test_aside
@@ -39,12 +41,13 @@ class Design:
 
 
 def choose_design(
-    model: Predictor, folder: Path, source: Path | None, signals: str | None, folds: bool
+    model: Model, folder: Path, source: Path | None, signals: str | None, folds: bool
 ) -> Design:
     """`source` is a table or a cohort's YAML; by default, the model's own data."""
     if signals and not model.modalities:
         raise SominferError(f"{folder}: reads no signals. Leave --signals out.")
-    data = _read(model, source, signals) if source else _own_data(model, folder, signals)
+    asked = _read(model, source, signals) if source else None
+    data = asked.data if asked else _own_data(model, folder, signals)
     own = not _changes(model, data)
     if folds:
         design = Design("cross-validation", data, data)
@@ -61,14 +64,19 @@ def choose_design(
             design.train = _held_out(model, data if own else _reread(model, folder)).train
         except SominferError as error:
             design.untrainable = str(error)
+    if asked and asked.unnamed:
+        design.flags.append(
+            f'The table has no column "{asked.unnamed}", so nobody can tell whether the model was '
+            "trained on some of these people. Each row counts as one person."
+        )
     design.excluded += data.excluded
     _drop_unlabelled(model, design)
     _flag_gaps(model, design)
     return design
 
 
-def _own_data(model: Predictor, folder: Path, signals: str | None = None) -> Dataset:
-    experiment = record.recorded_experiment(model, folder)
+def _own_data(model: Model, folder: Path, signals: str | None = None) -> Dataset:
+    experiment = record.recorded_experiment(model.record, folder)
     if signals and experiment.cohorts:
         raise SominferError("--signals goes with a table. This model's cohorts name their stores.")
     try:
@@ -86,55 +94,46 @@ def _own_data(model: Predictor, folder: Path, signals: str | None = None) -> Dat
     return data
 
 
-def _reread(model: Predictor, folder: Path) -> Dataset:
-    if "experiment" not in model.training:
+def _reread(model: Model, folder: Path) -> Dataset:
+    if model.record.experiment is None:
         raise SominferError("The model was fitted from Python, and keeps no path to its data.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SominferWarning)
         return _own_data(model, folder)
 
 
-def _changes(model: Predictor, data: Dataset) -> list[str]:
-    then, now = model.training["hashes"], data.fingerprint
+def _changes(model: Model, data: Dataset) -> list[str]:
+    then, now = model.record.hashes, data.fingerprint
     parts = [part for part in HASHED if model.modalities or part != "signals"]
     return [HASHED[part] for part in parts if then.get(part) != now.get(part)]
 
 
-def _read(model: Predictor, source: Path, signals: str | None) -> Dataset:
-    """A table is read with the training table's missing-value codes, recodings and ids."""
+def _read(model: Model, source: Path, signals: str | None) -> Asked:
     if source.suffix.lower() in (".yaml", ".yml"):
         if signals:
             raise SominferError(f"--signals goes with a table. {source} names its own store.")
-        return load_cohorts([source])
+        data = load_cohorts([source])
+        return Asked(data, data.table, None)
     if model.modalities and not signals:
         raise SominferError(
             f"{source}: this model reads signals. Name the rows' store with --signals STORE."
         )
-    how = model.training["reading"]
-    table = read_table(source, how["missing"], ids=[how["id"], how["person"]])
-    table = recode(table, how["replace"], how["rename"])
-    has = {key: how[key] and find_column(table.columns, how[key]) for key in ("id", "person")}
-    if signals and how["id"] and not has["id"]:
-        raise SominferError(
-            f'{source}: no column "{how["id"]}", by which the model finds recordings. Rename the '
-            f"column of ids. The columns are {listing(table.columns)}."
-        )
-    return Dataset(table, signals, has["id"], has["person"], pattern=how["pattern"])
+    return load_like(source, model.record.formats, signals)
 
 
-def _held_out(model: Predictor, data: Dataset) -> Design:
+def _held_out(model: Model, data: Dataset) -> Design:
     """The split that training made of this very data."""
-    plan = Plan.model_validate(model.training["plan"])
+    plan = Plan.model_validate(model.record.plan)
     train, test = np.arange(len(data)), np.arange(0)
-    if model.training["rows"]["test"]:
+    if model.record.rows["test"]:
         train, test = set_test_aside(data, plan.split, plan.seed)
     kind: Kind = "external" if plan.split.test_cohorts else "held-out"
     return Design(kind, data, data.take(test), data.take(train))
 
 
-def _strangers(model: Predictor, data: Dataset, own: bool) -> Design:
+def _strangers(model: Model, data: Dataset, own: bool) -> Design:
     """Leave out the people that the model has seen, unless there is nobody else."""
-    splits = record.split_of(model, data)
+    splits, namesakes = recognise(model.record, model.schema, data)
     seen = np.isin(data.people, data.people[np.isin(splits, ("train", "validation"))])
     if own:
         seen = ~np.isin(data.people, _held_out(model, data).test.people)
@@ -142,7 +141,8 @@ def _strangers(model: Predictor, data: Dataset, own: bool) -> Design:
     if seen.all():
         flag = (
             f"The model was trained on all {total:,} of these people, so every figure flatters it "
-            "and nothing is judged. Evaluate on other people, or cross-validate with --folds 5."
+            "and nothing is judged. Evaluate on other people, or cross-validate with --folds 5. "
+            "If they are others with the same ids, give their cohort its own labels.population."
         )
         return Design("training people", data, data, flags=[flag])
     kept = splits[~seen]
@@ -153,33 +153,33 @@ def _strangers(model: Predictor, data: Dataset, own: bool) -> Design:
             f"recordings or values. They are left out, and the other {total - count:,} are scored."
         )
         design.excluded = [(name, "in the training data") for name in _names(data.take(seen))]
-    naming = model.training["reading"]["person"] or model.training["reading"]["id"]
-    if naming and not data.names_people:
+    if namesakes.any():
         design.flags.append(
-            f'The table has no column "{naming}", so nobody can tell whether the model was '
-            "trained on some of these people. Each row counts as one person."
+            f"{len(set(data.people[namesakes])):,} of these people have the id of someone in a "
+            "training cohort, and are scored as different people. If they are the same, give both "
+            "cohorts the same labels.population; if not, different ones."
         )
     return design
 
 
-def _drop_unlabelled(model: Predictor, design: Design) -> None:
+def _drop_unlabelled(model: Model, design: Design) -> None:
     test = design.test
     if not any(find_column(test.table.columns, name) for name in model.schema.names):
         raise SominferError(
-            f"{origin_of(test.table)}: has none of the model's variables, so there is nothing to "
+            f"{test.origin}: has none of the model's variables, so there is nothing to "
             f"score. They are {listing(model.schema.names)}."
         )
-    empty = np.isnan(model.schema.codes(test.table)).all(1)
+    empty = np.isnan(model.schema.codes(test.table, origin=test.origin)).all(1)
     if empty.all():
         raise SominferError(
-            f"{origin_of(test.table)}: no row to be scored has a value for any of "
+            f"{test.origin}: no row to be scored has a value for any of "
             f"{listing(model.schema.names)}. To fill them in, use `sominfer infer`."
         )
     design.excluded += [(name, "no value for any variable") for name in _names(test.take(empty))]
     design.test = test.take(~empty)
 
 
-def _flag_gaps(model: Predictor, design: Design) -> None:
+def _flag_gaps(model: Model, design: Design) -> None:
     test = design.test
     for modality in model.modalities:
         if count := sum(not entry or modality not in entry.modalities for entry in test.entries):
@@ -190,8 +190,9 @@ def _flag_gaps(model: Predictor, design: Design) -> None:
 
 
 def _names(data: Dataset) -> list[str]:
-    column = data.id_column or data.person_column
-    named = data.table[column].tolist() if column in data.table else [None] * len(data)
+    how = data.cohorts[0].table_format
+    column = find_column(data.table.columns, how.id or how.person)
+    named = [None] * len(data) if column is None else data.table[column].tolist()
     return [
         str(recording or (name if isinstance(name, str) else f"row {row}"))
         for recording, name, row in zip(data.ids, named, data.table.index, strict=True)

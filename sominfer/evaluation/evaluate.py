@@ -1,7 +1,7 @@
 """From a saved model to its report: plain data, from which the page and every file are made."""
 
 import hashlib
-import warnings
+import os
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -13,7 +13,7 @@ import torch
 from joblib import cpu_count
 
 from sominfer import __version__
-from sominfer.errors import SominferError, SominferWarning, choices, warn
+from sominfer.errors import SominferError, choices, recorded_doubts, warn
 from sominfer.evaluation import ablations, baselines, calibration, tables, verdicts
 from sominfer.evaluation.design import Design, choose_design
 from sominfer.evaluation.groups import group_labels
@@ -21,10 +21,9 @@ from sominfer.evaluation.metrics import Positions
 from sominfer.evaluation.questions import choose_questions
 from sominfer.evaluation.results import Results, Trial
 from sominfer.evaluation.trials import Examiner, Job, run_jobs
-from sominfer.prediction.predictor import Predictor, load
-from sominfer.prediction.saving import WEIGHTS
-from sominfer.settings import validate
-from sominfer.tables.names import origin_of
+from sominfer.prediction.model import Model
+from sominfer.prediction.saving import WEIGHTS, load_model
+from sominfer.settings import study_folder, validate
 from sominfer.training import record
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
@@ -45,41 +44,43 @@ def evaluate(
     workers: int | None = None,
 ) -> Report:
     """`overrides` replace keys of the `evaluation` block that the model was trained with."""
-    model = load(folder)
+    model = load_model(folder)
     plan, settings = _settings(model, folder, overrides or {}, external=source is not None)
     questions = choose_questions(model.schema, settings.subsets, plan.seed)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SominferWarning)
+    with recorded_doubts() as said:
         design = choose_design(model, folder, source, signals, folds=bool(settings.folds))
-    said = [str(w.message) for w in caught if issubclass(w.category, SominferWarning)]
-    for message in dict.fromkeys([*said, *design.flags]):
-        warn(message)
+    for flag in design.flags:
+        warn(flag)
     if len(design.test) * settings.repeats > MOST_ROWS:
         raise SominferError(
-            f"{origin_of(design.test.table)}: {len(design.test) * settings.repeats:,} rows to "
+            f"{design.test.origin}: {len(design.test) * settings.repeats:,} rows to "
             f"score, counting repeats, and the limit is {MOST_ROWS:,}. Evaluate on a sample."
         )
-    labels = group_labels(design.test.table, model.schema, settings.groups)
+    labels = group_labels(design.test.table, model.schema, settings.groups, design.test.origin)
 
     if workers is None:
         workers = 1 if model.modalities and torch.cuda.is_available() else min(cpu_count(), 4)
     schema, trials, rows = _run(model, design, Examiner(plan, settings, questions), workers)
     results = Results(schema, trials, design.test.people[rows], settings.bootstrap, plan.seed)
     context, unseen = ablations.context_of(model), design.kind != "training people"
-    gains = verdicts.judge(results, context, ablations.two_sources(model), unseen)
+    gains = verdicts.judge(results, context, ablations.two_sources(model), unseen, model.modalities)
+    # A report in a clone of the study must come out the same.
+    study = f"{study_folder(folder / WEIGHTS)}{os.sep}"
+    smaller = [ablations.on_fraction(fraction) for fraction in settings.training_shares]
     return {
         "sominfer_report": FORMAT,
         "model": folder.resolve().name,
-        "simulated": bool(design.data.simulated or model.training["simulated"]),
+        "simulated": bool(design.data.simulated or model.record.simulated),
         "design": design.kind,
         "people": len(set(design.test.people)),
         "rows": len(design.test),
         "context": context,
         "two_sources": ablations.two_sources(model),
         "modalities": model.modalities,
+        "titles": ablations.titles(model, settings),
         "covariates": [column.name for column in model.schema.covariates],
         "flags": design.flags,
-        "warnings": list(dict.fromkeys(said)),
+        "warnings": [doubt.replace(study, "") for doubt in said],
         "not_compared": _not_compared(model, design, results, plan, settings),
         "tables": {
             "variables": tables.variables(results),
@@ -91,14 +92,14 @@ def evaluate(
             "calibration": calibration.calibration_errors(results, plan.seed),
             "coverage": calibration.coverages(results),
             "groups": tables.groups(results, {name: of[rows] for name, of in labels.items()}),
-            "learning": tables.learning(results),
+            "learning": tables.learning(results, smaller),
             "history": [
                 {
                     "epoch": e["epoch"],
                     "training": e["train_loss"],
                     "validation": e["validation_loss"],
                 }
-                for e in model.training["history"]
+                for e in model.record.history
             ],
             "excluded": [{"id": name, "reason": why} for name, why in design.excluded],
         },
@@ -107,11 +108,11 @@ def evaluate(
 
 
 def _settings(
-    model: Predictor, folder: Path, overrides: dict[str, Any], external: bool
+    model: Model, folder: Path, overrides: dict[str, Any], external: bool
 ) -> tuple[Plan, Evaluation]:
-    plan, recorded = validate(Plan, model.training["plan"], folder), Evaluation()
-    if "experiment" in model.training:
-        experiment = record.recorded_experiment(model, folder)
+    plan, recorded = validate(Plan, model.record.plan, folder), Evaluation()
+    if model.record.experiment:
+        experiment = record.recorded_experiment(model.record, folder)
         plan, recorded = experiment.plan, experiment.evaluation
     # A table is named to test the saved model on it, which cross-validation would not do.
     single = {"folds": None, "repeats": 1} if external else {}
@@ -122,7 +123,7 @@ def _settings(
 
 
 def _run(
-    model: Predictor, design: Design, examiner: Examiner, workers: int
+    model: Model, design: Design, examiner: Examiner, workers: int
 ) -> tuple[Schema, list[Trial], Positions]:
     """The trials, and the position in `design.test` of each row that they answered."""
     data, settings, plan = design.test, examiner.settings, examiner.plan
@@ -130,7 +131,7 @@ def _run(
         trial = Trial.merge(run_jobs(examiner.jobs(model, design.train, data), workers))
         return model.schema, [trial], np.arange(len(data))
     # Every fold must know every level, or its probabilities would not line up with the others'.
-    levels = Schema.fit(data.table, plan.variables, graph=plan.graph)
+    levels = Schema.fit(data.table, plan.variables, graph=plan.graph, origin=data.origin)
     folds = [
         fold
         for repeat in range(settings.repeats)
@@ -145,42 +146,42 @@ def _run(
 
 
 def _not_compared(
-    model: Predictor, design: Design, results: Results, plan: Plan, settings: Evaluation
+    model: Model, design: Design, results: Results, plan: Plan, settings: Evaluation
 ) -> list[dict[str, str]]:
     missing = dict(results.failures)
     if design.untrainable:
-        planned = [r.method for r in ablations.rivals(model, plan, design.test, settings)]
+        planned = [r.method for r in ablations.planned(model, plan, design.test, settings)]
         missing |= dict.fromkeys([*planned, *settings.baselines], design.untrainable)
     if plan.frozen_encoder and settings.leave_out_modalities and len(model.modalities) > 1:
         why = "A frozen encoder cannot be trained again without a modality."
-        missing |= {f"without {name}": why for name in model.modalities}
+        missing |= {ablations.without(name): why for name in model.modalities}
     return [{"method": method, "reason": reason} for method, reason in missing.items()]
 
 
-def _provenance(model: Predictor, folder: Path, design: Design, settings: Evaluation) -> Report:
-    facts = model.training
+def _provenance(model: Model, folder: Path, design: Design, settings: Evaluation) -> Report:
+    facts = model.record
     libraries = ("torch", "pytorch-lightning", "numpy", "scikit-learn")
     return {
         "hashes": {
             "weights": hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:16],
-            "trained_on": facts["hashes"],
+            "trained_on": facts.hashes,
             "evaluated_on": design.data.fingerprint,
         },
-        "people": {split: len(people) for split, people in facts["people"].items()},
-        "rows": facts["rows"],
-        "kept_epoch": facts["kept_epoch"],
+        "people": {split: len(people) for split, people in facts.people.items()},
+        "rows": facts.rows,
+        "kept_epoch": facts.kept_epoch,
         "settings": {
-            "seed": facts["plan"]["seed"],
-            "graph": facts["plan"]["graph"],
-            "split": facts["plan"]["split"],
+            "seed": facts.plan["seed"],
+            "graph": facts.plan["graph"],
+            "split": facts.plan["split"],
             "model": asdict(model.architecture),
-            "training": facts["settings"],
-            "cbin": facts["plan"]["cbin"],
-            "features": model.recipe and model.recipe.model_dump(mode="json"),
+            "training": facts.settings,
+            "cbin": facts.plan["cbin"],
+            "features": model.recipe.blocks() or None,
             "evaluation": settings.model_dump(mode="json"),
         },
         "versions": {
-            "training": facts["versions"],
+            "training": facts.versions,
             "evaluation": {"sominfer": __version__} | {name: version(name) for name in libraries},
         },
     }

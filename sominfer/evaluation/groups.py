@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, choices
-from sominfer.tables.names import find_column, origin_of
+from sominfer.tables.names import UNNAMED, find_column
 from sominfer.variables.schema import Schema
 
 MOST_GROUPS = 50
@@ -17,7 +17,7 @@ NOT_RECORDED = "(not recorded)"
 
 
 def group_labels(
-    table: pd.DataFrame, schema: Schema, columns: Sequence[str] | None
+    table: pd.DataFrame, schema: Schema, columns: Sequence[str] | None, origin: str = UNNAMED
 ) -> dict[str, pd.Categorical]:
     """Each row's group in each column. A column of many numbers is cut into thirds."""
     if columns is None:
@@ -25,14 +25,14 @@ def group_labels(
         present = [own for name in usual if (own := find_column(table.columns, name)) is not None]
         columns = [own for own in present if 1 < table[own].nunique() <= MOST_GROUPS]
         columns = columns[:MOST_BY_DEFAULT]
-    return {name: _labels(table, name) for name in columns}
+    return {name: _labels(table, name, origin) for name in columns}
 
 
-def _labels(table: pd.DataFrame, name: str) -> pd.Categorical:
+def _labels(table: pd.DataFrame, name: str, origin: str) -> pd.Categorical:
     own = find_column(table.columns, name)
     if own is None:
         raise SominferError(
-            f'{origin_of(table)}: no column "{name}" to group by. Choose others with --groups. '
+            f'{origin}: no column "{name}" to group by. Choose others with --groups. '
             + choices(name, table.columns)
         )
     texts = table[own].astype("string").str.strip().replace("", pd.NA)
@@ -44,7 +44,7 @@ def _labels(table: pd.DataFrame, name: str) -> pd.Categorical:
         groups = pd.Categorical(folded.map(texts.groupby(folded).first()))
     if len(groups.categories) > MOST_GROUPS:
         raise SominferError(
-            f'{origin_of(table)}: "{name}" would make {len(groups.categories):,} groups, and the '
+            f'{origin}: "{name}" would make {len(groups.categories):,} groups, and the '
             f"limit is {MOST_GROUPS}. Group by a column with fewer values."
         )
     if groups.isna().any() and NOT_RECORDED not in groups.categories:

@@ -32,7 +32,7 @@ def prediction(column: Column, answer: Answer, truth: Floats) -> Prediction:
 
 @dataclass
 class Trial:
-    """What one trained model and its rivals answered on the rows held out from them.
+    """What one trained model and its baselines answered on the rows held out from them.
 
     failures: why a method could not be trained. trained_on: each method's number of people.
     """

@@ -26,9 +26,9 @@ def _figure(draws: Draws, **keys: Any) -> Record:
     return keys | asdict(draws.estimate())
 
 
-def _paired(model: Draws, rival: Draws) -> Record:
-    """The model's lead over a rival, on the same draws of people."""
-    lead = (model - rival).estimate()
+def _paired(model: Draws, baseline: Draws) -> Record:
+    """The model's lead over a baseline, on the same draws of people."""
+    lead = (model - baseline).estimate()
     return {"lead": lead.value, "lead_low": lead.low, "lead_high": lead.high}
 
 
@@ -118,9 +118,9 @@ def groups(results: Results, labels: Mapping[str, pd.Categorical]) -> list[Recor
     return table
 
 
-def learning(results: Results) -> list[Record]:
+def learning(results: Results, smaller: Sequence[str]) -> list[Record]:
     """The model, and the same plan trained on fewer people."""
-    methods = [method for method in results.trained_on if method.startswith("share ")]
+    methods = _present(results, smaller)
     return [
         _figure(results.average(m, metric), training_people=results.trained_on[m], metric=metric)
         for metric in results.leads

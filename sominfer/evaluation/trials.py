@@ -1,4 +1,4 @@
-"""Trains the rivals, and puts the report's questions to them and to the model."""
+"""Trains the ablations, and puts the report's questions to them and to the model."""
 
 import sys
 import warnings
@@ -16,7 +16,7 @@ from sominfer.evaluation.baselines.best_possible import why_not
 from sominfer.evaluation.questions import Hidden, Questions
 from sominfer.evaluation.results import Trial, prediction
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
@@ -35,7 +35,7 @@ class Examiner:
     settings: Evaluation
     questions: Questions
 
-    def jobs(self, model: Predictor, train: Dataset | None, test: Dataset) -> list[Job]:
+    def jobs(self, model: Model, train: Dataset | None, test: Dataset) -> list[Job]:
         """The parts of one trial, the slow ones first. Without `train`, nothing is trained."""
         jobs: list[Job] = [("the model", partial(self._model, model, train, test))]
         if train is None:
@@ -43,9 +43,11 @@ class Examiner:
         names = [*self.settings.baselines, *([] if why_not(model, test.truth) else [BEST])]
         if names:
             jobs.insert(0, ("baselines", partial(self._baselines, names, model, train, test)))
-        found = ablations.rivals(model, self.plan, train, self.settings)
-        found.sort(key=lambda rival: -len(rival.data) * rival.data.has_signals)
-        return [(rival.method, partial(self._rival, rival, test)) for rival in found] + jobs
+        found = ablations.planned(model, self.plan, train, self.settings)
+        found.sort(key=lambda ablation: -len(ablation.data) * ablation.data.has_signals)
+        return [
+            (ablation.method, partial(self._ablation, ablation, test)) for ablation in found
+        ] + jobs
 
     def fold(self, plan: Plan, train: Dataset, test: Dataset) -> Trial:
         """A whole trial, of a model trained afresh."""
@@ -56,7 +58,7 @@ class Examiner:
     def _everything(self) -> list[Hidden]:
         return [*self.questions.singles, *self.questions.subsets, *self.questions.curve]
 
-    def _model(self, model: Predictor, train: Dataset | None, test: Dataset) -> Trial:
+    def _model(self, model: Model, train: Dataset | None, test: Dataset) -> Trial:
         trial, asks, rows = Trial(), self.questions, model.prepare(test)
         trial.trained_on["model"] = 0 if train is None else len(set(train.people))
         _ask(trial, "model", model, model, rows, self._everything)
@@ -67,19 +69,17 @@ class Examiner:
             _ask(trial, "swapped", model, model, swapped, asks.singles)
         return trial
 
-    def _rival(self, rival: ablations.Rival, test: Dataset) -> Trial:
+    def _ablation(self, ablation: ablations.Ablation, test: Dataset) -> Trial:
         try:
-            model = fit_plan(rival.data, rival.plan, quiet=True)
+            model = fit_plan(ablation.data, ablation.plan, quiet=True)
         except SominferError as error:
-            return Trial(failures={rival.method: str(error)})
-        trial = Trial(trained_on={rival.method: len(set(rival.data.people))})
-        sets = self.questions.singles + self.questions.curve * (rival.method == "others")
-        _ask(trial, rival.method, model, model, model.prepare(test), sets)
+            return Trial(failures={ablation.method: str(error)})
+        trial = Trial(trained_on={ablation.method: len(set(ablation.data.people))})
+        sets = self.questions.singles + self.questions.curve * (ablation.method == "others")
+        _ask(trial, ablation.method, model, model, model.prepare(test), sets)
         return trial
 
-    def _baselines(
-        self, names: list[str], model: Predictor, train: Dataset, test: Dataset
-    ) -> Trial:
+    def _baselines(self, names: list[str], model: Model, train: Dataset, test: Dataset) -> Trial:
         """One job, since they share the encoding of the training rows."""
         trial, rows = Trial(), model.prepare(test)
         fitted_on = model.prepare(train) if self.settings.baselines else rows
@@ -96,7 +96,7 @@ class Examiner:
 
 
 def _ask(
-    trial: Trial, method: str, who: Baseline, model: Predictor, rows: Rows, sets: Iterable[Hidden]
+    trial: Trial, method: str, who: Baseline, model: Model, rows: Rows, sets: Iterable[Hidden]
 ) -> None:
     """`rows` are as `model` prepared them."""
     truth = dict(zip(model.schema.names, rows.codes.T, strict=True))
@@ -130,6 +130,6 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> list[Trial]:
 
 def _quietly(job: Callable[[], Trial]) -> Trial:
     with warnings.catch_warnings():
-        # Each rival and each question would repeat what reading the data has already said.
+        # Each ablation and each question would repeat what reading the data has already said.
         warnings.simplefilter("ignore", SominferWarning)
         return job()

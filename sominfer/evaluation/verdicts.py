@@ -1,10 +1,11 @@
 """Whether a source of information helps, judged from paired intervals and nothing else."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from sominfer.evaluation.ablations import without
 from sominfer.evaluation.resampling import Draws, Estimate
 from sominfer.evaluation.results import Results
-from sominfer.featurize.night import MODALITIES
 
 FEWEST_PEOPLE_TO_JUDGE = 10
 
@@ -14,10 +15,10 @@ UNCONFIRMED, TOO_FEW, NOT_JUDGED = "not confirmed", "too few people", "not judge
 
 @dataclass(frozen=True)
 class Gain:
-    """What the model gains over a rival that lacks one source.
+    """What the model gains over a baseline that lacks one source.
 
     variable: None for the mean over all of them.
-    error_removed: the fall in error, as a share of the error when nothing is known.
+    error_removed: the fall in error, as a fraction of the error when nothing is known.
     """
 
     source: str
@@ -27,10 +28,12 @@ class Gain:
     verdict: str
 
 
-def judge(results: Results, context: str, two_sources: bool, unseen: bool) -> list[Gain]:
+def judge(
+    results: Results, context: str, two_sources: bool, unseen: bool, modalities: Sequence[str] = ()
+) -> list[Gain]:
     """The context's gain, the other variables' gain, and each modality's.
 
-    Resampling people says nothing of the luck in training, by which a rival can lose for reasons
+    Resampling people says nothing of the luck in training, by which a baseline can lose for reasons
     that have nothing to do with the source that it lacks. So the context "adds" only if the model
     also does worse with another person's, and a modality only where the signals as a whole add.
 
@@ -38,36 +41,40 @@ def judge(results: Results, context: str, two_sources: bool, unseen: bool) -> li
     unseen: False if the model was trained on these people, so that nothing can be judged.
     """
 
-    def against(rivals: dict[str, str]) -> list[Gain]:
-        present = {source: rival for source, rival in rivals.items() if rival in results.methods}
+    def against(baselines: dict[str, str]) -> list[Gain]:
+        present = {
+            source: baseline
+            for source, baseline in baselines.items()
+            if baseline in results.methods
+        }
         return _gains(results, present, unseen)
 
     if not context:
         return against({"others": "nothing"}) if len(results.schema.names) > 1 else []
     control = against({context: "swapped"})
     whole = _confirmed(against({context: "others" if two_sources else "nothing"}), control)
-    parts = against({name: f"without {name}" for name in MODALITIES})
+    parts = against({name: without(name) for name in modalities})
     return [*whole, *control, *against({"others": context}), *_confirmed(parts, whole)]
 
 
-def _gains(results: Results, rivals: dict[str, str], unseen: bool) -> list[Gain]:
-    """Each source's gain against its rival. All the intervals returned hold at once."""
+def _gains(results: Results, baselines: dict[str, str], unseen: bool) -> list[Gain]:
+    """Each source's gain against its baseline. All the intervals returned hold at once."""
     falls = {
         (source, name): fall
-        for source, rival in rivals.items()
-        for name, fall in _falls(results, rival).items()
+        for source, baseline in baselines.items()
+        for name, fall in _falls(results, baseline).items()
     }
     found = []
     for (source, name), fall in falls.items():
         estimate = fall.simultaneous(len(falls))
         verdict = _verdict(estimate, fall.people) if unseen else NOT_JUDGED
-        found.append(Gain(source, rivals[source], name, estimate, verdict))
+        found.append(Gain(source, baselines[source], name, estimate, verdict))
     return found
 
 
-def _falls(results: Results, rival: str) -> dict[str | None, Draws]:
+def _falls(results: Results, baseline: str) -> dict[str | None, Draws]:
     falls: dict[str | None, Draws] = {
-        name: (results.error(rival, name) - results.error("model", name)).over(
+        name: (results.error(baseline, name) - results.error("model", name)).over(
             results.error("nothing", name)
         )
         for name in results.schema.names

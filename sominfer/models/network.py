@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
+from sominfer.models.encoders.base import Encoder
 from sominfer.models.factors.base import Factor, Moments
 from sominfer.models.factors.npn import NPN
 from sominfer.models.likelihood import Gaussian, Ordered, likelihood_type
@@ -164,12 +165,12 @@ class BIN(nn.Module):
         nodes: Sequence[Node],
         covariates: int,
         architecture: Architecture,
-        encoder: nn.Module | None = None,
+        encoder: Encoder | None = None,
     ) -> None:
         super().__init__()
         reuse_freed_memory()
         self.encoder = encoder
-        self.width = covariates + (0 if encoder is None else cast(int, encoder.width))
+        self.width = covariates + (0 if encoder is None else encoder.width)
         self.networks = nn.ModuleList(
             Network(nodes, order, parents, self.width, architecture)
             for order, parents in _graphs(nodes, architecture.orders)

@@ -28,6 +28,13 @@ class SignalShape(NamedTuple):
     mask_rows: int
 
 
+class SignalInput(NamedTuple):
+    """A signal as an encoder is told of it."""
+
+    shape: SignalShape
+    view: Literal["spectrogram", "waveform", "level"]
+
+
 @dataclass(frozen=True)
 class Node:
     """One scalar variable as the network sees it, in standardised units.

@@ -64,8 +64,8 @@ def decode(column: Column, codes: Floats) -> NDArray[Any]:
     return np.array(column.levels, object)[np.rint(codes).astype(int)] if column.discrete else codes
 
 
-def tabulate(column: Column, answer: Answer, given: Floats) -> dict[str, pd.Series]:
-    """The variable's column, with `given` codes kept, then its uncertainty where it was NaN."""
+def uncertainty(column: Column, answer: Answer) -> tuple[Floats, dict[str, Floats]]:
+    """The best codes, and what stands beside them, by the suffix of its column."""
     best, extra = answer.mean, {"sd": answer.sd, "low": answer.low, "high": answer.high}
     if answer.probabilities is not None:
         best = answer.probabilities.argmax(1).astype(float)
@@ -77,19 +77,24 @@ def tabulate(column: Column, answer: Answer, given: Floats) -> dict[str, pd.Seri
             if answer.probabilities is None
             else answer.probabilities @ levels
         )
+    return best, {suffix: values for suffix, values in extra.items() if values is not None}
+
+
+def tabulate(column: Column, answer: Answer, given: Floats) -> dict[str, pd.Series]:
+    """The variable's column, with `given` codes kept, then its uncertainty where it was NaN."""
+    best, extra = uncertainty(column, answer)
     asked = np.isnan(given)
     filled = pd.Series(decode(column, np.where(asked, best, given))).infer_objects()
     return {column.name: filled} | {
         f"{column.name}_{suffix}": pd.Series(np.where(asked, values, np.nan))
         for suffix, values in extra.items()
-        if values is not None
     }
 
 
 def narrowing(
     target: Column, of_target: Floats, candidate: Column, of_candidate: Floats, weights: Floats
 ) -> Floats:
-    """(n,): the share of the target's variance that learning the candidate is expected to remove.
+    """(n,): the fraction of the target's variance that learning the candidate is expected to remove.
 
     That is Var E[target | candidate] / Var target over the particles, (n, P). An unordered target
     counts as its indicators, and a continuous candidate is cut into bins of equal weight.

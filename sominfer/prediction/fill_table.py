@@ -1,88 +1,86 @@
 """A table's question: the same table back, with its empty cells filled."""
 
-import argparse
-import sys
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
+from typing import TypeGuard
 
 import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
-from sominfer.pipeline.cohort import match_rows
-from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts
-from sominfer.prediction.predictor import Predictor
+from sominfer.pipeline.cohort.plain_table import Asked, load_like
+from sominfer.prediction.model import Model
 from sominfer.tables.names import find_column
-from sominfer.tables.read import read_table, recode
 from sominfer.tables.suffixes import COHORTS, TABLES
-from sominfer.tables.write import write_csv
 
 DIGITS = 7  # all that float32 holds
 
 
-def answer_table(model: Predictor, args: argparse.Namespace) -> None:
-    _check_destination(args.out, args.source)
-    if args.signals and not model.shapes:
-        raise SominferError(f"{args.model} was trained without signals. Remove --signals.")
-    if args.source.suffix.lower() in COHORTS:
-        if args.signals or args.id:
-            raise SominferError(f"{args.source} names its own store. Remove --signals and --id.")
-        data = load_cohorts([args.source])
-        saved = data.table
-    else:
-        saved, data = _read(model, args)
-    rows = model.ask(data, args.targets)
-    answers = model.tabulate(rows, args.targets, args.method, args.coverage)
-    if args.next:
-        answers = answers.join(model.narrowing(rows, args.next).add_prefix("next_"))
-    filled = _merge(model, saved, data.table, answers.map(_text), args)
-    write_csv(filled, args.out or sys.stdout)
-    if model.training.get("simulated"):
-        warn(f"{args.model} was trained on simulated data.")
+def is_table(source: object) -> TypeGuard[str | PathLike[str]]:
+    return isinstance(source, str | PathLike) and Path(source).suffix.lower() in TABLES + COHORTS
 
 
-def _check_destination(out: Path | None, source: Path) -> None:
-    if out is None:
-        return
+def read_questions(
+    model: Model, source: Path, signals: str | PathLike[str] | None, id: str | None
+) -> Asked:
+    """A cohort YAML, or a table that is read as the model's training table was."""
+    if signals and not model.modalities:
+        raise SominferError("The model was trained without signals. Leave the store out.")
+    if source.suffix.lower() in COHORTS:
+        if signals or id:
+            raise SominferError(f"{source} names its own store and ids. Leave those out.")
+        from sominfer.pipeline.cohort.pool import load_cohorts  # a plain table needs no zarr
+
+        data = load_cohorts([source])
+        return Asked(data, data.table, None)
+    if model.modalities and not signals:
+        warn("The model can use recordings. Name their store with --signals.")
+    # Answers need to know nobody's name, so a gap among the names is no fault.
+    anonymous = {"person": None, "person_pattern": None}
+    formats = [how.model_copy(update=anonymous) for how in model.record.formats]
+    asked = load_like(source, formats, signals, id, keep_empty=True)
+    if all(find_column(model.schema.columns, name) is not None for name in asked.data.table):
+        return asked
+    # Beside an id, an empty row is a spacer. Otherwise it is a person of whom nothing is known.
+    kept = asked.saved.notna().any(axis=1).to_numpy()
+    return asked._replace(data=asked.data.take(kept), saved=asked.saved[kept])
+
+
+def fill_table(
+    model: Model,
+    asked: Asked,
+    targets: Sequence[str],
+    method: str,
+    coverage: float,
+    narrow: str | None = None,
+) -> pd.DataFrame:
+    """The table as it was saved, as text, with the answers in it and after it.
+
+    narrow: add what learning each unknown would remove of this variable's variance.
+    """
+    rows = model.ask(asked.data, targets)
+    answers = model.tabulate(rows, targets, method, coverage)
+    if narrow:
+        answers = answers.join(model.narrowing(rows, narrow).add_prefix("next_"))
+    if model.record.simulated:
+        warn("The model was trained on simulated data.")
+    return _merge(model, asked.saved, rows.table, answers.map(_text), bool(targets), rows.origin)
+
+
+def check_destination(out: Path, source: Path) -> None:
     if out.exists() and source.exists() and out.samefile(source):
         raise SominferError(f"{out}: is the table being read, so it is left alone. Name another.")
     if out.is_dir() or out.suffix.lower() in {*TABLES, *COHORTS} - {".csv", ".txt"}:
         raise SominferError(f"{out}: the answers are written as CSV. Name a file ending in .csv.")
 
 
-def _read(model: Predictor, args: argparse.Namespace) -> tuple[pd.DataFrame, Dataset]:
-    """The table as saved, and as the model's training table was read. Columns keep their places."""
-    how = model.training["reading"]
-    id = args.id or how["id"]
-    table = read_table(args.source, how["missing"], ids=[id, how["person"]], keep_empty=True)
-    saved = table.fillna(read_table(args.source, ids=table.columns, keep_empty=True))
-    table = recode(table, how["replace"], how["rename"])
-    if any(find_column(model.schema.columns, name) is None for name in table.columns):
-        # Beside an id, an empty row is a spacer. Otherwise it is a person of whom nothing is known.
-        kept = saved.notna().any(axis=1)
-        saved, table = saved[kept], table[kept]
-    if not args.signals:
-        if model.shapes:
-            warn(f"{args.model} can use recordings. Name their store with --signals.")
-        return saved, Dataset(table)
-
-    from sominfer.pipeline.store.read import FeatureStore
-
-    if id is None or find_column(saved.columns, id) is None:
-        raise SominferError(
-            f"{args.source}: say with --id which column names each row's recording. "
-            f"The columns are {listing(saved.columns)}."
-        )
-    store = FeatureStore(args.signals)
-    named_whole = not set(match_rows.texts(saved, id)).isdisjoint(store.ids)
-    pattern = "{id}" if named_whole else how["pattern"]
-    return saved, Dataset(saved, store, id, pattern=pattern).with_table(table)
-
-
 def _merge(
-    model: Predictor,
+    model: Model,
     saved: pd.DataFrame,
     read: pd.DataFrame,
     answers: pd.DataFrame,
-    args: argparse.Namespace,
+    beside: bool,
+    origin: str,
 ) -> pd.DataFrame:
     """No known cell is overwritten: a target's answer stands beside it, as NAME_inferred."""
     filled, added = saved.copy(), {}
@@ -93,11 +91,11 @@ def _merge(
             continue
         at = read.columns.get_loc(found)
         filled.isetitem(at, saved.iloc[:, at].astype(object).mask(read[found].isna(), cells))
-        if args.targets:
+        if beside:
             added[f"{name}_inferred"] = cells
     if clash := [name for name in added if name in filled.columns]:
         raise SominferError(
-            f"{args.source}: already has {listing(clash, 5)}, which the answers would overwrite. "
+            f"{origin}: already has {listing(clash, 5)}, which the answers would overwrite. "
             "Give the table as it was before it was filled, or rename those columns."
         )
     return pd.concat([filled, pd.DataFrame(added, index=filled.index)], axis=1)

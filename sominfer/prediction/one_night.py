@@ -1,162 +1,198 @@
-"""One person's question: a raw recording and known facts in, a few lines or JSON out."""
+"""One person's question: a raw recording and known facts in, plain answers out."""
 
-import argparse
-import json
-import warnings
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, NotRequired, TypedDict, TypeVar, cast
 
 import numpy as np
 import pandas as pd
+import torch
 
-from sominfer.errors import SominferError, SominferWarning, choices, listing, warn
+from sominfer.errors import SominferError, choices, listing, recorded_doubts, warn
 from sominfer.featurize.night import Night
-from sominfer.pipeline.recordings.channels import Channels, match_channels
+from sominfer.featurize.recording import Recording
+from sominfer.models.padding import pad
+from sominfer.pipeline.recordings.channels import Channels, Match, match_channels
+from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.prediction import answers
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
+from sominfer.prediction.rows import Nights, Rows
 from sominfer.settings import validate
 from sominfer.tables.names import find_column
-from sominfer.variables.columns import Column
+from sominfer.tables.read import ALWAYS_MISSING
+from sominfer.tables.recode import recode
+from sominfer.variables.columns import Column, Level
+
+KNOWN = "known"
+V = TypeVar("V")
 
 
-def answer_night(model: Predictor, args: argparse.Namespace) -> None:
-    with warnings.catch_warnings(record=True) as caught:
-        table, night = _facts(model, args.known), _night(model, args)
-        table.attrs["recording"] = args.source or args.model
-        seconds = np.array([night.seconds if night else 0])
-        rows = model.prepare_nights(table, seconds, lambda _: night, strict=True)
-        schema = model.schema
-        unknown = [n for n, code in zip(schema.names, rows.codes[0], strict=True) if np.isnan(code)]
-        if not (wanted := args.targets or unknown):
-            raise SominferError("Every variable is known. Leave one out, or name it in --targets.")
-        found = model.answer(rows, wanted, args.method, args.coverage)
-        result: dict[str, Any] = {
-            "simulated": bool(model.training.get("simulated")),
-            "known": {name: cell for name, cell in table.iloc[0].items() if pd.notna(cell)},
-            "answers": {n: _plain(schema.columns[n], a, args.coverage) for n, a in found.items()},
-        }
-        if args.next:
-            result["measure_next"] = model.narrowing(rows, args.next).iloc[0].dropna().to_dict()
-    for warning in caught:
-        warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
-    result["warnings"] = [str(w.message) for w in caught if w.category is SominferWarning]
-    print(json.dumps(result, indent=2) if args.json else _text(result, args.next))
-    if args.plot and night:
-        _plot(model, night, args)
+class PlainAnswer(TypedDict, total=False):
+    value: Level
+    probabilities: dict[str, float]
+    coverage: float
+    high_above: float
+    mean: float
+    sd: float
+    low: float
+    high: float
 
 
-def _pairs(flag: str, texts: list[str], valid: list[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts:
-        given, equals, value = text.rpartition("=")
-        if not (equals and value.strip()):
+class Reply(TypedDict):
+    """What `sominfer infer --json` prints."""
+
+    simulated: bool
+    known: dict[str, object]
+    answers: dict[str, PlainAnswer]
+    measure_next: NotRequired[dict[str, float]]
+    warnings: list[str]
+
+
+class Person(NamedTuple):
+    rows: Rows
+    night: Night | None
+    doubts: list[str]
+
+
+def ask_about(
+    model: Model, source: object, known: Mapping[str, object], labels: Mapping[str, str]
+) -> Person:
+    """`source` is a recording's path, an mne.io.Raw or None. `labels` are channels, by role."""
+    with recorded_doubts() as doubts:
+        table = _facts(model, known)
+        night, origin = None, "the question"
+        if source is not None and not model.modalities:
             raise SominferError(
-                f'--{flag} {text}: write it as NAME=VALUE, with no space at "=". '
-                f"A recording goes before --{flag}."
+                f"The model was trained without signals, so it cannot use {source}. "
+                f"Give a table, or only known facts among {listing(model.schema.columns)}."
             )
-        if (name := find_column(valid, given)) is None:
-            raise SominferError(f'--{flag}: "{given}" is not a name here. {choices(given, valid)}')
-        if pairs.setdefault(name, value) != value:
-            raise SominferError(f'--{flag}: "{name}" is given twice. Keep one.')
-    return pairs
+        if source is not None:
+            recording = open_recording(source)
+            night, origin = _night(model, recording, labels), recording.name
+        elif labels:
+            raise SominferError("A channel needs a recording. Name one after the model.")
+        nights = Nights(np.array([night.seconds if night else 0]), lambda _: night, origin)
+        return Person(model.prepare_nights(table, KNOWN, nights, strict=True), night, doubts)
 
 
-def _facts(model: Predictor, known: list[str]) -> pd.DataFrame:
-    """One row, with the training table's missing-value codes and replacements applied."""
-    names, how = list(model.schema.columns), model.training["reading"]
-    saved_as, facts = {new: old for old, new in how["rename"].items()}, {}
-    for name, value in _pairs("known", known, names).items():
-        codes, new = (
-            rules.get(find_column(rules, saved_as.get(name, name)), {})
-            for rules in (how["missing"], how["replace"])
-        )
-        if value not in (*codes, *how["missing"].get("*", ())):
-            facts[name] = new.get(value, value)
+def reply(
+    model: Model,
+    person: Person,
+    targets: Sequence[str],
+    method: str,
+    coverage: float,
+    narrow: str | None = None,
+) -> Reply:
+    schema, rows = model.schema, person.rows
+    unknown = [n for n, code in zip(schema.names, rows.codes[0], strict=True) if np.isnan(code)]
+    if not (wanted := targets or unknown):
+        raise SominferError("Every variable is known. Leave one out, or name it in --targets.")
+    with recorded_doubts() as doubts:
+        found = model.answer(rows, wanted, method, coverage)
+        narrowing = model.narrowing(rows, narrow).iloc[0].dropna() if narrow else None
+    result = Reply(
+        simulated=model.record.simulated,
+        known=rows.table.iloc[0].dropna().to_dict(),
+        answers={name: _plain(schema.columns[name], one, coverage) for name, one in found.items()},
+        warnings=person.doubts + doubts,
+    )
+    if narrowing is not None:
+        result["measure_next"] = narrowing.to_dict()
+    return result
+
+
+def plot(model: Model, night: Night, file: Path) -> None:
+    from sominfer.pipeline.qc.save_plot import plot_night  # matplotlib is slow to import
+
+    assert model.network.encoder is not None
+    with torch.no_grad():
+        found = model.network.encoder.attention(pad([night], model.shapes))
+    weights = {name: found[name][0, : night.seconds].numpy() for name in night.signals if found}
+    plot_night(night, model.recipe, weights, file)
+
+
+def _by_name(given: Mapping[str, V], valid: list[str], what: str) -> dict[str, V]:
+    found: dict[str, V] = {}
+    for text, value in given.items():
+        if (name := find_column(valid, text)) is None:
+            raise SominferError(f'{what}: "{text}" is not a name here. {choices(text, valid)}')
+        if found.setdefault(name, value) is not value and found[name] != value:
+            raise SominferError(f'{what}: "{name}" is given twice. Keep one.')
+    return found
+
+
+def _facts(model: Model, known: Mapping[str, object]) -> pd.DataFrame:
+    """One row, read as a row of the training table was."""
+    names = list(model.schema.columns)
+    facts = {
+        name: value
+        for name, value in _by_name(known, names, KNOWN).items()
+        if str(value).casefold() not in ALWAYS_MISSING
+    }
     table = pd.DataFrame([facts], columns=names, dtype=object)
-    table.attrs["source"] = "--known"
-    return table
+    return recode(table, [how.after_renaming() for how in model.record.formats], KNOWN)
 
 
-def _night(model: Predictor, args: argparse.Namespace) -> Night | None:
-    if args.source is None or model.recipe is None:
-        if args.source:
-            raise SominferError(
-                f"{args.model} was trained without signals, so it cannot use {args.source}. "
-                f"Give a table, or only --known for any of {listing(model.schema.columns)}."
-            )
-        if args.plot or args.channel:
-            raise SominferError("--plot and --channel need a recording. Name one after the model.")
-        return None
+def _night(model: Model, recording: Recording, labels: Mapping[str, str]) -> Night:
+    from sominfer.pipeline.recordings.read_night import extract_night
 
-    from sominfer.pipeline.recordings.formats import open_recording
-    from sominfer.pipeline.recordings.read_night import read_night
-
-    leads = (model.channels or Channels()).model_dump()
-    leads |= (named := _pairs("channel", args.channel, list(leads)))
-    used: dict[str, Any] = {role: own if role in model.roles else [] for role, own in leads.items()}
-    channels = validate(Channels, used, "--channel")
-    header = open_recording(args.source).channels
-    match = match_channels(header, channels, model.recipe)
+    named = _by_name(labels, list(model.recipe.roles), "channel")
+    channels, match = _leads(model, recording, validate(Channels, named, "channel"))
     if match.missing:
         message = (
-            f"{args.source}: {' '.join(match.missing.values())} The file has: "
-            f"{listing((channel.label for channel in header), 30)}. "
+            f"{recording.name}: {' '.join(match.missing.values())} The file has: "
+            f"{listing((channel.label for channel in recording.channels), 30)}. "
             f"If one of them is right, add --channel {next(iter(match.missing))}=LABEL."
         )
         if named.keys() & match.missing.keys() or not match.candidates:
             raise SominferError(message)
         warn(message)
-    night, doubts = read_night(args.source, model.recipe, channels)
-    for doubt in doubts:
-        warn(doubt)
-    return night
+    result = extract_night(recording, model.recipe, channels)
+    for doubt in result.warnings:
+        warn(f"{recording.name}: {doubt}")
+    return result.night
 
 
-def _plain(column: Column, answer: answers.Answer, coverage: float) -> dict[str, Any]:
-    cells = answers.tabulate(column, answer, np.array([np.nan]))
-    parts = {name.removeprefix(f"{column.name}_"): cell.tolist()[0] for name, cell in cells.items()}
-    plain = {"value": parts.pop(column.name)}
+def _leads(model: Model, recording: Recording, named: Channels) -> tuple[Channels, Match]:
+    """The leads of the training cohort that fits the file best, then those of the others."""
+    recipe = model.recipe
+    trained = {recipe.role_of(trace) for trace in model.traces}
+    cohorts = [cohort.channels or Channels() for cohort in model.record.cohorts]
+
+    def leads_of(some: Sequence[Channels]) -> tuple[Channels, Match]:
+        merged = {
+            name: tuple(dict.fromkeys(lead for one in some for lead in one.leads(role)))
+            for name, (role, _) in recipe.roles.items()
+        }
+        leads = {
+            name: own if name in trained else () for name, own in (merged | named.root).items()
+        }
+        channels = Channels.model_construct(leads)
+        return channels, match_channels(recording.channels, channels, recipe)
+
+    picks = {cohort: leads_of([cohort])[1].picks for cohort in cohorts}
+    ranked = sorted(picks, key=lambda cohort: -len(picks[cohort]))
+    best = picks[ranked[0]]
+    for other in (picks[cohort] for cohort in ranked[1:] if len(picks[cohort]) == len(best)):
+        for role in best.keys() & other.keys():
+            if best[role] != other[role]:
+                warn(
+                    f"{recording.name}: the training cohorts would take different leads for "
+                    f'{role}. "{best[role].label}" is used, as in the first that fits; for '
+                    f"another, add --channel {role}=LABEL."
+                )
+    return leads_of(ranked)
+
+
+def _plain(column: Column, answer: answers.Answer, coverage: float) -> PlainAnswer:
+    best, extra = answers.uncertainty(column, answer)
+    value = pd.Series(answers.decode(column, best)).infer_objects().tolist()[0]
+    plain = PlainAnswer(value=value)
+    parts = {suffix: float(values[0]) for suffix, values in extra.items()}
     if answer.probabilities is not None:
         plain["probabilities"] = {str(level): parts.pop(f"p_{level}") for level in column.levels}
     if answer.low is not None:
         plain["coverage"] = coverage
     if column.threshold is not None:
         plain["high_above"] = column.threshold
-    return plain | parts
-
-
-def _text(result: dict[str, Any], target: str | None) -> str:
-    rows = []
-    for name, answer in result["answers"].items():
-        notes = [f"{level} {p:.0%}" for level, p in answer.get("probabilities", {}).items()]
-        if "coverage" in answer:
-            ends = " to ".join(_number(answer[end]) for end in ("low", "high"))
-            notes.append(f"{100 * answer['coverage']:g}% interval {ends}")
-        cut = f" (high is above {_number(answer['high_above'])})" if "high_above" in answer else ""
-        rows.append((name, _number(answer["value"]), ", ".join(notes) + cut))
-    names, values = (max(len(row[i]) for row in rows) for i in (0, 1))
-    lines = [f"{name:<{names}}  {value:<{values}}  {note}".rstrip() for name, value, note in rows]
-    if target:
-        lines += ["", f"Learning each of these would remove this much of the variance of {target}:"]
-        ranked = [f"{name:<{names}}  {share:.0%}" for name, share in result["measure_next"].items()]
-        lines += ranked or ["(nothing else is unknown)"]
-    origin = "The model was trained on simulated data. " if result["simulated"] else ""
-    return "\n".join([*lines, "", f"{origin}For research, not for diagnosis."])
-
-
-def _number(value: object) -> str:
-    return f"{float(f'{value:.4g}'):g}" if isinstance(value, float) else str(value)
-
-
-def _plot(model: Predictor, night: Night, args: argparse.Namespace) -> None:
-    import torch
-
-    from sominfer.models.padding import pad
-    from sominfer.pipeline.qc.save_plot import plot_night
-
-    weights = None
-    if attention := getattr(model.network.encoder, "attention", None):
-        with torch.no_grad():
-            found = attention(pad([night], model.shapes))
-        weights = {name: found[name][0, : night.seconds].numpy() for name in night.signals}
-    assert model.recipe is not None
-    plot_night(night, model.recipe, weights, args.plot)
+    return cast(PlainAnswer, plain | parts)

@@ -1,7 +1,8 @@
 """Rows made ready for questions: their codes, their encoded signals, and doubts about them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sominfer.errors import listing, warn
-from sominfer.featurize.night import BREATHING_ROWS, Night
-from sominfer.tables.names import find_column, origin_of
+from sominfer.featurize.night import Night
+from sominfer.featurize.recipe import Recipe
+from sominfer.tables.names import UNNAMED, find_column
 from sominfer.variables.columns import Floats, read_numbers
 from sominfer.variables.schema import Schema
 
 BATCH_SECONDS = 30_000
 BATCH_ROWS = 256
-POOR_SHARE = 0.5
+POOR_FRACTION = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,22 @@ class Rows:
     codes: Floats
     context: Tensor
     table: pd.DataFrame
+    origin: str = UNNAMED
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def take(self, positions: Sequence[int] | NDArray[np.int_]) -> "Rows":
         at = np.asarray(positions, int)
-        return Rows(self.codes[at], self.context[at], self.table.iloc[at])
+        return Rows(self.codes[at], self.context[at], self.table.iloc[at], self.origin)
+
+
+class Nights(NamedTuple):
+    """Each row's length in seconds, its night a call away, and what a message calls them."""
+
+    seconds: NDArray[np.int_]
+    load: Callable[[int], Night | None]
+    origin: str
 
 
 def by_length(seconds: NDArray[np.int_]) -> Iterator[list[int]]:
@@ -47,44 +58,45 @@ def by_length(seconds: NDArray[np.int_]) -> Iterator[list[int]]:
         yield batch
 
 
-def only_roles(night: Night | None, roles: Collection[str]) -> Night | None:
-    """The night with every other breathing trace masked: the weights for those are untrained."""
-    if night is None or "breathing" not in night.masks:
-        return night
-    kept = np.array([[role in roles] for role in BREATHING_ROWS])
-    return replace(night, masks=night.masks | {"breathing": night.masks["breathing"] & kept})
+def only_traces(night: Night | None, recipe: Recipe, traces: Collection[str]) -> Night | None:
+    """The night with every other trace masked."""
+    if night is None:
+        return None
+    masks = {
+        name: mask & np.array([[trace in traces] for trace in recipe.signals[name].traces])
+        for name, mask in night.masks.items()
+    }
+    return replace(night, masks=masks)
 
 
 def signal_doubts(
-    night: Night | None, modalities: Sequence[str], trained_with: Collection[str]
+    night: Night | None, recipe: Recipe, trained_with: Collection[str]
 ) -> Iterator[str]:
-    """What is wrong with a night, for a model that reads `modalities` and has seen these roles."""
+    """What is wrong with a night, for a model that reads `recipe` and has seen these traces."""
     if night is None:
         yield "no recording, so the answer rests on the known facts alone"
         return
-    for name in modalities:
+    for name, kind in recipe.signals.items():
         if name not in night.masks:
             yield f"no {name} channel, which the model was trained with"
             continue
-        roles = BREATHING_ROWS if name == "breathing" else (name,)
-        for role, share in zip(roles, night.masks[name].mean(1), strict=True):
-            if role not in trained_with:
+        for trace, fraction in zip(kind.traces, night.masks[name].mean(1), strict=True):
+            if trace not in trained_with:
                 continue
-            if share == 0:
-                yield f"{role} is missing or has no usable second"
-            elif share < POOR_SHARE:
-                yield f"poor quality: under {POOR_SHARE:.0%} of {role} is usable"
+            if fraction == 0:
+                yield f"{trace} is missing or has no usable second"
+            elif fraction < POOR_FRACTION:
+                yield f"poor quality: under {POOR_FRACTION:.0%} of {trace} is usable"
 
 
-def warn_of_signals(doubts: Mapping[str, list[int]], table: pd.DataFrame) -> None:
+def warn_of_signals(doubts: Mapping[str, list[int]], table: pd.DataFrame, origin: str) -> None:
     for doubt, positions in doubts.items():
         rows = f", rows {listing(table.index[sorted(positions)], 5)}" if len(table) > 1 else ""
-        warn(f"{table.attrs.get('recording', origin_of(table))}{rows}: {doubt}.")
+        warn(f"{origin}{rows}: {doubt}.")
 
 
-def warn_of_ranges(schema: Schema, table: pd.DataFrame) -> None:
+def warn_of_ranges(schema: Schema, table: pd.DataFrame, origin: str) -> None:
     """Warn of numbers beyond those of the training rows, where the model extrapolates."""
-    origin = origin_of(table)
     for column in schema.columns.values():
         found = find_column(table.columns, column.name)
         if column.seen is None or found is None:

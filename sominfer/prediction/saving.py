@@ -2,16 +2,25 @@
 
 import hashlib
 import json
+import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import torch as safetensors
 from torch import Tensor
 
 from sominfer import __version__
 from sominfer.errors import SominferError
+from sominfer.featurize.recipe import Recipe
+from sominfer.models.encoders.base import PlugIn
+from sominfer.models.spec import Architecture
+from sominfer.prediction.model import Model
+from sominfer.prediction.record import TrainingRecord
+from sominfer.variables.schema import Schema
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, WEIGHTS, CARD = "model.json", "weights.safetensors", "README.md"
 
 
@@ -30,6 +39,50 @@ def check_destination(folder: Path) -> None:
             f"{folder}: exists and is not a sominfer model, so it is left alone. "
             "Name a new folder, or an empty one."
         )
+
+
+def save_model(model: Model, folder: Path) -> None:
+    description = {
+        "schema": model.schema.model_dump(mode="json"),
+        "architecture": asdict(model.architecture),
+        "modalities": model.modalities,
+        "signals": model.recipe.rows(),
+        "recipe": model.recipe.blocks(),
+        "training": model.record.model_dump(mode="json"),
+    }
+    write_model(folder, description, model.network.state_dict(), model.card)
+
+
+def load_model(folder: Path) -> Model:
+    saved, weights, card = read_model(folder)
+    try:
+        recipe = Recipe.from_saved(saved["recipe"] or {}, saved.get("signals"), folder / MANIFEST)
+        shape = saved["architecture"]
+        with torch.random.fork_rng(devices=[]):
+            model = Model.build(
+                Schema.model_validate(saved["schema"]),
+                Architecture(**shape | {"hidden": tuple(shape["hidden"])}),
+                recipe.only(saved["modalities"]),
+            )
+        if saved["sominfer_model"] == 1:
+            model.record = TrainingRecord.from_format_1(saved["training"], saved["channels"])
+            if isinstance(model.network.encoder, PlugIn):  # it was saved without its wrapper
+                weights = {
+                    re.sub(r"^encoder\.", "encoder.module.", k): w for k, w in weights.items()
+                }
+        else:
+            model.record = TrainingRecord.model_validate(saved["training"])
+        model.network.load_state_dict(weights)
+    except SominferError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise SominferError(
+            f"{folder / MANIFEST}: does not describe these weights ({error}). "
+            "Restore the file as it was saved."
+        ) from error
+    model.card = card
+    model.network.eval()
+    return model
 
 
 def write_model(

@@ -6,6 +6,7 @@ from importlib import resources
 from pathlib import Path
 
 from sominfer.errors import SominferError, listing
+from sominfer.featurize.recipe import Recipe
 from sominfer.study.stages import simulation_stage, stages_for, write_stages
 
 PARAMS = """\
@@ -65,12 +66,12 @@ def create_study(folder: Path, demo: bool = False) -> None:
 
 def _shipped_configs() -> dict[str, str]:
     root = resources.files("sominfer.configs")
-    files = {"configs/features.yaml": root / "features.yaml"}
+    files = {"configs/features.yaml": Recipe().as_yaml()}
     for kind in ("cohorts", "experiments"):
         for file in sorted((root / kind).iterdir(), key=str):
             if file.name.endswith(".yaml"):
-                files[f"configs/{kind}/{file.name}"] = file
-    return {name: file.read_text(encoding="utf-8") for name, file in files.items()}
+                files[f"configs/{kind}/{file.name}"] = file.read_text(encoding="utf-8")
+    return files
 
 
 def _append(file: Path, text: str) -> None:

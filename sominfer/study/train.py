@@ -3,11 +3,14 @@
 import os
 import signal
 from pathlib import Path
+from typing import Any
 
 from sominfer.errors import SominferError
 from sominfer.evaluation.report.card import model_card
-from sominfer.prediction.predictor import Predictor
-from sominfer.prediction.saving import check_destination
+from sominfer.prediction.model import Model
+from sominfer.prediction.record import relative, with_paths
+from sominfer.prediction.saving import check_destination, save_model
+from sominfer.settings import read_yaml, study_folder, validate
 from sominfer.training import record
 from sominfer.training.experiment import Experiment, load_data
 from sominfer.training.fit import fit_plan
@@ -17,19 +20,32 @@ from sominfer.training.settings import Machine
 from sominfer.training.splits import set_test_aside
 
 
-def train(experiment: Experiment, out: Path, machine: Machine) -> int:
+def train_table(given: dict[str, Any], out: Path, machine: Machine) -> int:
+    """`given` is an experiment's settings, with paths that start at the current folder."""
+    study = study_folder(Path(given["table"]))
+    content = with_paths(given, lambda path: relative(path, study))
+    return train(content, "sominfer train", study, out, machine)
+
+
+def train_file(file: Path, overrides: dict[str, int], out: Path, machine: Machine) -> int:
+    return train(read_yaml(file) | overrides, file, study_folder(file), out, machine)
+
+
+def train(content: dict[str, Any], origin: object, study: Path, out: Path, machine: Machine) -> int:
     """The exit status."""
+    experiment = validate(Experiment, content, origin, study)
+    written = validate(Experiment, content, origin)
     check_launch(machine)
     _check_folders(out, machine)
     data = load_data(experiment)
     split = set_test_aside(data, experiment.split, experiment.seed)
 
-    def deliver(model: Predictor) -> None:
-        record.describe_experiment(model, experiment, out)
+    def deliver(model: Model) -> None:
+        model.record = record.with_experiment(model.record, written, study, out)
         # Saved first, so that a fault in a test row cannot cost the training.
-        model.save(out)
+        save_model(model, out)
         model.card = model_card(model, data.take(split[1]) if len(split[1]) else None)
-        model.save(out)
+        save_model(model, out)
         print(_summary(model, out))
 
     try:
@@ -54,15 +70,15 @@ def _check_folders(out: Path, machine: Machine) -> None:
             raise SominferError(f"{folder}: cannot write in {existing}. Name another place.")
 
 
-def _summary(model: Predictor, out: Path) -> str:
-    facts = model.training
-    rows, history = facts["rows"], facts["history"]
-    kind = "simulated rows" if facts["simulated"] else "rows"
+def _summary(model: Model, out: Path) -> str:
+    facts = model.record
+    rows, history = facts.rows, facts.history
+    kind = "simulated rows" if facts.simulated else "rows"
     lines = [
         f"Trained {history[-1]['phase'].upper()} on {rows['train']} {kind}; "
         f"{rows['validation']} for validation, {rows['test']} held out for the report."
     ]
-    kept = next(past for past in history if past["epoch"] == facts["kept_epoch"])
+    kept = next(past for past in history if past["epoch"] == facts.kept_epoch)
     if kept["validation_loss"] is not None:
         lines.append(
             f"Kept epoch {kept['epoch']} of {history[-1]['epoch']}, "

@@ -1,4 +1,4 @@
-"""The names of a table and of its columns."""
+"""Finding a column by its name."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,9 +7,8 @@ import pandas as pd
 
 from sominfer.errors import SominferError, choices, listing
 
-
-def origin_of(table: pd.DataFrame) -> str:
-    return str(table.attrs.get("source", "the table"))
+UNNAMED = "the table"
+"""What a message calls a table that came from no file."""
 
 
 def find_column(columns: Iterable[Any], name: object) -> Any:
@@ -24,11 +23,9 @@ def find_column(columns: Iterable[Any], name: object) -> Any:
     return found[0] if found else None
 
 
-def need_column(table: pd.DataFrame, name: str) -> str:
+def need_column(table: pd.DataFrame, name: str, origin: str) -> str:
     """The table's own spelling of a column's name."""
     found = find_column(table.columns, name)
     if found is None:
-        raise SominferError(
-            f'{origin_of(table)}: no column "{name}". {choices(name, table.columns)}'
-        )
+        raise SominferError(f'{origin}: no column "{name}". {choices(name, table.columns)}')
     return found

@@ -1,17 +1,16 @@
 """Label tables, read as people really save them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.tables.decimals import is_number, plain, respellings
-from sominfer.tables.file_types import MAX_CELLS, Grid, Row, cell_text, read_grid
-from sominfer.tables.names import find_column, origin_of
-
-Missing = Iterable[object] | Mapping[str, Iterable[object]]
+from sominfer.tables.file_types import MAX_CELLS, Grid, Row, read_grid
+from sominfer.tables.names import find_column
+from sominfer.tables.table_format import Missing, codes_by_column
 
 # What R, pandas, SQL and Excel write for an absent value. "None" is left out: it is often a level.
 ALWAYS_MISSING = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "#null!"})
@@ -37,7 +36,6 @@ def read_table(
     path = Path(path)
     grid = read_grid(path, sheet, encoding)
     table = _frame(grid, path, keep_empty)
-    table.attrs["source"] = str(path)
     names = {find_column(table.columns, name) for name in ids if name is not None}
     given = codes_by_column(missing)
     codes = {find_column(table.columns, name): given[name] for name in given}
@@ -55,27 +53,7 @@ def read_table(
         if new:
             column = column.map(new).fillna(column)
         columns[name] = column.mask(table[name].isin(absent.get(name, {""})))
-    result = pd.DataFrame(columns, index=table.index)
-    result.attrs["source"] = str(path)
-    return result
-
-
-def recode(
-    table: pd.DataFrame, replace: Mapping[str, Mapping[str, str]], rename: Mapping[str, str]
-) -> pd.DataFrame:
-    """Replace cells by column, then rename columns. A column that is absent is passed over."""
-    table = table.copy()
-    for name, new in replace.items():
-        if (column := find_column(table.columns, name)) is not None:
-            table[column] = table[column].replace(dict(new))
-    found = {find_column(table.columns, old): new for old, new in rename.items()}
-    table = table.rename(columns=found)
-    if table.columns.has_duplicates:
-        twice = listing(table.columns[table.columns.duplicated()])
-        raise SominferError(
-            f"{origin_of(table)}: labels.rename makes a second column named {twice}. Drop one."
-        )
-    return table
+    return pd.DataFrame(columns, index=table.index)
 
 
 def _frame(grid: Grid, path: Path, keep_empty: bool) -> pd.DataFrame:
@@ -168,20 +146,17 @@ def _check_widths(body: list[Row], header: list[str], delimiter: str, path: Path
         )
 
 
-def codes_by_column(missing: Missing) -> dict[str, list[str]]:
-    """Missing-value codes in one form, in which "*" stands for every column."""
-    given = missing if isinstance(missing, Mapping) else {"*": missing}
-    codes = {name: [cell_text(code) for code in items] for name, items in given.items()}
-    return {name: items for name, items in codes.items() if items}
-
-
 def _absent(cells: set[str], codes: Sequence[str]) -> set[str]:
-    """The cells that mean "absent". The code -9 also stands for -9.0 and -9,00."""
+    return {c for c in cells if c.casefold() in ALWAYS_MISSING} | cells_meaning(cells, codes)
+
+
+def cells_meaning(cells: set[str], codes: Sequence[str]) -> set[str]:
+    """The cells that spell one of the codes. The code -9 also stands for -9.0 and -9,00."""
 
     def value(text: str) -> float | None:
         number = plain(text, ",") if "," in text else plain(text, ".")
         return None if number is None else float(number)
 
-    words = ALWAYS_MISSING | {code.casefold() for code in codes}
+    words = {code.casefold() for code in codes}
     values = {value(code) for code in codes} - {None}
     return {c for c in cells if c.casefold() in words or (values and value(c) in values)}

@@ -1,11 +1,11 @@
-"""Where a cohort's label table is, and how its rows find their recordings.
+"""How a label table is read, and how its rows find their recordings and their people.
 
 No pandas here: a cohort's settings travel to every ingest worker.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 from pydantic import Field, field_validator, model_validator
@@ -13,6 +13,7 @@ from pydantic import Field, field_validator, model_validator
 from sominfer.settings import Location, Settings
 
 Key = tuple[str, ...]
+Missing = Sequence[object] | Mapping[str, Sequence[object]]
 
 _PIECE = re.compile(r"\{(?P<column>[^{}:]+)(?::0(?P<width>[1-9]\d?))?\}|(?P<text>[^{}])")
 
@@ -44,6 +45,11 @@ class Pattern:
     def key(self, cells: Iterable[str]) -> Key:
         """What a name must hold to belong to the row with these cells."""
         return tuple(fold(c).zfill(w) for c, w in zip(cells, self._widths, strict=True))
+
+    def name_of(self, cells: Iterable[str]) -> str:
+        """The name that these cells give, with any wildcard left in."""
+        key = iter(self.key(cells))
+        return "".join(piece["text"] or next(key) for piece in self._pieces)
 
     def keys_in(self, name: str, values: Sequence[set[str]] | None = None) -> set[Key]:
         """Every way to read `name`. `values` are the cells that each column is known to hold."""
@@ -77,10 +83,18 @@ def _field_ends(name: str, start: int, width: int) -> list[int]:
     return [end for end in ends if end - start == width or not (cuts(start) or cuts(end))]
 
 
-class Labels(Settings):
-    """The `labels` block of a cohort YAML. Keys name columns as the table spells them."""
+def codes_by_column(missing: Missing) -> dict[str, list[str]]:
+    """Missing-value codes in one form, in which "*" stands for every column."""
+    given = missing if isinstance(missing, Mapping) else {"*": missing}
+    return {name: [str(code).strip() for code in codes] for name, codes in given.items() if codes}
 
-    table: Location
+
+class TableFormat(Settings):
+    """All that it takes to read a table. A model keeps it, and reads later tables by it.
+
+    Keys name columns as the table spells them.
+    """
+
     sheet: str | None = None
     encoding: str | None = None
     id: str | None = None
@@ -108,6 +122,26 @@ class Labels(Settings):
             raise ValueError(f'"{name}" is not an encoding. Try cp1252 or utf-16') from None
         return name
 
+    @property
+    def key_columns(self) -> list[str]:
+        """The columns that together name a row's recording."""
+        return [self.id if c == "id" and self.id else c for c in Pattern(self.pattern).columns]
+
+    def after_renaming(self) -> "TableFormat":
+        """The rules for cells, for a table whose columns already have their new names."""
+        new = {fold(old): name for old, name in self.rename.items()}
+        missing = codes_by_column(self.missing)
+        return TableFormat(
+            missing={new.get(fold(name), name): tuple(codes) for name, codes in missing.items()},
+            replace={new.get(fold(name), name): cells for name, cells in self.replace.items()},
+        )
+
+
+class Labels(TableFormat):
+    """The `labels` block of a cohort YAML."""
+
+    table: Location
+
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if self.id is None and "{id" in self.pattern:
@@ -119,6 +153,5 @@ class Labels(Settings):
         return self
 
     @property
-    def key_columns(self) -> list[str]:
-        """The columns that together name a row's recording."""
-        return [self.id if c == "id" and self.id else c for c in Pattern(self.pattern).columns]
+    def table_format(self) -> TableFormat:
+        return TableFormat(**self.model_dump(exclude={"table"}))

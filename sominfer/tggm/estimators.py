@@ -52,7 +52,7 @@ class _TGGM(BaseEstimator, ABC):
     hidden_sd : float
         The hidden units' standard deviation before truncation. Towards 0 they become ReLUs.
     weight_decay : float
-        Each step shrinks the weights by this share of the learning rate.
+        Each step shrinks the weights by this fraction of the learning rate.
     learning_rate : float
         Adam's first rate, which falls to zero along a cosine.
     steps : int
@@ -132,7 +132,15 @@ class TGGMRegressor(MultiOutputMixin, RegressorMixin, _TGGM):
     Inputs and targets are standardised inside. A second model, fitted on four fifths of the rows,
     calibrates the variance on the rest.
 
-    {_TGGM.__doc__}"""
+    {_TGGM.__doc__}
+    Examples
+    --------
+    >>> x = [[value] for value in range(40)]
+    >>> model = si.TGGMRegressor(steps=200, random_state=0).fit(x, range(0, 80, 2))
+    >>> mean, sd = model.predict([[20]], return_std=True)
+    >>> bool(abs(mean[0] - 40) < 2)
+    True
+    """
 
     @torch.inference_mode(False)
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -165,7 +173,13 @@ class TGGMClassifier(ClassifierMixin, _TGGM):
     Inputs are standardised inside. A second model, fitted on four fifths of the rows, calibrates
     the probabilities on the rest.
 
-    {_TGGM.__doc__}"""
+    {_TGGM.__doc__}
+    Examples
+    --------
+    >>> x, y = [[value] for value in range(40)], ["low"] * 20 + ["high"] * 20
+    >>> si.TGGMClassifier(steps=200, random_state=0).fit(x, y).predict([[3], [35]]).tolist()
+    ['low', 'high']
+    """
 
     @torch.inference_mode(False)
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:

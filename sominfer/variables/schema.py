@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings, validate
-from sominfer.tables.names import find_column, origin_of
+from sominfer.tables.names import UNNAMED, find_column
 from sominfer.variables.columns import Column, Floats, Variable, fit_column
 
 __all__ = ["Column", "Schema", "Variable"]
@@ -42,9 +42,9 @@ class Schema(Settings):
         variables: Sequence[Declared],
         covariates: Sequence[Declared] = (),
         graph: Literal["chain", "none"] = "chain",
+        origin: str = UNNAMED,
     ) -> Self:
         """With `graph="none"` no variable has a parent, whatever is declared."""
-        origin = origin_of(table)
         specs = [validate(Variable, given, "variables") for given in variables]
         always = [validate(Variable, given, "covariates") for given in covariates]
         _check_names(specs, always)
@@ -52,7 +52,7 @@ class Schema(Settings):
 
         def fit_all(group: list[Variable], covariate: bool) -> tuple[Column, ...]:
             return tuple(
-                fit_column(_cells(table, name), name, spec, origin, covariate)
+                fit_column(_cells(table, name, origin), name, spec, origin, covariate)
                 for spec in group
                 for name in _members(spec)
             )
@@ -91,12 +91,12 @@ class Schema(Settings):
             found += [own.index(member) for member in self.vectors.get(name, (name,))]
         return list(dict.fromkeys(found))
 
-    def codes(self, table: pd.DataFrame, strict: bool = False) -> Floats:
+    def codes(self, table: pd.DataFrame, strict: bool = False, origin: str = UNNAMED) -> Floats:
         """(rows, variables): a level's index or the number itself. NaN if empty or absent."""
         codes = np.full((len(table), len(self.variables)), np.nan)
         for i, column in enumerate(self.variables):
             if find_column(table.columns, column.name) is not None:
-                codes[:, i] = column.codes(_cells(table, column.name), origin_of(table), strict)
+                codes[:, i] = column.codes(_cells(table, column.name, origin), origin, strict)
         return codes
 
     def standardise(self, codes: Floats) -> NDArray[np.float32]:
@@ -107,14 +107,16 @@ class Schema(Settings):
                 values[:, i] = column.standardise(codes[:, i]).clip(-MAX_STANDARD, MAX_STANDARD)
         return values.astype(np.float32)
 
-    def encode(self, table: pd.DataFrame) -> NDArray[np.float32]:
-        return self.standardise(self.codes(table))
+    def encode(self, table: pd.DataFrame, origin: str = UNNAMED) -> NDArray[np.float32]:
+        return self.standardise(self.codes(table, origin=origin))
 
-    def encode_covariates(self, table: pd.DataFrame, strict: bool = False) -> NDArray[np.float32]:
+    def encode_covariates(
+        self, table: pd.DataFrame, strict: bool = False, origin: str = UNNAMED
+    ) -> NDArray[np.float32]:
         """(rows, covariate_width). A gap takes the training mean, flagged if training had gaps."""
         parts = [np.empty((len(table), 0))]
         for column in self.covariates:
-            codes = column.codes(_cells(table, column.name), origin_of(table), strict)
+            codes = column.codes(_cells(table, column.name, origin), origin, strict)
             gap = np.isnan(codes)
             if column.kind == "categorical":
                 part = (codes[:, None] == np.arange(len(column.levels))) - np.array(column.shares)
@@ -134,10 +136,10 @@ class Schema(Settings):
         return np.hstack(parts, dtype=np.float32)
 
 
-def _cells(table: pd.DataFrame, name: str) -> pd.Series:
+def _cells(table: pd.DataFrame, name: str, origin: str) -> pd.Series:
     found = name if name in table and table.columns.is_unique else find_column(table.columns, name)
     if found is None:
-        raise SominferError(f'{origin_of(table)}: no column "{name}". {choices(name, table)}')
+        raise SominferError(f'{origin}: no column "{name}". {choices(name, table)}')
     return table[found]
 
 

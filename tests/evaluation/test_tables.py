@@ -103,7 +103,7 @@ def test_an_external_cohorts_figures_are_scikit_learns_on_the_models_own_answers
     report = evaluate(study / "model", tmp_path / "new.csv", "--baselines=", out=tmp_path / "r")
     assert (report["design"], report["flags"], report["not_compared"]) == ("external", [], [])
     model, has = si.load(study / "model"), table[MATH].notna()
-    threshold = model.schema.columns[MATH].threshold
+    threshold = model._model.schema.columns[MATH].threshold
     assert abs(threshold) < 0.3
     high = model.infer(table, targets=[MATH])[f"{MATH}_p_high"][has]
     brier = sk.brier_score_loss(table[MATH][has] > threshold, high)

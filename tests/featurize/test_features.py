@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ingest_tools import night_of, noise, save_edf, scipy_db
+from ruamel.yaml import YAML
 
-from sominfer.featurize.recipe import Recipe, Spectrogram
+from sominfer.featurize.forms import Spectrogram
+from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.spectrogram import power_db, window_starts
-from sominfer.pipeline.cohort.config import PRESETS
-from sominfer.settings import load_settings
 
 
 def as_raw(rate, **microvolts):
@@ -16,8 +16,10 @@ def as_raw(rate, **microvolts):
     return mne.io.RawArray(np.stack(list(microvolts.values())) * 1e-6, info, verbose="error")
 
 
-def test_the_shipped_recipe_is_the_default_one():
-    assert load_settings(Recipe, PRESETS.parent / "features.yaml") == Recipe()
+def test_a_new_studys_features_file_states_every_default():
+    written = YAML(typ="safe").load(Recipe().as_yaml())
+    assert written == Recipe().blocks()
+    assert (written["eeg"]["high_hz"], written["ecg"]["high_hz"]) == (32, 11)
 
 
 @given(

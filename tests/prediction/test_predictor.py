@@ -11,7 +11,7 @@ pytestmark = pytest.mark.xdist_group("ask")
 
 
 def test_every_kind_is_inferred_from_its_cells(trained):
-    assert {column.name: column.kind for column in trained.schema.variables} == {
+    assert {column.name: column.kind for column in trained._model.schema.variables} == {
         "sex": "binary",
         "bmi": "continuous",
         "height": "continuous",
@@ -47,7 +47,7 @@ def test_intervals_cover_as_often_as_they_say(trained, strangers, name):
 @pytest.mark.parametrize("method", ["posterior", "map"])
 def test_each_row_has_its_own_pattern_and_known_cells_stay(trained, strangers, method):
     table = strangers.iloc[:24].set_axis(list("abcdefghijkl") * 2)
-    names = trained.schema.names
+    names = trained._model.schema.names
     holes = np.random.default_rng(0).random((24, len(names))) < 0.5
     table[names] = table[names].mask(holes)
     found = trained.infer(table, method=method)
@@ -80,7 +80,7 @@ def test_samples_are_joint_and_keep_what_is_known(trained, strangers):
 
 
 def test_the_next_measurement_is_the_one_that_narrows_most(trained):
-    person = pd.DataFrame({"age": [50]}, columns=["age", *trained.schema.names])
+    person = pd.DataFrame({"age": [50]}, columns=["age", *trained._model.schema.names])
     shares = trained.measure_next(person, "height").iloc[0]
     assert shares.index[0] == "sex"
     assert shares["sex"] == pytest.approx(64 / (64 + 25), abs=0.08)

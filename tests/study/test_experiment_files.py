@@ -2,13 +2,14 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from sominfer.cli import main
 from sominfer.evaluation.baselines import NAMES, classical, tuning
-from sominfer.prediction.predictor import load
+from sominfer.prediction.saving import load_model
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
 from sominfer.training.settings import Training
@@ -57,10 +58,10 @@ def test_the_shipped_yamls_run_unchanged_and_give_the_papers_table(tmp_path, mon
     ):
         assert main(command.split()) == 0, command
 
-    model = load("model")
+    model = load_model(Path("model"))
     assert model.schema.names == COLUMNS
     assert model.modalities == ["eeg", "ecg", "breathing"]
-    assert model.training["history"][-1]["phase"] == "cbin"
+    assert model.record.history[-1]["phase"] == "cbin"
     table = pd.read_csv("report/tables/subsets.csv").dropna(subset="subset")
     figures = table.pivot(index="subset", columns="method", values="value")
     subsets = {", ".join(COLUMNS[int(v) - 1] for v in subset) for subset in PAPERS_SEVEN}

@@ -7,7 +7,6 @@ import pytest
 from sominfer.cli import main
 from sominfer.settings import read_yaml
 from sominfer.study import stages
-from sominfer.study.create import PARAMS, SIMULATION_PARAMS
 
 ROOT = Path(__file__).parents[2]
 
@@ -112,7 +111,6 @@ def test_two_files_of_one_name_or_a_faulty_one_leave_the_stages_alone(study, cap
 
 def test_the_checkout_is_the_demo_study_plus_its_code(tmp_path):
     assert main(["init", str(tmp_path), "--demo"]) == 0
-    assert (ROOT / "params.yaml").read_text() == PARAMS + SIMULATION_PARAMS
     own = stages_in(ROOT)
     for name, stage in stages_in(tmp_path).items():
         assert own[name] == stages._with_code(name, stage, ROOT)

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from sominfer.errors import SominferError, SominferWarning
 from sominfer.tables import file_types
 from sominfer.tables.names import need_column
-from sominfer.tables.read import read_table, recode
+from sominfer.tables.read import read_table
+from sominfer.tables.recode import recode
+from sominfer.tables.table_format import TableFormat
 from sominfer.tables.write import write_csv
 
 pytestmark = pytest.mark.filterwarnings("error::sominfer.errors.SominferWarning")
@@ -199,11 +201,12 @@ def test_any_text_gives_a_table_or_a_message(tmp_path_factory, text):
 
 def test_columns_are_found_and_recoded_in_any_letter_case(read):
     table = read("ID,Age_S2\na,90+\n")
-    assert need_column(table, "id") == "ID"
-    recoded = recode(table, {"age_s2": {"90+": "90"}}, {"age_s2": "age", "absent": "x"})
+    assert need_column(table, "id", "t") == "ID"
+    how = TableFormat(replace={"age_s2": {"90+": "90"}}, rename={"age_s2": "age", "absent": "x"})
+    recoded = recode(table, [how], "t")
     assert cells(recoded) == {"ID": ["a"], "age": ["90"]}
     with pytest.raises(SominferError, match='Did you mean "Age_S2"'):
-        need_column(table, "age_s1")
+        need_column(table, "age_s1", "t")
 
 
 def test_written_text_never_becomes_a_formula(tmp_path):

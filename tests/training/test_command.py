@@ -8,6 +8,7 @@ from training_tools import SMALL, experiment, facts, linear_table, weights
 
 import sominfer as si
 from sominfer.cli import main
+from sominfer.prediction.record import recognise
 from sominfer.study import train
 from sominfer.training import record, settings
 
@@ -41,24 +42,27 @@ def test_a_table_holds_out_a_fifth_of_its_people_unless_told_not_to(table, capsy
 def test_test_rows_reach_neither_the_weights_nor_the_scaling(table):
     main([*table, "--out", "first"])
     rows = pd.read_csv("t.csv")
-    held = record.split_of(si.load("first"), si.Dataset(rows)) == "test"
+    first = si.load("first")._model
+    held = recognise(first.record, first.schema, si.Dataset(rows)).splits == "test"
     assert held.sum() == 10
     rows.loc[held, ["x", "a", "b"]] += 3
     rows.to_csv("t.csv", index=False)
     main([*table, "--out", "second"])
     assert_close(weights("first"), weights("second"))
-    assert si.load("first").schema.columns["a"].scale == pytest.approx(
-        si.load("second").schema.columns["a"].scale
+    assert si.load("first")._model.schema.columns["a"].scale == pytest.approx(
+        si.load("second")._model.schema.columns["a"].scale
     )
 
 
 def test_the_recorded_experiment_follows_a_study_that_moves(table, tmp_path):
     main([*table, "--out", "out/m"])
     moved = shutil.copytree(tmp_path, tmp_path.with_name(tmp_path.name + "-moved"))
-    found = record.recorded_experiment(si.load(moved / "out/m"), moved / "out/m")
+    found = record.recorded_experiment(si.load(moved / "out/m")._model.record, moved / "out/m")
     assert found.table == str(moved / "t.csv")
     alone = shutil.copytree("out/m", tmp_path / "far/away/m")
-    assert record.recorded_experiment(si.load(alone), alone).table == str(tmp_path / "t.csv")
+    assert record.recorded_experiment(si.load(alone)._model.record, alone).table == str(
+        tmp_path / "t.csv"
+    )
 
 
 def test_the_seed_flag_overrides_an_experiment_and_logs_match_the_history(study, tmp_path):

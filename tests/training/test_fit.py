@@ -29,7 +29,7 @@ def test_the_defaults_learn_a_linear_gaussian_chain():
     model = si.fit(linear_table(600), ["a", "b"], ["x"], model={"orders": 1})
     new = linear_table(300, seed=1)
     assert (model.infer(new, ["a"])["a"] - (new.x + new.b) / 2).pow(2).mean() < 0.03
-    assert model.training["rows"] == {"train": 600, "validation": 0, "test": 0}
+    assert model._model.record.rows == {"train": 600, "validation": 0, "test": 0}
 
 
 def test_fit_leaves_no_file_no_output_and_no_changed_state(tmp_path, monkeypatch, capfd, recwarn):
@@ -56,7 +56,7 @@ def test_fit_leaves_no_file_no_output_and_no_changed_state(tmp_path, monkeypatch
 def test_the_seed_alone_decides_the_weights():
     def fitted(seed):
         torch.rand(1)
-        return si.fit(linear_table(40), ["a", "b"], seed=seed, **QUICK).network.state_dict()
+        return si.fit(linear_table(40), ["a", "b"], seed=seed, **QUICK)._model.network.state_dict()
 
     assert_close(fitted(1), fitted(1), rtol=0, atol=0)
     with pytest.raises(AssertionError):
@@ -75,13 +75,13 @@ def test_training_stops_early_and_keeps_the_best_weights():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 31))).add_prefix("c")
     training = {"epochs": 400, "patience": 20, "penalty": 0}
     model = si.fit(table, ["c0"], list(table)[1:], model={"orders": 1}, training=training)
-    history = model.training["history"]
+    history = model._model.record.history
     best = min(history, key=lambda past: past["validation_loss"])
-    assert best["epoch"] == model.training["kept_epoch"] <= history[-1]["epoch"] - 20 < 380
+    assert best["epoch"] == model._model.record.kept_epoch <= history[-1]["epoch"] - 20 < 380
 
     held = table[record.split_of(model, si.Dataset(table)) == "validation"]
-    rows, network = model.prepare(held), model.network.members[0]
-    loss = network.nll(network.prepare(rows.context), model.values(rows)[:, None]).mean()
+    rows, network = model._model.prepare(held), model._model.network.members[0]
+    loss = network.nll(network.prepare(rows.context), model._model.values(rows)[:, None]).mean()
     assert loss.item() == pytest.approx(best["validation_loss"], rel=1e-4)
 
 
@@ -89,11 +89,11 @@ def test_cbin_follows_its_warm_up_and_the_kept_weights_are_its_own():
     cbin = {"warmup_epochs": 3, "subsets": [["a"]]}
     settings = {"model": SMALL, "training": {"epochs": 6}, "split": {"validation": 0.2}}
     model = si.fit(linear_table(50), ["a", "b"], cbin=cbin, **settings)
-    assert [past["phase"] for past in model.training["history"]] == 3 * ["bin"] + 3 * ["cbin"]
-    assert model.training["kept_epoch"] > 3
-    plain = si.fit(linear_table(50), ["a", "b"], **settings).training["history"]
-    assert plain[:3] == model.training["history"][:3]
-    assert plain[-1]["train_loss"] != model.training["history"][-1]["train_loss"]
+    assert [past["phase"] for past in model._model.record.history] == 3 * ["bin"] + 3 * ["cbin"]
+    assert model._model.record.kept_epoch > 3
+    plain = si.fit(linear_table(50), ["a", "b"], **settings)._model.record.history
+    assert plain[:3] == model._model.record.history[:3]
+    assert plain[-1]["train_loss"] != model._model.record.history[-1]["train_loss"]
 
 
 def test_a_collapsing_cbin_is_stopped_with_the_setting_to_lower():
@@ -105,7 +105,7 @@ def test_a_collapsing_cbin_is_stopped_with_the_setting_to_lower():
 def test_rows_with_gaps_are_used_and_rows_with_no_label_are_not():
     table = linear_table(40)
     table.loc[:9, "a"] = table.loc[7:19, "b"] = np.nan
-    assert si.fit(table, ["a", "b"], ["x"], **QUICK).training["rows"]["train"] == 37
+    assert si.fit(table, ["a", "b"], ["x"], **QUICK)._model.record.rows["train"] == 37
 
 
 def test_the_rows_that_a_model_saw_are_recognised_in_any_order_and_others_are_not():
@@ -138,7 +138,7 @@ def test_a_store_at_a_url_trains_the_same_model(study):
         models = [si.fit(nights(study, store), ["energy", "pain"], **QUICK) for store in stores]
     finally:
         memory.rm("/training", recursive=True)
-    assert_close(*(model.network.state_dict() for model in models), rtol=0, atol=0)
+    assert_close(*(model._model.network.state_dict() for model in models), rtol=0, atol=0)
 
 
 def test_a_frozen_encoder_stays_as_it_was_trained(study, tmp_path):
@@ -148,8 +148,8 @@ def test_a_frozen_encoder_stays_as_it_was_trained(study, tmp_path):
     model = si.fit(nights(study).take(range(12)), ["pain"], seed=1, **frozen)
     model.save(tmp_path / "model")
     shutil.rmtree(tmp_path / "donor")
-    kept = si.load(tmp_path / "model").network.encoder.state_dict()
-    assert_close(kept, donor.network.encoder.state_dict(), rtol=0, atol=0)
+    kept = si.load(tmp_path / "model")._model.network.encoder.state_dict()
+    assert_close(kept, donor._model.network.encoder.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("encoder", ["fine", "training_tools:Dropping"])
@@ -163,7 +163,7 @@ def test_other_encoders_train_save_and_load(study, tmp_path, encoder):
 
 
 def test_a_modality_can_be_left_out_but_not_made_up(study):
-    assert si.fit(nights(study), ["energy"], modalities="eeg", **QUICK).modalities == ["eeg"]
+    assert si.fit(nights(study), ["energy"], modalities="eeg", **QUICK)._model.modalities == ["eeg"]
     with pytest.raises(si.SominferError, match="no training recording has ecg"):
         si.fit(nights(study).take(range(5, 20)), ["energy"], modalities=["ecg"], **QUICK)
 

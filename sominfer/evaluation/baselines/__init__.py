@@ -10,7 +10,7 @@ from sominfer.errors import SominferError, choices
 if TYPE_CHECKING:
     from sominfer.pipeline.cohort.dataset import Dataset
     from sominfer.prediction.answers import Answer
-    from sominfer.prediction.predictor import Predictor
+    from sominfer.prediction.model import Model
     from sominfer.prediction.rows import Rows
 
 DESCRIPTIONS = {
@@ -32,10 +32,10 @@ NAMES = tuple(DESCRIPTIONS)
 
 class Baseline(Protocol):
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
-        """As `Predictor.answer`."""
+        """As `Model.answer`."""
 
 
-def fit_baseline(name: str, model: Predictor, train: Rows, data: Dataset, seed: int) -> Baseline:
+def fit_baseline(name: str, model: Model, train: Rows, data: Dataset, seed: int) -> Baseline:
     """`train` is what the model was fitted on, and `data` a dataset that holds those rows."""
     # Imported here so that checking a name against NAMES loads neither torch nor scikit-learn.
     from sominfer.evaluation.baselines import best_possible, same_model, trained

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from sominfer.errors import SominferError, listing
 from sominfer.prediction.answers import Answer
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 from sominfer.simulation.oracle import Oracle
 from sominfer.simulation.people import SCORES, TRAITS
@@ -17,7 +17,7 @@ from sominfer.tables.read import read_table
 HALF_WIDTH = ndtri(0.95)
 
 
-def why_not(model: Predictor, truth: str | None) -> str | None:
+def why_not(model: Model, truth: str | None) -> str | None:
     """Why the oracle cannot bound this model, or None if it can."""
     if truth is None:
         return "it is known only for the simulated cohort"
@@ -50,7 +50,7 @@ def _read_truth(file: str) -> pd.DataFrame:
 
 
 class BestPossible:
-    def __init__(self, model: Predictor, truth: str | None) -> None:
+    def __init__(self, model: Model, truth: str | None) -> None:
         if reason := why_not(model, truth):
             raise SominferError(f"best_possible: {reason}. Remove it from evaluation.baselines.")
         self._model, self._file = model, str(truth)

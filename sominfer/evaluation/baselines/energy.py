@@ -69,11 +69,11 @@ class Spen(_Energy):
             slope = self.gradient_function(prepared)
             free = present & self.hide_at_random(values).isnan()
             start = torch.where(free, torch.rand_like(values), truth)
-            rival = descend(
+            worst = descend(
                 lambda v: slope(v) - 2 * (v - truth) / self.spread**2, start, free, 10, 0.2
             )
-        margin = ((rival - truth) / self.spread).square().sum(dim=-1)
-        return (margin + self.energy(prepared, truth) - self.energy(prepared, rival)).relu()
+        margin = ((worst - truth) / self.spread).square().sum(dim=-1)
+        return (margin + self.energy(prepared, truth) - self.energy(prepared, worst)).relu()
 
     def predict(self, context: Tensor, values: Tensor) -> Tensor:
         start = torch.where(values.isnan(), self.centre, values).expand(MEMBERS, -1, -1)

@@ -7,7 +7,7 @@ import torch
 
 from sominfer.models.point_inference import estimate
 from sominfer.prediction.answers import Answer
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 
 METHODS = {"map": "map", "prior_only": "forward"}
@@ -15,7 +15,7 @@ METHODS = {"map": "map", "prior_only": "forward"}
 
 @dataclass(frozen=True)
 class OtherMethod:
-    model: Predictor
+    model: Model
     method: str
 
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
@@ -25,7 +25,7 @@ class OtherMethod:
 class RandomStart:
     """MAP inference from a start that is uniform over each variable's training range."""
 
-    def __init__(self, model: Predictor, train: Rows, seed: int) -> None:
+    def __init__(self, model: Model, train: Rows, seed: int) -> None:
         self._model, self._seed = model, seed
         values = model.values(train)
         self._low = values.nan_to_num(torch.inf).amin(dim=0)

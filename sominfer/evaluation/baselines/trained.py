@@ -14,7 +14,7 @@ from sominfer.evaluation.baselines.task import Array, Filler, Task
 from sominfer.evaluation.baselines.tuning import tune
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.answers import Answer
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 from sominfer.training.splits import hold_out
 from sominfer.variables.columns import Column, Floats
@@ -64,7 +64,7 @@ class Coding:
 
 
 class Trained:
-    def __init__(self, name: str, model: Predictor, train: Rows, data: Dataset, seed: int) -> None:
+    def __init__(self, name: str, model: Model, train: Rows, data: Dataset, seed: int) -> None:
         self._schema = model.schema
         self._codings = [
             Coding(*pair) for pair in zip(model.schema.variables, train.codes.T, strict=True)
@@ -94,7 +94,7 @@ class Trained:
         return context, np.hstack(values, dtype=np.float32)
 
 
-def _validation(name: str, model: Predictor, train: Rows, data: Dataset, seed: int) -> np.ndarray:
+def _validation(name: str, model: Model, train: Rows, data: Dataset, seed: int) -> np.ndarray:
     """With signals these are the model's own validation people, whom its encoder never fitted."""
     people = data.people
     if len(data) != len(train):

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from sominfer.errors import SominferWarning
 from sominfer.evaluation.ablations import Constant
 from sominfer.evaluation.metrics import CONTINUOUS, DISCRETE, Prediction, measure
-from sominfer.evaluation.report.wording import METRICS, SOURCES, number
+from sominfer.evaluation.report.wording import METRICS, number
 from sominfer.evaluation.resampling import Resampler
 from sominfer.evaluation.results import prediction
-from sominfer.featurize.night import BREATHING_ROWS
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.model import Model
+from sominfer.training.experiment import Plan
 from sominfer.variables.columns import Column
 
 RESAMPLES = 1000
@@ -22,7 +22,7 @@ MOST_LISTED = 256
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@:]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def model_card(model: Predictor, test: Dataset | None) -> str:
+def model_card(model: Model, test: Dataset | None) -> str:
     """Markdown for `model`, with its results on the held-out rows `test`."""
     parts = [
         "# Model card",
@@ -31,7 +31,7 @@ def model_card(model: Predictor, test: Dataset | None) -> str:
         "**It is for research, and not for diagnosis or any decision about a patient.** People, "
         "devices or montages unlike those in training may get wrong answers that look sure.",
     ]
-    if model.training["simulated"]:
+    if model.record.simulated:
         parts.append("**It was trained on simulated data, and says nothing about real people.**")
     parts += [*_inputs(model), *_training(model), "## Held-out results"]
     if test is None:
@@ -63,12 +63,12 @@ def _coding(column: Column) -> list[str]:
         coding = ", ".join(map(_text, column.levels))
     if column.discrete:
         pairs = zip(column.levels, column.shares, strict=True)
-        shares = ", ".join(f"{_text(level)} {share:.0%}" for level, share in pairs)
+        shares = ", ".join(f"{_text(level)} {fraction:.0%}" for level, fraction in pairs)
         seen = f"{seen}; {shares}" if seen else shares
     return [_text(column.name), column.kind, coding, seen]
 
 
-def _inputs(model: Predictor) -> list[str]:
+def _inputs(model: Model) -> list[str]:
     schema, head = model.schema, ["kind", "coding", "in training"]
     parts = ["## Inputs", _table(["variable", *head], [_coding(c) for c in schema.variables])]
     if schema.covariates:
@@ -78,17 +78,13 @@ def _inputs(model: Predictor) -> list[str]:
             _table(["covariate", *head], [_coding(c) for c in schema.covariates[:MOST_LISTED]]),
             *[f"{more:,} more are in model.json."] * (more > 0),
         ]
-    if model.recipe:
+    if model.modalities:
         rows = []
-        for name, shape in model.shapes.items():
-            if name == "breathing":
-                features = (
-                    f"{', '.join(r for r in BREATHING_ROWS if r in model.roles)} at {shape.rate} Hz"
-                )
-            else:
-                band = getattr(model.recipe, name)
-                features = f"spectrogram, {band.low_hz:g} to {band.high_hz:g} Hz"
-            rows.append([SOURCES[name], features])
+        for kind in model.recipe.kinds:
+            traces = [
+                trace for trace in kind.traces if trace in model.traces and trace != kind.name
+            ]
+            rows.append([_text(kind.title), ", ".join([*traces, kind.form.summary()])])
         parts += [
             _table(["signal", "features"], rows),
             "model.json has the whole feature recipe, and the channel labels that are looked for.",
@@ -96,24 +92,24 @@ def _inputs(model: Predictor) -> list[str]:
     return parts
 
 
-def _training(model: Predictor) -> list[str]:
-    facts, shape = model.training, model.architecture
-    splits = [[name, len(facts["people"][name]), count] for name, count in facts["rows"].items()]
+def _training(model: Model) -> list[str]:
+    facts, shape = model.record, model.architecture
+    splits = [[name, len(facts.people[name]), count] for name, count in facts.rows.items()]
     encoder = f", with the {_text(shape.encoder)} encoder" if model.modalities else ""
     return [
         "## Training data",
-        _table(["split", "simulated people" if facts["simulated"] else "people", "rows"], splits),
-        f"{'CBIN' if facts['plan']['cbin'] else 'BIN'} of {shape.factor.upper()} factors{encoder}. "
-        f"Seed {facts['plan']['seed']}; the weights are those of epoch {facts['kept_epoch']}.",
-        f"Data hashes: {', '.join(f'{part} `{text}`' for part, text in facts['hashes'].items())}.",
-        f"Versions: {', '.join(f'{name} {text}' for name, text in facts['versions'].items())}.",
+        _table(["split", "simulated people" if facts.simulated else "people", "rows"], splits),
+        f"{'CBIN' if facts.plan['cbin'] else 'BIN'} of {shape.factor.upper()} factors{encoder}. "
+        f"Seed {facts.plan['seed']}; the weights are those of epoch {facts.kept_epoch}.",
+        f"Data hashes: {', '.join(f'{part} `{text}`' for part, text in facts.hashes.items())}.",
+        f"Versions: {', '.join(f'{name} {text}' for name, text in facts.versions.items())}.",
     ]
 
 
-def _results(model: Predictor, test: Dataset) -> list[str]:
+def _results(model: Model, test: Dataset) -> list[str]:
     step = -(-len(test) // MOST_TEST_ROWS)
     test = test.take(range(0, len(test), step))
-    draws = Resampler(test.people, RESAMPLES, model.training["plan"]["seed"])
+    draws = Resampler(test.people, RESAMPLES, Plan.model_validate(model.record.plan).seed)
 
     def cell(metric: str, answers: Prediction) -> str:
         found = measure(metric, answers, draws).estimate()
@@ -133,7 +129,7 @@ def _results(model: Predictor, test: Dataset) -> list[str]:
             blind = cell(metrics[0], prediction(column, constant[column.name], truth))
             cells = [_text(column.name), *(cell(metric, own) for metric in metrics), blind]
             lines.setdefault(metrics, []).append(cells)
-    people = f"{len(set(test.people)):,} {'simulated ' * model.training['simulated']}people"
+    people = f"{len(set(test.people)):,} {'simulated ' * model.record.simulated}people"
     sample = f" (one in {step} of the held-out rows)" if step > 1 else ""
     return [
         f"On {people} that it never saw{sample}, each variable was inferred from everything else. "

@@ -95,7 +95,7 @@ def _learning(rows: Records, metric: str) -> Axes:
 
 
 def _reliability(rows: Records) -> Axes:
-    axes = _axes("Probability given", "Share that came true")
+    axes = _axes("Probability given", "Fraction that came true")
     at, value, low, high = np.array(
         [[row[key] for key in ("predicted", "value", "low", "high")] for row in rows]
     ).T

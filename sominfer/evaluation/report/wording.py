@@ -23,9 +23,6 @@ SOURCES = {
     "signals": "signals",
     "covariates": "the covariates",
     "others": "the other variables",
-    "eeg": "EEG",
-    "ecg": "ECG",
-    "breathing": "breathing",
 }
 
 
@@ -53,10 +50,7 @@ def method_name(report: Report, method: str) -> str:
         "model": whole.capitalize(),
         "best_possible": "Best possible",
     }
-    if method.startswith("share "):
-        return f"{float(method.removeprefix('share ')):.0%} of the training people"
-    left_out = method.removeprefix("without ")
-    return names.get(method, f"Without {SOURCES[left_out]}" if left_out in SOURCES else method)
+    return (report["titles"] | names).get(method, method)
 
 
 def lead_metrics(report: Report) -> list[str]:
@@ -70,9 +64,12 @@ def conditions(report: Report) -> list[str]:
 
 def main_gains(report: Report) -> list[dict[str, Any]]:
     """The gains that answer the report's first question."""
-    source, rival = report["context"] or "others", "others" if report["two_sources"] else "nothing"
+    source, baseline = (
+        report["context"] or "others",
+        "others" if report["two_sources"] else "nothing",
+    )
     gains = report["tables"]["gains"]
-    return [gain for gain in gains if (gain["source"], gain["against"]) == (source, rival)]
+    return [gain for gain in gains if (gain["source"], gain["against"]) == (source, baseline)]
 
 
 def headline(report: Report) -> str:
@@ -101,7 +98,7 @@ def carriers(report: Report) -> dict[str, list[str]]:
     """For each modality that was left out, the variables for which that was shown to hurt."""
     found: dict[str, list[str]] = {}
     for gain in report["tables"]["gains"]:
-        if gain["against"].startswith("without "):
+        if gain["source"] in report["modalities"]:
             names = found.setdefault(gain["source"], [])
             if gain["verdict"] == verdicts.ADDS and gain["variable"] is not None:
                 names.append(gain["variable"])

@@ -1,7 +1,7 @@
 """Fixed descriptions of a signal, patch by patch or second by second. Nothing here is learned.
 
 They drop what differs between amplifiers and says nothing of the sleeper: a spectrogram's gain
-and a waveform's offset.
+and a waveform's offset. A level is in a physical unit, and keeps its value.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 
 from sominfer.models.batch import Signal
 from sominfer.models.padding import PATCH_SECONDS
-from sominfer.models.spec import SignalShape
+from sominfer.models.spec import SignalInput
 
 DOUBLINGS_PER_DB = math.log2(10) / 10
 WAVE_BINS = 20
@@ -24,33 +24,30 @@ CACHED_VALUES = 2**19
 
 
 class Steps(NamedTuple):
-    """values: (B, steps, F). usable: bool, (B, steps, F or 1). share: (B, steps, 1), 0 to 1."""
+    """values: (B, steps, F). usable: bool, (B, steps, F or 1). fraction: (B, steps, 1), 0 to 1."""
 
     values: Tensor
     usable: Tensor
-    share: Tensor
+    fraction: Tensor
 
 
-def _is_spectrogram(shape: SignalShape) -> bool:
-    """Its rows are the bins of one channel, where a waveform's are channels with a mask each."""
-    return shape.rate == shape.mask_rows == 1
+def patch_width(input: SignalInput) -> int:
+    return input.shape.rows * _VIEWS[input.view][1]
 
 
-def patch_width(shape: SignalShape) -> int:
-    return shape.rows * (2 if _is_spectrogram(shape) else WAVE_BINS + 3)
-
-
-def describe_patches(signal: Signal, shape: SignalShape) -> Steps:
+def describe_patches(signal: Signal, input: SignalInput) -> Steps:
     """One step for every 30 s. The signal's length is a whole number of patches."""
-    return _spectra(signal) if _is_spectrogram(shape) else _waves(signal)
+    return _VIEWS[input.view][0](signal)
 
 
-def describe_seconds(signal: Signal, shape: SignalShape) -> Steps:
+def describe_seconds(signal: Signal, input: SignalInput) -> Steps:
     """One step a second, holding that second's rows * rate values."""
-    values = signal.data.unflatten(-1, (-1, shape.rate)).float()
+    values = signal.data.unflatten(-1, (-1, input.shape.rate)).float()
     usable = signal.mask.unsqueeze(-1).expand_as(values)
-    over = (1, 2, 3) if _is_spectrogram(shape) else (2, 3)
-    values = values - _mean(values, usable, over)
+    if input.view != "level":
+        values = values - _mean(
+            values, usable, (1, 2, 3) if input.view == "spectrogram" else (2, 3)
+        )
     values, usable = (part.transpose(1, 2).flatten(2) for part in (values, usable))
     return Steps(values, usable, signal.mask.any(1).unsqueeze(-1).float())
 
@@ -68,8 +65,8 @@ def _spectra(signal: Signal) -> Steps:
     typical = logs / count.clamp(min=1)
     bursts = ((powers / count.clamp(min=1)).log() - typical).clamp(0, 30)
     values = torch.cat([typical - _mean(typical, count, (1, 2)), bursts], dim=1)
-    share = count.transpose(1, 2) / PATCH_SECONDS
-    return Steps(values.transpose(1, 2), share > 0, share)
+    fraction = count.transpose(1, 2) / PATCH_SECONDS
+    return Steps(values.transpose(1, 2), fraction > 0, fraction)
 
 
 def _logs_and_powers(decibels: Tensor, mask: Tensor) -> list[Tensor]:
@@ -142,3 +139,25 @@ def _fourier_basis(waves: Tensor) -> Tensor:
     time, cycles = (torch.arange(n, device=waves.device) for n in (samples, WAVE_BINS))
     phase = torch.outer(time, cycles + 1) % samples * (2 * math.pi / samples)
     return torch.cat([phase.cos(), phase.sin()], dim=1)
+
+
+def _levels(signal: Signal) -> Steps:
+    """Each row's mean, deviation, least and greatest value."""
+    values = signal.data.float().unflatten(-1, (-1, PATCH_SECONDS))
+    mask = signal.mask.unflatten(-1, (-1, PATCH_SECONDS)).expand_as(values)
+    mean = _mean(values, mask.float(), (3,))
+    values = torch.where(mask, values, mean)
+    deviation = _mean((values - mean).square(), mask.float(), (3,)).sqrt()
+    ends = values.amin(-1, keepdim=True), values.amax(-1, keepdim=True)
+    described = torch.cat([mean, deviation, *ends], dim=-1).transpose(1, 2)
+    count = mask.sum(-1, keepdim=True).transpose(1, 2)
+    usable = (count > 0).expand_as(described)
+    return Steps(described.flatten(2), usable.flatten(2), count.amax(2) / PATCH_SECONDS)
+
+
+# How a patch is described, and by how many numbers for each row.
+_VIEWS: dict[str, tuple[Callable[[Signal], Steps], int]] = {
+    "spectrogram": (_spectra, 2),
+    "waveform": (_waves, WAVE_BINS + 3),
+    "level": (_levels, 4),
+}

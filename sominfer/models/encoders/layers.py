@@ -92,8 +92,8 @@ class Attention(nn.Module):
         self.score = nn.Linear(channels, 1, bias=False)
         nn.init.zeros_(self.score.weight)
 
-    def forward(self, steps: Tensor, share: Tensor) -> Tensor:
-        """`share` (B, steps, 1) is how much of each step is usable."""
+    def forward(self, steps: Tensor, fraction: Tensor) -> Tensor:
+        """`fraction` (B, steps, 1) is how much of each step is usable."""
         # Bounded scores cannot overflow, nor rest a whole night on one step.
-        weight = (4 * torch.tanh(self.score(steps).float() / 4)).exp() * share
+        weight = (4 * torch.tanh(self.score(steps).float() / 4)).exp() * fraction
         return weight / weight.sum(1, keepdim=True).clamp(min=1e-12)

@@ -1,6 +1,5 @@
 """Whole nights to one context vector. Neither padding nor anything under a mask changes it."""
 
-import pkgutil
 from collections.abc import Iterable, Mapping
 from typing import cast
 
@@ -8,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 
-from sominfer.errors import SominferError, choices
 from sominfer.models.batch import Signal
+from sominfer.models.encoders.base import Encoder
 from sominfer.models.encoders.descriptions import (
     Steps,
     describe_patches,
@@ -18,9 +17,8 @@ from sominfer.models.encoders.descriptions import (
 )
 from sominfer.models.encoders.layers import Attention, BothWays, MaskedConvolution, Standardise
 from sominfer.models.padding import PATCH_SECONDS
-from sominfer.models.spec import Architecture, SignalShape
+from sominfer.models.spec import SignalInput
 
-BUILT_IN = ("patch", "fine")
 CHANNELS = 32
 # Scales the night's mean against the weight penalty. Chosen on a simulated development cohort.
 MEAN_GAIN = 0.4
@@ -36,13 +34,13 @@ class Branch(nn.Module):
     under the weight penalty it grows only as far as the nights bear it out.
     """
 
-    def __init__(self, shape: SignalShape, width: int, fine: bool) -> None:
+    def __init__(self, input: SignalInput, width: int, fine: bool) -> None:
         super().__init__()
-        self.shape = shape
+        self.input = input
         self.step_seconds = 1 if fine else PATCH_SECONDS
-        self.patches = Standardise(patch_width(shape))
-        self.seconds = Standardise(shape.rows * shape.rate) if fine else None
-        self.from_mean = nn.Linear(patch_width(shape), width)
+        self.patches = Standardise(patch_width(input))
+        self.seconds = Standardise(input.shape.rows * input.shape.rate) if fine else None
+        self.from_mean = nn.Linear(patch_width(input), width)
         self.embed = nn.Linear(len((self.seconds or self.patches).scale), CHANNELS)
         self.blocks = nn.ModuleList([MaskedConvolution(CHANNELS, reach) for reach in (1, 2)])
         if fine:
@@ -52,47 +50,49 @@ class Branch(nn.Module):
         nn.init.zeros_(self.from_steps.weight)
 
     def forward(self, signal: Signal) -> tuple[Tensor, Tensor]:
-        """The modality's share of the context (B, width), and its attention (B, steps, 1)."""
-        described = [(layer(*steps[:2]), steps.share) for layer, steps in self.describe(signal)]
+        """The modality's part of the context (B, width), and its attention (B, steps, 1)."""
+        described = [(layer(*steps[:2]), steps.fraction) for layer, steps in self.describe(signal)]
         mean = _mean_patch(*described[0])
-        steps, share = described[-1]
-        real = share > 0
+        steps, fraction = described[-1]
+        real = fraction > 0
         steps = gelu(self.embed(steps)) * real
         for block in self.blocks:
             steps = block(steps, real)
-        weights = self.attend(steps, share)
+        weights = self.attend(steps, fraction)
         context = self.from_mean(MEAN_GAIN * mean) + self.from_steps((weights * steps).sum(1))
         return context * real.any(1), weights
 
     def describe(self, signal: Signal) -> list[tuple[Standardise, Steps]]:
         """The patches and, if fine, the seconds, each with the layer that scales it."""
         if extra := -signal.mask.shape[-1] % PATCH_SECONDS:
-            data = pad(signal.data, (0, extra * self.shape.rate))
+            data = pad(signal.data, (0, extra * self.input.shape.rate))
             signal = Signal(data, pad(signal.mask, (0, extra)))
         with torch.autocast(signal.data.device.type, enabled=False):
-            described = [(self.patches, describe_patches(signal, self.shape))]
+            described = [(self.patches, describe_patches(signal, self.input))]
             if self.seconds is not None:
-                described.append((self.seconds, describe_seconds(signal, self.shape)))
+                described.append((self.seconds, describe_seconds(signal, self.input)))
         return described
 
 
-def _mean_patch(patches: Tensor, share: Tensor) -> Tensor:
-    return (patches * share).sum(1) / share.sum(1).clamp(min=1e-6)
+def _mean_patch(patches: Tensor, fraction: Tensor) -> Tensor:
+    return (patches * fraction).sum(1) / fraction.sum(1).clamp(min=1e-6)
 
 
-class NightEncoder(nn.Module):
+class PatchEncoder(Encoder):
     """The sum of one branch for each modality. An absent modality adds nothing."""
 
-    def __init__(self, shapes: Mapping[str, SignalShape], width: int, fine: bool) -> None:
+    steady = True
+
+    def __init__(self, inputs: Mapping[str, SignalInput], width: int, fine: bool) -> None:
         super().__init__()
         self.width = width
         self.branches = nn.ModuleDict(
-            {name: Branch(SignalShape(*shape), width, fine) for name, shape in shapes.items()}
+            {name: Branch(one, width, fine) for name, one in inputs.items()}
         )
 
     def forward(self, signals: Mapping[str, Signal]) -> Tensor:
-        shares = [branch(signals[name])[0].float() for name, branch in self.branches.items()]
-        return torch.stack(shares).sum(0)
+        parts = [branch(signals[name])[0].float() for name, branch in self.branches.items()]
+        return torch.stack(parts).sum(0)
 
     def attention(self, signals: Mapping[str, Signal]) -> dict[str, Tensor]:
         """Each second's weight (B, T). A night's sum to one, or to zero without the modality."""
@@ -111,7 +111,7 @@ class NightEncoder(nn.Module):
         found = {}
         for name, branch in self._branches.items():
             layer, steps = branch.describe(signals[name])[0]
-            mean = _mean_patch(layer(steps.values, steps.usable), steps.share)
+            mean = _mean_patch(layer(steps.values, steps.usable), steps.fraction)
             found[name] = mean.square().mean(1) > STRANGE**2
         return found
 
@@ -134,30 +134,3 @@ class NightEncoder(nn.Module):
     @property
     def _branches(self) -> dict[str, Branch]:
         return cast(dict[str, Branch], self.branches)
-
-
-def build_encoder(architecture: Architecture, shapes: Mapping[str, SignalShape]) -> nn.Module:
-    """A built-in encoder, or the user's `package.module:Class`, built as Class(shapes, width)."""
-    name, width = architecture.encoder, architecture.encoder_width
-    if name in BUILT_IN:
-        return NightEncoder(shapes, width, fine=name == "fine")
-    if ":" not in name:
-        raise SominferError(
-            f'model.encoder: no encoder is called "{name}". {choices(name, BUILT_IN)} '
-            "Name your own as package.module:Class."
-        )
-    try:
-        kind = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SominferError(
-            f'model.encoder: cannot import "{name}": {error}. '
-            "Install its package, or add its folder to PYTHONPATH."
-        ) from None
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise SominferError(f'model.encoder: "{name}" must be a subclass of torch.nn.Module.')
-    encoder = kind(dict(shapes), width)
-    if not isinstance(getattr(encoder, "width", None), int):
-        raise SominferError(
-            f'model.encoder: "{name}" must set self.width to the length of the vector it returns.'
-        )
-    return encoder

@@ -9,11 +9,16 @@ from sominfer.errors import SominferError
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
 from sominfer.models.encoders import descriptions, layers
-from sominfer.models.encoders.patch import BUILT_IN, build_encoder
+from sominfer.models.encoders.build import BUILT_IN, build_encoder
 from sominfer.models.padding import pad
-from sominfer.models.spec import Architecture, SignalShape
+from sominfer.models.spec import Architecture, SignalInput, SignalShape
 
-SHAPES = {"eeg": SignalShape(8, 1, 1), "breathing": SignalShape(3, 10, 3)}
+INPUTS = {
+    "eeg": SignalInput(SignalShape(8, 1, 1), "spectrogram"),
+    "breathing": SignalInput(SignalShape(3, 10, 3), "waveform"),
+    "spo2": SignalInput(SignalShape(1, 1, 1), "level"),
+}
+SHAPES = {name: one.shape for name, one in INPUTS.items()}
 
 
 def night(seconds, seed=0, usable=0.8, names=tuple(SHAPES)):
@@ -31,7 +36,7 @@ def night(seconds, seed=0, usable=0.8, names=tuple(SHAPES)):
 def encoder(request):
     """With random weights throughout, because some start at zero and would hide a leak."""
     torch.manual_seed(0)
-    built = build_encoder(Architecture(encoder=request.param), SHAPES).requires_grad_(False)
+    built = build_encoder(Architecture(encoder=request.param), INPUTS).requires_grad_(False)
     for weight in built.parameters():
         weight.normal_(std=0.2)
     built.calibrate([pad([night(300, 1), night(200, 2)], SHAPES)])
@@ -71,7 +76,7 @@ def test_what_lies_under_a_mask_changes_nothing(encoder):
 
 def test_an_absent_modality_is_a_masked_one_and_no_recording_is_zero(encoder):
     masked = night(90)
-    masked.masks["breathing"][:] = False
+    masked.masks["breathing"][:] = masked.masks["spo2"][:] = False
     assert_close(encode(encoder, night(90, names=["eeg"])), encode(encoder, masked))
     assert not encode(encoder, None).any()
 
@@ -111,7 +116,7 @@ def test_a_patch_holds_the_mean_log_power_and_the_lift_of_bursts():
     own = night(30)
     nepers = own.signals["eeg"][:, own.masks["eeg"][0]].astype(float) * np.log(10) / 10
     lift = np.log(np.exp(nepers).mean(1)) - nepers.mean(1)
-    described = descriptions.describe_patches(pad([own], SHAPES)["eeg"], SHAPES["eeg"])
+    described = descriptions.describe_patches(pad([own], SHAPES)["eeg"], INPUTS["eeg"])
     expected = np.r_[nepers.mean(1) - nepers.mean(), lift]
     np.testing.assert_allclose(described.values[0, 0], expected, atol=1e-5)
 
@@ -121,7 +126,7 @@ def test_a_breathing_rate_and_a_pause_show_in_their_patch():
     own.signals["breathing"][:] = np.sin(2 * np.pi * 0.3 * np.arange(900) / 10)
     own.signals["breathing"][:, 380:520] = 0
     signal = pad([own], SHAPES)["breathing"]
-    airflow = descriptions.describe_patches(signal, SHAPES["breathing"]).values[0]
+    airflow = descriptions.describe_patches(signal, INPUTS["breathing"]).values[0]
     assert (airflow[0, : descriptions.WAVE_BINS].argmax() + 1) / 30 == pytest.approx(0.3)
     least = airflow[:, descriptions.WAVE_BINS + 1]
     assert least[1] < least[[0, 2]].min() - 4
@@ -133,7 +138,7 @@ def test_a_waveforms_spectrum_is_numpys_at_any_rate(rate):
     waves = np.random.default_rng(0).normal(size=(3, 30 * rate)).astype(np.float16)
     own = Night(30, {"breathing": waves}, {"breathing": np.ones((3, 30), bool)})
     values = descriptions.describe_patches(
-        pad([own], {"breathing": shape})["breathing"], shape
+        pad([own], {"breathing": shape})["breathing"], SignalInput(shape, "waveform")
     ).values
     power = np.abs(np.fft.fft(waves.astype(float))[:, 1:21]) ** 2 / (30 * rate**2)
     np.testing.assert_allclose(values.view(3, -1)[:, :20], np.log(power + 0.01), atol=1e-4)
@@ -151,4 +156,14 @@ def test_a_waveforms_spectrum_is_numpys_at_any_rate(rate):
 )
 def test_a_wrong_encoder_name_gets_its_remedy(name, message):
     with pytest.raises(SominferError, match=message):
-        build_encoder(Architecture(encoder=name), SHAPES)
+        build_encoder(Architecture(encoder=name), INPUTS)
+
+
+def test_a_level_keeps_its_value(encoder):
+    high, low = night(60), night(60)
+    low.signals["spo2"][:] -= 2
+    assert not torch.allclose(encode(encoder, high), encode(encoder, low), atol=1e-2)
+    values = high.signals["spo2"][0, :30][high.masks["spo2"][0, :30]].astype(float)
+    described = descriptions.describe_patches(pad([high], SHAPES)["spo2"], INPUTS["spo2"])
+    expected = [values.mean(), values.std(), values.min(), values.max()]
+    np.testing.assert_allclose(described.values[0, 0], expected, atol=1e-5)

@@ -7,7 +7,7 @@ from sominfer.cli import main
 from sominfer.featurize.recording import Channel
 from sominfer.pipeline.check.survey import check_cohort, check_files
 from sominfer.pipeline.cohort.config import load_cohort
-from sominfer.pipeline.cohort.dataset import load_cohorts
+from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.pipeline.recordings.channels import match_channels
 from sominfer.pipeline.recordings.formats import open_recording
 

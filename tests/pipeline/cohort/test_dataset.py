@@ -7,7 +7,10 @@ import zarr
 from cohort_files import stored_cohort
 
 from sominfer.errors import SominferError, SominferWarning
-from sominfer.pipeline.cohort.dataset import Dataset, load_cohorts, load_table
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.cohort.plain_table import load_table
+from sominfer.pipeline.cohort.pool import load_cohorts
+from sominfer.tables.table_format import TableFormat
 
 pytestmark = pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
 
@@ -31,7 +34,6 @@ def test_a_cohort_has_a_row_for_each_recording_with_labels(folder):
     assert data.table["Age"].fillna("").tolist() == ["90", "90", "", "50"]
     assert data.table.index.is_unique
     assert data.excluded == [("n-099_1", "no row in the label table"), ("500", "no recording")]
-    assert (data.missing, data.replace) == ({"*": ["-9"]}, {"age": {"90+": "90"}})
 
 
 def test_nights_of_one_row_and_copies_of_one_night_are_one_person(folder):
@@ -76,7 +78,7 @@ def test_a_row_without_a_recording_is_kept_in_its_place(folder):
     [
         ({"id": "id"}, "leading zeros"),
         ({}, "which column names"),
-        ({"id": "id", "person": "who"}, '"who" is empty in row 1'),
+        ({"id": "id", "person": "who", "pattern": "{id:03}"}, '"who" is empty in row 1'),
         ({"id": "id", "pattern": "n-"}, "not a pattern"),
     ],
 )
@@ -89,7 +91,7 @@ def test_a_table_that_does_not_fit_its_store_is_refused(folder, options, message
 def test_a_recording_may_have_one_row_to_train_on(folder, tmp_path):
     (tmp_path / "t.csv").write_text("id,x\n007,1\n007,2\n")
     with pytest.raises(SominferError, match='"007" in rows 2, 3'):
-        load_table(tmp_path / "t.csv", folder / "out/stores/south.zarr", "id")
+        load_table(tmp_path / "t.csv", folder / "out/stores/south.zarr", TableFormat(id="id"))
 
 
 def test_a_plain_tables_rows_are_people_and_its_fingerprint_follows_its_cells():

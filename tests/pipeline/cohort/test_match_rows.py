@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from sominfer.errors import SominferError
 from sominfer.pipeline.check.guess_labels import guess_naming
-from sominfer.pipeline.cohort.match_rows import match_rows, merge_people, people_of, read_labels
+from sominfer.pipeline.cohort.match_rows import match_rows, read_labels
+from sominfer.pipeline.cohort.people import merge_people, people_of
 from sominfer.tables.table_format import Labels
 
 
@@ -64,7 +65,7 @@ def test_a_repeated_id_or_a_misspelt_column_is_named(tmp_path, settings, message
 def test_a_person_can_be_read_from_the_recordings_name():
     table = pd.DataFrame({"id": ["p1_n1", "p1_n2", "p10_n1"]})
     labels = Labels(table="t", id="id", person_pattern="{person}_n?")
-    assert people_of(table, labels, match_rows(table, labels, table["id"])) == ["p1", "p1", "p10"]
+    assert people_of(table, labels, table["id"], "t") == ["p1", "p1", "p10"]
 
 
 def test_sleep_edfs_real_table_names_its_nights_by_two_columns(shared):
@@ -73,7 +74,11 @@ def test_sleep_edfs_real_table_names_its_nights_by_two_columns(shared):
     table = read_labels(labels)
     match = match_rows(table, labels, ["SC4001E0-PSG", "SC4002E0-PSG", "SC4111E0-PSG"])
     assert [match.row_names[row] for row in match.rows.values()] == ["0/1", "0/2", "11/1"]
-    assert people_of(table, labels, match) == ["0", "0", "11"]
+    assert people_of(table.iloc[list(match.rows.values())], labels, list(match.rows), "t") == [
+        "0",
+        "0",
+        "11",
+    ]
 
 
 def test_the_id_of_ucddbs_real_table_is_guessed_over_its_row_numbers(shared):

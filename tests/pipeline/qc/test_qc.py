@@ -37,7 +37,7 @@ def test_each_planted_fault_is_flagged_and_nothing_else(folder):
     table = pd.read_csv(folder / "qc/qc.csv", index_col="id")
     flags = table["flags"].dropna()
     expected = {
-        "loud": "eeg swings",
+        "loud": "eeg has an amplitude of",
         "long": "lasts 200 s, against a usual 20 s",
         f"'{HOSTILE}": "masked, mostly flat",
         "no-heart": "no ecg",

@@ -95,7 +95,7 @@ def test_one_stem_in_two_folders_is_two_recordings_and_a_copy_is_named(tmp_path)
     assert "a--night = b--night" in str(caught[-1].message)
 
 
-@pytest.mark.parametrize("damage", ["checksum is wrong", "chunk is missing"])
+@pytest.mark.parametrize("damage", ["checksum", "chunk is missing"])
 def test_a_damaged_recording_is_refused_and_its_remedy_works(source, store, damage):
     whole, chunk = contents(store), store / "n0/eeg/c.0.0"
     if "missing" in damage:
@@ -119,12 +119,12 @@ def test_a_store_is_read_at_a_url(store):
 
 def test_reading_an_edf_imports_nothing_heavy(source):
     script = (
-        "import sys, sominfer.pipeline.ingest.job as t, sominfer.pipeline.store.read;"
-        "from sominfer.pipeline.recordings.read_night import read_night;"
-        "read_night(sys.argv[1], t.Recipe(), t.Channels());"
+        "import sys, sominfer.pipeline.ingest.job as t, tempfile;"
+        "order = t.Order(t.Recipe(), t.Channels(), (), tempfile.mkdtemp(dir=sys.argv[1]));"
+        "assert t.run_job(t.Job('n0', sys.argv[1] + '/n0.edf', None), order).folder;"
         "print({'torch', 'mne', 'pandas', 'scipy', 'zarr'} & sys.modules.keys())"
     )
-    said = subprocess.check_output([sys.executable, "-c", script, source / "n0.edf"], text=True)
+    said = subprocess.check_output([sys.executable, "-c", script, source], text=True)
     assert said.strip() == "set()"
 
 
@@ -144,3 +144,22 @@ def test_unquoted_yaml_marks_get_their_remedy(tmp_path, key):
     (tmp_path / "c.yaml").write_text(f"source: edf\nlabels:\n  table: t.csv\n  id: id\n  {key}")
     with pytest.raises(si.SominferError, match="Put the text in quotes"):
         si.ingest(tmp_path / "c.yaml")
+
+
+def test_a_store_that_another_tool_has_rechunked_opens(store, tmp_path):
+    theirs, copy = zarr.open_group(store, mode="r"), zarr.open_group(tmp_path / "copy")
+    copy.attrs.update(theirs.attrs.asdict())
+    for name, group in theirs.groups():
+        for key, array in group.arrays():
+            copy.create_array(f"{name}/{key}", data=array[...], chunks=(2, 7)[: array.ndim])
+    night, expected = (
+        FeatureStore(tmp_path / "copy").load("n1"),
+        night_of(tmp_path / "edf/n1.edf")[0],
+    )
+    np.testing.assert_equal(vars(night), vars(expected))
+
+
+def test_a_lost_mask_is_not_taken_for_a_night_with_nothing_usable(store):
+    (store / "n0/mask/c.0.0").unlink()
+    with pytest.raises(si.SominferError, match="n0/mask: damaged"):
+        FeatureStore(store).load("n0")

@@ -1,0 +1,158 @@
+"""For each form, what turns a channel's blocks of samples into a trace and its mask."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize import masks
+from sominfer.featurize.forms import Form, Level, Spectrogram, Waveform
+from sominfer.featurize.masks import Extremes, Flags
+from sominfer.featurize.recording import Recording, Samples, sample_at
+from sominfer.featurize.spectrogram import power_db, window_starts
+from sominfer.featurize.waveform import Resampler, robust_scale
+
+F = TypeVar("F", bound=Form)
+
+
+class Mix(Protocol):
+    """A signal as a weighted sum of channels' raw values, plus an offset. They share one rate."""
+
+    @property
+    def indices(self) -> tuple[int, ...]: ...
+    @property
+    def weights(self) -> tuple[float, ...]: ...
+    @property
+    def offset(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Trace:
+    values: NDArray[np.float16]  # (rows, rate * seconds)
+    usable: Flags
+    masked_s: dict[str, int]  # by cause; each second counts once
+    amplitude: float  # the median peak-to-peak value in a usable second, in the signal's unit
+
+
+class Builder(ABC, Generic[F]):
+    """What all forms share: mixing the channels, and judging each second."""
+
+    margin_s = 2  # how far beyond a block it must see
+
+    def __init__(self, recording: Recording, mix: Mix, form: F) -> None:
+        self.mix, self.form, self.seconds = mix, form, recording.seconds
+        self.channels = [recording.channels[index] for index in mix.indices]
+        self.rate_hz, self.step = self.channels[0].rate_hz, self.channels[0].step
+        # One for each electrode, and in a derivation one more for their difference.
+        count = 1 if len(self.channels) == 1 else len(self.channels) + 1
+        self.extremes = [Extremes.empty(self.seconds) for _ in range(count)]
+
+    def add(self, raw: Mapping[int, Samples], from_s: int, start_s: int, stop_s: int) -> None:
+        origin = sample_at(from_s, self.rate_hz)
+        edges = sample_at(np.arange(start_s, stop_s + 1), self.rate_hz) - origin
+        parts = [raw[index] for index in self.mix.indices]
+        for part, channel, extremes in zip(parts, self.channels, self.extremes, strict=False):
+            extremes.measure(slice(start_s, stop_s), part, edges, channel.rails)
+        signal = parts[0]
+        if len(parts) > 1:
+            ratio = self.mix.weights[1] / self.mix.weights[0]
+            exact = ratio == -1 and signal.itemsize < 8
+            signal = signal + parts[1] * (np.float32(ratio) if exact else np.float64(ratio))
+            self.extremes[-1].measure(slice(start_s, stop_s), signal, edges, None)
+        self.transform(masks.bridge_gaps(signal), origin, edges, slice(start_s, stop_s))
+
+    @abstractmethod
+    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
+        """Take in the seconds `at`. Second i of them is signal[edges[i]:edges[i + 1]]."""
+
+    @abstractmethod
+    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+        """The unusable seconds, by cause."""
+
+    @abstractmethod
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        """The whole trace, (rows, rate * seconds)."""
+
+    def finish(self) -> Trace:
+        faults = self.faults(self.extremes[-1])
+        if len(self.extremes) > 1:
+            # A flat reference is normal: it may be the one that everything was recorded against.
+            active, reference = map(self.faults, self.extremes[:2])
+            for cause, others in ("clipped", (active, reference)), ("flat", (active,)):
+                if cause in faults:
+                    faults[cause] = np.any([one[cause] for one in (faults, *others)], axis=0)
+        usable, masked_s = np.ones(self.seconds, np.bool_), {}
+        for cause, flags in faults.items():
+            if count := int(np.count_nonzero(flags & usable)):
+                masked_s[cause] = count
+                usable &= ~flags
+        ranges = np.sort((self.extremes[-1].high - self.extremes[-1].low)[usable])
+        amplitude = ranges[ranges.size // 2] * abs(self.mix.weights[0]) if ranges.size else 0
+        values = self.values(usable).astype(np.float16, copy=False)
+        return Trace(values, usable, masked_s, float(amplitude))
+
+
+class SpectrogramBuilder(Builder[Spectrogram]):
+    def __init__(self, recording: Recording, mix: Mix, form: Spectrogram) -> None:
+        super().__init__(recording, mix, form)
+        self.margin_s = math.ceil(form.window_s)
+        self.power = np.empty((form.bins, self.seconds), np.float16)
+
+    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
+        rate_hz = float(self.rate_hz)
+        starts = window_starts(at.start, at.stop, rate_hz, self.form) - origin
+        self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.form)
+
+    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+        return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.form)
+
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        return self.power
+
+
+class WaveformBuilder(Builder[Waveform]):
+    def __init__(self, recording: Recording, mix: Mix, form: Waveform) -> None:
+        super().__init__(recording, mix, form)
+        self.resampler = Resampler(float(self.rate_hz), form.rate_hz)
+
+    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
+        self.resampler.add(signal[edges[0] : edges[-1]])
+
+    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+        return masks.waveform_faults(extremes, self.step, self.form)
+
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        trace = self.resampler.finish(self.form.rate_hz * self.seconds)
+        if self.mix.weights[0] < 0:
+            np.negative(trace, out=trace)
+        scaled = robust_scale(trace, usable, self.form.limit)
+        scaled.reshape(self.seconds, -1)[np.isnan(self.extremes[-1].low)] = 0
+        return scaled[None]
+
+
+class LevelBuilder(Builder[Level]):
+    def __init__(self, recording: Recording, mix: Mix, form: Level) -> None:
+        super().__init__(recording, mix, form)
+        self.means = np.empty(self.seconds)
+
+    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
+        sums = np.add.reduceat(signal[: edges[-1]], edges[:-1], dtype=np.float64)
+        self.means[at] = sums / np.diff(edges) * self.mix.weights[0] + self.mix.offset
+
+    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+        outside = (self.means < self.form.low) | (self.means > self.form.high)
+        return {"missing": np.isnan(extremes.low), "out of range": outside}
+
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        return np.where(usable, self.means, 0)[None]
+
+
+BUILDERS: dict[type[Form], type[Builder[Any]]] = {
+    Spectrogram: SpectrogramBuilder,
+    Waveform: WaveformBuilder,
+    Level: LevelBuilder,
+}

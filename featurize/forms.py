@@ -1,0 +1,121 @@
+"""The forms that a signal can take, each with its block of a recipe. No numpy here."""
+
+from typing import ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from sominfer.settings import Settings
+
+View = Literal["spectrogram", "waveform", "level"]
+"""How an array is drawn, and described to an encoder."""
+
+
+class Shape(NamedTuple):
+    """A signal's array is (rows, rate * seconds), and its mask (mask_rows, seconds)."""
+
+    rows: int
+    rate: int
+    mask_rows: int
+
+
+class Form(Settings):
+    """How a channel's samples become an array and a mask."""
+
+    view: ClassVar[View]
+
+    @property
+    def least_hz(self) -> float:
+        """The lowest sampling rate that it can be made from."""
+        return 1.0
+
+    def shape(self, roles: int) -> Shape:
+        return Shape(roles, 1, roles)
+
+    def summary(self) -> str:
+        return "one value a second"
+
+
+class Spectrogram(Form):
+    """Power density in dB re 1 µV²/Hz, one column a second."""
+
+    view = "spectrogram"
+
+    low_hz: float = Field(default=0.5, gt=0)
+    high_hz: float = Field(default=32.0, gt=0)
+    step_hz: float = Field(default=0.5, ge=0.01)
+    window_s: float = Field(
+        default=2.0, ge=0.25, le=30, description="a Hann window, centred on the second's middle"
+    )
+    flat_s: int = Field(default=1, ge=1, description="masked: one value for this long")
+    clipped_share: float = Field(
+        default=0.25, gt=0, le=1, description="masked: this fraction of a second at the range's end"
+    )
+    min_uv: float = Field(default=1.0, ge=0, description="masked: an amplitude under min_uv")
+    max_uv: float = Field(default=5000.0, gt=0, description="  or over max_uv in every second")
+    disconnected_s: int = Field(default=5, ge=1, description="  for this long")
+
+    @property
+    def bins(self) -> int:
+        return round((self.high_hz - self.low_hz) / self.step_hz) + 1
+
+    @property
+    def frequencies_hz(self) -> list[float]:
+        return [self.low_hz + row * self.step_hz for row in range(self.bins)]
+
+    @property
+    def least_hz(self) -> float:
+        return 2 * self.high_hz
+
+    def shape(self, roles: int) -> Shape:
+        return Shape(self.bins, 1, 1)
+
+    def summary(self) -> str:
+        return f"spectrogram, {self.low_hz:g} to {self.high_hz:g} Hz"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 1 <= self.bins <= 512:
+            raise ValueError(f"low_hz, high_hz and step_hz give {self.bins} bins; use 1 to 512")
+        if abs(self.frequencies_hz[-1] - self.high_hz) > 1e-6:
+            raise ValueError("high_hz must be low_hz plus a whole number of step_hz")
+        if self.min_uv >= self.max_uv:
+            raise ValueError("min_uv must be less than max_uv")
+        return self
+
+
+class Waveform(Form):
+    """Traces of any sensor's make: minus the median, over the interquartile range."""
+
+    view = "waveform"
+
+    rate_hz: int = Field(default=10, ge=1, le=100)
+    limit: float = Field(
+        default=20.0, gt=0, le=10000, description="values are cut off at plus and minus this"
+    )
+    flat_s: int = Field(default=30, ge=2, description="masked: one value for this long")
+    clipped_share: float = Field(
+        default=0.5, gt=0, le=1, description="masked: this fraction of every second clipped"
+    )
+    clipped_s: int = Field(default=10, ge=1, description="  for this long")
+    min_share: float = Field(
+        default=0.05, ge=0, lt=1, description="masked: under this fraction of the usual amplitude"
+    )
+    disconnected_s: int = Field(default=180, ge=1, description="  for longer than an apnoea lasts")
+
+    def shape(self, roles: int) -> Shape:
+        return Shape(roles, self.rate_hz, roles)
+
+    def summary(self) -> str:
+        return f"waveform at {self.rate_hz} Hz"
+
+
+class Level(Form):
+    """The mean of each second, in the channel's own unit."""
+
+    view = "level"
+
+    low: float = Field(default=-60000.0, ge=-60000, description="masked: a value under this")
+    high: float = Field(default=60000.0, le=60000, description="masked: a value over this")
+
+
+FORMS: dict[str, type[Form]] = {form.__name__: form for form in (Spectrogram, Waveform, Level)}

@@ -1,0 +1,60 @@
+"""The contract that every encoder keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from sominfer.models.batch import Signal
+
+Signals = Mapping[str, Signal]
+
+
+class Encoder(nn.Module, ABC):
+    """B padded nights -> (B, width). Neither padding nor anything under a mask may change that.
+
+    Only `forward` must be written. The other methods have defaults that do nothing.
+
+    steady: it draws no random numbers, and uses every weight in every step.
+    """
+
+    width: int
+    steady = False
+
+    @abstractmethod
+    def forward(self, signals: Signals) -> Tensor: ...
+
+    def calibrate(self, batches: Iterable[Signals]) -> None:
+        """Measure whatever is fixed on training nights, before training starts."""
+
+    def penalty(self) -> Tensor:
+        """The sum of the squared weights that training should keep small."""
+        return torch.zeros(())
+
+    def attention(self, signals: Signals) -> dict[str, Tensor]:
+        """For each signal, (B, T): the weight of each second."""
+        return {}
+
+    def strangers(self, signals: Signals) -> dict[str, Tensor]:
+        """For each signal, (B,): whether a night is unlike those of training."""
+        return {}
+
+
+class PlugIn(Encoder):
+    """A user's plain module. Its own `penalty` and `attention` are used if it has them."""
+
+    def __init__(self, module: nn.Module, width: int) -> None:
+        super().__init__()
+        self.module, self.width = module, width
+
+    def forward(self, signals: Signals) -> Tensor:
+        return self.module(signals)
+
+    def penalty(self) -> Tensor:
+        own = getattr(type(self.module), "penalty", None)
+        return own(self.module) if own else super().penalty()
+
+    def attention(self, signals: Signals) -> dict[str, Tensor]:
+        own = getattr(type(self.module), "attention", None)
+        return own(self.module, signals) if own else {}

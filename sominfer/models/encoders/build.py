@@ -1,0 +1,45 @@
+"""An encoder from its name: a built-in one, or the user's `package.module:Class`."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from torch import nn
+
+from sominfer.errors import SominferError, choices
+from sominfer.models.encoders.base import Encoder, PlugIn
+from sominfer.models.encoders.patch import PatchEncoder
+from sominfer.models.spec import Architecture, SignalInput
+
+BUILT_IN: dict[str, Callable[[Mapping[str, SignalInput], int], Encoder]] = {
+    "patch": partial(PatchEncoder, fine=False),
+    "fine": partial(PatchEncoder, fine=True),
+}
+
+
+def build_encoder(architecture: Architecture, inputs: Mapping[str, SignalInput]) -> Encoder:
+    """The user's class is built as Class(shapes, width)."""
+    name, width = architecture.encoder, architecture.encoder_width
+    if name in BUILT_IN:
+        return BUILT_IN[name](inputs, width)
+    if ":" not in name:
+        raise SominferError(
+            f'model.encoder: no encoder is called "{name}". {choices(name, BUILT_IN)} '
+            "Name your own as package.module:Class."
+        )
+    try:
+        kind = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SominferError(
+            f'model.encoder: cannot import "{name}": {error}. '
+            "Install its package, or add its folder to PYTHONPATH."
+        ) from None
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise SominferError(f'model.encoder: "{name}" must be a subclass of torch.nn.Module.')
+    module = kind({signal: one.shape for signal, one in inputs.items()}, width)
+    own_width = getattr(module, "width", None)
+    if not isinstance(own_width, int):
+        raise SominferError(
+            f'model.encoder: "{name}" must set self.width to the length of the vector it returns.'
+        )
+    return module if isinstance(module, Encoder) else PlugIn(module, own_width)

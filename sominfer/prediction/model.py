@@ -1,0 +1,249 @@
+"""A trained model: its network, its schema and its recipe, and the questions that it answers."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Literal, Self, get_args
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from sominfer.errors import SominferError, choices, listing, warn
+from sominfer.featurize.recipe import Recipe
+from sominfer.models.batch import Batch
+from sominfer.models.encoders.build import build_encoder
+from sominfer.models.network import BIN
+from sominfer.models.padding import pad
+from sominfer.models.point_inference import estimate
+from sominfer.models.posterior import DRAWS, effective_size, posterior
+from sominfer.models.spec import Architecture, Node, SignalInput, SignalShape
+from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
+from sominfer.prediction import answers
+from sominfer.prediction.answers import Answer
+from sominfer.prediction.record import TrainingRecord
+from sominfer.prediction.rows import (
+    Nights,
+    Rows,
+    by_length,
+    only_traces,
+    signal_doubts,
+    warn_of_ranges,
+    warn_of_signals,
+)
+from sominfer.tables.names import find_column
+from sominfer.variables.columns import Column, Floats
+from sominfer.variables.schema import Schema
+
+Method = Literal["posterior", "map", "joint", "forward"]
+MAX_SAMPLES = 20_000_000
+NO_SIGNALS = Recipe(())
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """What stands behind a `Predictor`. `recipe` has only the signals that it reads."""
+
+    schema: Schema
+    architecture: Architecture
+    network: BIN
+    recipe: Recipe
+    record: TrainingRecord = field(default_factory=TrainingRecord)
+    card: str = ""
+
+    def sample(self, rows: Rows, n: int, seed: int) -> pd.DataFrame:
+        names = self.schema.names
+        if not 1 <= n <= MAX_SAMPLES // max(1, rows.codes.size):
+            raise SominferError(
+                f"n is {n}: ask for 1 or more draws, {MAX_SAMPLES:,} cells at most."
+            )
+        drawn, rng = np.empty((len(rows), n, len(names))), np.random.default_rng(seed)
+        for at, values, weights in self._particles(rows, (), draws=min(max(DRAWS, 2 * n), 16384)):
+            for i, own, weight in zip(at, values, weights, strict=True):
+                drawn[i] = rng.choice(own, n, p=weight / weight.sum())
+        samples = {}
+        for d, column in enumerate(self.schema.variables):
+            codes = drawn[..., d] if column.discrete else column.restore(drawn[..., d])
+            given = rows.codes[:, d, None]
+            codes = np.where(np.isnan(given), codes, given)
+            samples[column.name] = answers.decode(column, codes.ravel())
+        draws = pd.Index(np.tile(np.arange(n), len(rows)), name="draw")
+        frame = pd.DataFrame(samples, index=rows.table.index.repeat(n)).infer_objects()
+        return frame.set_index(draws, append=True)
+
+    @classmethod
+    def build(cls, schema: Schema, architecture: Architecture, recipe: Recipe = NO_SIGNALS) -> Self:
+        """An untrained model, initialised from torch's global generator."""
+        inputs = {
+            kind.name: SignalInput(SignalShape(*kind.shape), kind.form.view)
+            for kind in recipe.kinds
+        }
+        encoder = build_encoder(architecture, inputs) if inputs else None
+        nodes = [_node(*pair) for pair in zip(schema.variables, schema.parents, strict=True)]
+        network = BIN(nodes, schema.covariate_width, architecture, encoder)
+        return cls(schema, architecture, network, recipe)
+
+    @property
+    def shapes(self) -> dict[str, SignalShape]:
+        return {kind.name: SignalShape(*kind.shape) for kind in self.recipe.kinds}
+
+    @property
+    def modalities(self) -> list[str]:
+        return list(self.recipe.signals)
+
+    @property
+    def traces(self) -> list[str]:
+        """Those of its signals that some training night had. Other weights are untrained."""
+        seen = self.record.traces
+        return [trace for trace in self.recipe.traces if seen is None or trace in seen]
+
+    def prepare(self, data: pd.DataFrame | Dataset, strict: bool = False) -> Rows:
+        """Read the table and encode the signals. `strict` is for a user's own question."""
+        data = as_dataset(data)
+        if differences := data.differences(self.recipe):
+            raise SominferError(
+                "The store was made with another feature recipe than the model's: "
+                f"{listing(differences)}. Ingest the recordings again with the model's settings."
+            )
+        nights = Nights(data.seconds, lambda row: data.night(row, self.modalities), data.origin)
+        return self.prepare_nights(data.table, data.origin, nights, strict)
+
+    @torch.no_grad()
+    def prepare_nights(
+        self, table: pd.DataFrame, origin: str, nights: Nights, strict: bool
+    ) -> Rows:
+        codes = self.schema.codes(table, strict, origin)
+        covariates = torch.from_numpy(self.schema.encode_covariates(table, strict, origin))
+        context, doubts = torch.empty(len(table), self.network.width), defaultdict(list)
+        encoder, shapes, traces = self.network.eval().encoder, self.shapes, self.traces
+        for at in by_length(nights.seconds) if encoder else [list(range(len(table)))]:
+            own = [only_traces(nights.load(i), self.recipe, traces) for i in at] if encoder else []
+            batch = Batch(pad(own, shapes), covariates[at], torch.empty(0), torch.tensor(at))
+            context[at] = self.network.context(batch)
+            if strict and encoder:
+                for i, night in zip(at, own, strict=True):
+                    for doubt in signal_doubts(night, self.recipe, traces):
+                        doubts[doubt].append(i)
+                for name, strange in encoder.strangers(batch.signals).items():
+                    doubt = f"its {name} is unlike the training nights', so do not trust the answer"
+                    for i in compress(at, strange.tolist()):
+                        doubts[doubt].append(i)
+        if strict:
+            warn_of_signals(doubts, table, nights.origin)
+            warn_of_ranges(self.schema, table, origin)
+        return Rows(codes, context, table, origin)
+
+    def values(self, rows: Rows, hidden: Sequence[str] = ()) -> torch.Tensor:
+        """(n, variables) as the network takes them, NaN where unknown or `hidden`."""
+        values = torch.from_numpy(self.schema.standardise(rows.codes))
+        values[:, self.schema.positions(hidden)] = torch.nan
+        return values
+
+    def answer(
+        self,
+        rows: Rows,
+        hidden: Sequence[str] = (),
+        method: str = "posterior",
+        coverage: float = 0.9,
+    ) -> dict[str, Answer]:
+        """Answers for the `hidden` variables, or for all if none is named."""
+        if method not in get_args(Method):
+            raise SominferError(f'"{method}" is not a method. {choices(method, get_args(Method))}')
+        if not 0 < coverage < 1:
+            raise SominferError(
+                f"coverage is {coverage}. Give a fraction between 0 and 1, such as 0.9."
+            )
+        wanted = self.schema.positions(hidden or self.schema.names)
+        columns = {d: self.schema.variables[d] for d in wanted}
+        if method != "posterior":
+            first, mode = self.network.members[0], method
+            parts = zip(
+                rows.context.split(1024), self.values(rows, hidden).split(1024), strict=True
+            )
+            x = torch.cat([estimate(first, *part, mode).features for part in parts])  # type: ignore[arg-type]
+            return self.point_answers(x, wanted)
+        found = {d: np.empty((len(rows), len(c.levels) or 4)) for d, c in columns.items()}
+        for at, values, weights in self._particles(rows, hidden):
+            for d, column in columns.items():
+                found[d][at] = answers.summarise(column, values[..., d], weights, coverage)
+        return {c.name: answers.from_summary(c, found[d]) for d, c in columns.items()}
+
+    def point_answers(self, features: torch.Tensor, wanted: Sequence[int]) -> dict[str, Answer]:
+        spans, columns = self.network.members[0].spans, self.schema.variables
+        return {
+            columns[d].name: answers.from_features(columns[d], features[:, spans[d]].numpy())
+            for d in wanted
+        }
+
+    def tabulate(
+        self, rows: Rows, targets: Sequence[str] | None, method: str, coverage: float
+    ) -> pd.DataFrame:
+        hidden = [self.schema.names[d] for d in self.schema.positions(targets or ())]
+        table: dict[str, pd.Series] = {}
+        for name, answer in self.answer(rows, hidden, method, coverage).items():
+            given = rows.codes[:, self.schema.names.index(name)]
+            if hidden:
+                given = np.full(len(rows), np.nan)
+            part = answers.tabulate(self.schema.columns[name], answer, given)
+            if clash := table.keys() & part.keys():
+                raise SominferError(
+                    f"{listing(clash)} names both a variable and another one's uncertainty. "
+                    "Ask for them as separate targets, or train with another name."
+                )
+            table |= part
+        return pd.DataFrame(table).set_axis(rows.table.index)
+
+    def narrowing(self, rows: Rows, target: str) -> pd.DataFrame:
+        columns, places = self.schema.variables, self.schema.positions([target])
+        others = [d for d in range(len(columns)) if d not in places]
+        fractions = np.zeros((len(rows), len(columns)))
+        for at, values, weights in self._particles(rows, [target], draws=8 * DRAWS):
+            for t in places:
+                for d in others:
+                    pair = columns[t], values[..., t], columns[d], values[..., d]
+                    fractions[at, d] += answers.narrowing(*pair, weights) / len(places)
+        fractions[~np.isnan(rows.codes)] = np.nan
+        frame = pd.DataFrame(fractions, rows.table.index, self.schema.names).iloc[:, others]
+        return frame[frame.mean().sort_values(ascending=False).index]
+
+    def ask(self, data: Dataset, targets: Sequence[str] | None = None) -> Rows:
+        asked = self.schema.positions(targets or ())
+        rows = self.prepare(data, strict=True)
+        absent = [
+            name
+            for d, name in enumerate(self.schema.names)
+            if d not in asked and find_column(rows.table.columns, name) is None
+        ]
+        if absent:
+            warn(f"{rows.origin}: no column for {listing(absent)}, so taken as unknown.")
+        return rows
+
+    def _particles(
+        self, rows: Rows, hidden: Sequence[str], draws: int = DRAWS
+    ) -> Iterator[tuple[NDArray[np.int_], Floats, Floats]]:
+        """Positions, values (n, P, variables) and weights (n, P), a few rows at a time."""
+        members, values, thin = self.network.members, self.values(rows, hidden), []
+        for at, (drawn, weights) in posterior(members, rows.context, values, draws):
+            sampled = (values[at].isnan() & (members[0].levels == 0)).any(1)
+            thin += at[sampled & ~(effective_size(weights) > 8 * len(members))].tolist()
+            yield at.numpy(), drawn.double().numpy(), weights.double().numpy()
+        if thin:
+            warn(
+                f"{rows.origin}, rows {listing(rows.table.index[thin], 5)}: the known "
+                "values are so unlikely together that the intervals are rough. Check them."
+            )
+
+
+def _node(column: Column, parents: tuple[int, ...]) -> Node:
+    if column.discrete:
+        points = tuple(column.standardise(column.level_values).tolist())
+        unordered = column.kind == "categorical"
+        return Node("categorical" if unordered else "ordered", parents, points, column.shares)
+    low, high = column.bounds
+    positive = column.kind == "positive"
+    ends = np.array([-np.inf if low is None else low, np.inf if high is None else high])
+    low, high = column.standardise(ends.clip(1e-300) if positive else ends).tolist()
+    family: Literal["gamma", "gaussian"] = "gamma" if positive else "gaussian"
+    return Node(family, parents, bounds=(low, high), log_scale=column.scale)

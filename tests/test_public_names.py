@@ -1,0 +1,64 @@
+"""What a user's editor shows of the public names is true."""
+
+import dataclasses
+import doctest
+import inspect
+import typing
+
+import pandas as pd
+import pytest
+
+import sominfer as si
+from sominfer.models.spec import Architecture, Composite
+from sominfer.simulation.write import simulate
+from sominfer.training import options
+from sominfer.training.experiment import Plan
+from sominfer.training.settings import Training
+
+METHODS = ["infer", "measure_next", "sample", "save"]
+DOCUMENTED = [getattr(si, name) for name in si.__all__ if not name.startswith("Sominfer")]
+DOCUMENTED += [getattr(si.Predictor, name) for name in METHODS]
+
+pytestmark = pytest.mark.xdist_group("names")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The files that the examples name."""
+    folder = tmp_path_factory.mktemp("examples")
+    labels = simulate(folder, people=12, minutes=2)
+    people = si.Dataset(labels, si.ingest(folder / "edf", folder / "nights.zarr"), "id")
+    settings = {"modalities": ["eeg", "ecg", "breathing"], "training": {"epochs": 2}}
+    si.fit(people, ["energy", "pain"], ["age"], **settings).save(folder / "model")
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
+@pytest.mark.parametrize("public", DOCUMENTED, ids=lambda public: public.__name__)
+def test_each_has_an_example_that_runs_and_documents_its_parameters(public, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    text, name = inspect.getdoc(public), public.__name__
+    examples = doctest.DocTestParser().get_doctest(text, {"si": si, "pd": pd}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted and not failed
+    if public is not si.Predictor:
+        heads = [line.partition(" : ")[0].strip("*") for line in text.splitlines()]
+        documented = {name for head in heads for name in head.split(", ")}
+        assert set(inspect.signature(public).parameters) - {"self"} <= documented
+
+
+def test_a_predictor_shows_only_its_public_methods(folder):
+    assert [name for name in dir(si.load(folder / "model")) if name[0] != "_"] == METHODS
+
+
+def test_the_typed_options_of_fit_are_the_settings_that_it_takes():
+    def keys(typed):
+        return set(typing.get_type_hints(typed))
+
+    assert keys(options.Options) == Plan.model_fields.keys() - {"variables", "covariates", "seed"}
+    for typed, block in (
+        (options.TrainingOptions, Training),
+        (options.ModelOptions, Architecture),
+        (options.CbinOptions, Composite),
+    ):
+        assert keys(typed) == {field.name for field in dataclasses.fields(block)}
