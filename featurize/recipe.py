@@ -49,7 +49,7 @@ class Recipe:
     def from_saved(
         cls, blocks: Blocks, rows: Mapping[str, SavedRow] | None, origin: object
     ) -> Self:
-        """What `blocks` and `rows` gave. Format 1 has no rows, and only kinds that the table has."""
+        """What `blocks` and `rows` gave. Format 1 has no rows, and only kinds of the table."""
         saved = rows or cls().rows()
         kinds = []
         for name, block in blocks.items():

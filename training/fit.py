@@ -58,7 +58,7 @@ def fit(
     data : DataFrame or Dataset
         The rows to learn from. Any cell may be empty.
     variables : list of str or dict
-        The columns to infer: names, or declarations such as ``{"name": "ahi", "kind": "positive"}``.
+        The columns to infer: names, or declarations like ``{"name": "ahi", "kind": "positive"}``.
     covariates : list of str or dict
         Columns that are always given, and never inferred.
     seed : int

@@ -45,7 +45,7 @@ def _ranks(people: NDArray, salt: str) -> tuple[Positions, int]:
 def hold_out(
     people: NDArray, fraction: float, seed: int, purpose: str
 ) -> tuple[Positions, Positions]:
-    """Positions of the rows kept, and of those of `fraction` of the people. Someone is always kept."""
+    """Positions of the rows kept, and of a fraction of the people's. Someone is always kept."""
     if not fraction:
         return np.arange(len(people)), np.arange(0)
     ranks, count = _ranks(people, f"{purpose}/{seed}")

@@ -135,8 +135,8 @@ def _warn_of_equal_ids(data: Dataset) -> None:
     if doubtful := [one for one, found in seen_in.items() if len(found) > 1 and found & undeclared]:
         warn(
             f"The cohorts {listing(sorted(seen_in[doubtful[0]]))} both have the person "
-            f"{listing(doubtful, 3)}, taken to be different people. If they are the same, give both "
-            "cohorts the same labels.population; if not, different ones."
+            f"{listing(doubtful, 3)}, taken to be different people. If they are the same, give "
+            "both cohorts the same labels.population; if not, different ones."
         )
 
 

@@ -93,7 +93,8 @@ def _of_role(entries: dict[str, Entry], role: str, kind: SignalKind) -> list[tup
             if entry.amplitude[role] > 0
         }
         for name, usual in _outliers(amplitudes, AMPLITUDE_FACTOR).items():
-            reason = f"{role} has an amplitude of {amplitudes[name]:,.4g} µV, against a usual {usual:,.4g}"
+            own = f"{role} has an amplitude of {amplitudes[name]:,.4g} µV"
+            reason = f"{own}, against a usual {usual:,.4g}"
             found.append((name, reason))
     return found
 

@@ -94,7 +94,7 @@ def tabulate(column: Column, answer: Answer, given: Floats) -> dict[str, pd.Seri
 def narrowing(
     target: Column, of_target: Floats, candidate: Column, of_candidate: Floats, weights: Floats
 ) -> Floats:
-    """(n,): the fraction of the target's variance that learning the candidate is expected to remove.
+    """(n,): the fraction of the target's variance that learning the candidate should remove.
 
     That is Var E[target | candidate] / Var target over the particles, (n, P). An unordered target
     counts as its indicators, and a continuous candidate is cut into bins of equal weight.

@@ -46,7 +46,7 @@ def trained(variables):
     table.loc[:19, variables[0]] = np.nan
     model = si.fit(
         table, variables, ["x", "z"], progress=False, model={"orders": 1}, training={"epochs": 40}
-    )
+    )._model
     return model, model.prepare(table), si.Dataset(table), model.prepare(drawn(300, 1))
 
 
@@ -115,7 +115,7 @@ class TestBestPossible:
     @classmethod
     def model(cls, table):
         variables = [{"name": "pain", "binarize": "mean"}, "physical_role", "physical_function"]
-        return si.fit(table, variables, progress=False, training={"epochs": 1})
+        return si.fit(table, variables, progress=False, training={"epochs": 1})._model
 
     def ask(self, model, table, truth, hidden):
         data, rows = si.Dataset(table), model.prepare(table)

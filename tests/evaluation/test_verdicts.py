@@ -29,7 +29,7 @@ def judged(noise, people=200, unseen=True):
         point = truth + size * rng.normal(size=people)
         trial.predictions[method, ("v0",), "v0"] = Prediction(truth, point, np.zeros(people, int))
     results = Results(schema_of(1), [trial], np.arange(people), 500, seed=0)
-    return {g.against: g.verdict for g in verdicts.judge(results, "signals", True, unseen)}
+    return {g.against: g.verdict for g in verdicts.judge(results, "signals", True, unseen, ["eeg"])}
 
 
 @pytest.mark.parametrize(

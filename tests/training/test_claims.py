@@ -31,7 +31,7 @@ def test_cbins_defaults_train_stably(variables):
         "training": {"epochs": 20, "learning_rate": 0.01},
     }
     model = si.fit(table, list(table), cbin=True, **small)
-    history = model.record.history
+    history = model._model.record.history
     warm = [past["train_loss"] for past in history if past["phase"] == "bin"]
     later = [past["train_loss"] for past in history if past["phase"] == "cbin"]
     assert max(later) < warm[-1] + 0.02 * variables and later[-1] < warm[-1]

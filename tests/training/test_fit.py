@@ -14,11 +14,15 @@ from torch.testing import assert_close
 from training_tools import SMALL, linear_table, signalling
 
 import sominfer as si
-from sominfer.training import record
+from sominfer.prediction.record import recognise
 from sominfer.training.module import BINModule
 
 QUICK = {"model": SMALL, "training": {"epochs": 2}}
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no recording")
+
+
+def split_of(fitted, data):
+    return recognise(fitted._model.record, fitted._model.schema, data).splits
 
 
 def nights(study, store=None):
@@ -79,7 +83,7 @@ def test_training_stops_early_and_keeps_the_best_weights():
     best = min(history, key=lambda past: past["validation_loss"])
     assert best["epoch"] == model._model.record.kept_epoch <= history[-1]["epoch"] - 20 < 380
 
-    held = table[record.split_of(model, si.Dataset(table)) == "validation"]
+    held = table[split_of(model, si.Dataset(table)) == "validation"]
     rows, network = model._model.prepare(held), model._model.network.members[0]
     loss = network.nll(network.prepare(rows.context), model._model.values(rows)[:, None]).mean()
     assert loss.item() == pytest.approx(best["validation_loss"], rel=1e-4)
@@ -111,7 +115,7 @@ def test_rows_with_gaps_are_used_and_rows_with_no_label_are_not():
 def test_the_rows_that_a_model_saw_are_recognised_in_any_order_and_others_are_not():
     model = si.fit(linear_table(30), ["a", "b"], **QUICK)
     mixed = pd.concat([linear_table(5, seed=1), linear_table(30).astype(str)[::-7]])
-    assert list(record.split_of(model, si.Dataset(mixed))) == 5 * [""] + 5 * ["train"]
+    assert list(split_of(model, si.Dataset(mixed))) == 5 * [""] + 5 * ["train"]
 
 
 @pytest.mark.parametrize(
