@@ -1,0 +1,76 @@
+"""Sleep time, latencies, stage minutes and transitions."""
+
+import math
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.measures.periods import STAGES, ratio
+from sominfer.featurize.scoring import Scoring, Stage
+from sominfer.featurize.window import lights
+
+SLEEP_STAGES = ("n1", "n2", "n3", "rem")
+
+
+def hypnogram_measures(scoring: Scoring) -> dict[str, float]:
+    """Measures of the time in bed: between the lights, or else the whole scored hypnogram."""
+    stages = _in_bed(scoring)
+    measures = _measure(stages)
+    if (stages == Stage.UNSCORED).all():
+        return dict.fromkeys(measures, math.nan)
+    return measures
+
+
+def _in_bed(scoring: Scoring) -> NDArray[np.int8]:
+    if scoring.stages is None:
+        return np.empty(0, np.int8)
+    scored = np.flatnonzero(scoring.stages != Stage.UNSCORED)
+    if not scored.size:
+        return scoring.stages
+    off_s, on_s = lights(scoring, scoring.stages.size)
+    start_s = scored[0] if off_s is None else off_s
+    stop_s = scored[-1] + 1 if on_s is None else on_s
+    return scoring.stages[start_s:stop_s]
+
+
+def _measure(stages: NDArray[np.int8]) -> dict[str, float]:
+    asleep = np.flatnonzero(stages > Stage.WAKE)
+    period = stages[asleep[0] : asleep[-1] + 1] if asleep.size else stages[:0]
+    seconds = {name: int((stages == stage).sum()) for name, stage in STAGES.items()}
+    transitions = _transitions(stages)
+    to_wake = sum(transitions[name, "wake"] for name in SLEEP_STAGES)
+    # An unscored epoch within a bout of wake does not make it two.
+    awake = period[period != Stage.UNSCORED] == Stage.WAKE
+    return {
+        "tib_min": stages.size / 60,
+        "tst_min": asleep.size / 60,
+        "sleep_period_min": period.size / 60,
+        "sleep_efficiency_pct": ratio(100 * asleep.size, stages.size),
+        "sleep_maintenance_efficiency_pct": ratio(100 * asleep.size, period.size),
+        "sleep_latency_min": _minutes_to(stages > Stage.WAKE),
+        "rem_latency_min": _minutes_to(period == Stage.REM),
+        "n3_latency_min": _minutes_to(period == Stage.N3),
+        "waso_min": int(awake.sum()) / 60 if asleep.size else math.nan,
+        **{f"{name}_min": seconds[name] / 60 for name in STAGES},
+        "unscored_min": int((stages == Stage.UNSCORED).sum()) / 60,
+        **{f"{name}_pct": ratio(100 * seconds[name], asleep.size) for name in SLEEP_STAGES},
+        "awakenings": float((awake[1:] & ~awake[:-1]).sum()) if asleep.size else math.nan,
+        "sleep_fragmentation_index": ratio(3600 * to_wake, asleep.size),
+        "transitions": sum(transitions.values()),
+        "transition_index": ratio(3600 * sum(transitions.values()), asleep.size),
+        **{f"transitions_{old}_to_{new}": count for (old, new), count in transitions.items()},
+    }
+
+
+def _minutes_to(flags: NDArray[np.bool_]) -> float:
+    return int(flags.argmax()) / 60 if flags.any() else math.nan
+
+
+def _transitions(stages: NDArray[np.int8]) -> dict[tuple[str, str], float]:
+    changes = np.flatnonzero(stages[:-1] != stages[1:])
+    before, after = stages[changes], stages[changes + 1]
+    return {
+        (old, new): float(((before == STAGES[old]) & (after == STAGES[new])).sum())
+        for old, new in permutations(STAGES, 2)
+    }

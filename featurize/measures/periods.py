@@ -1,0 +1,40 @@
+"""The seconds that a measure is taken over, and arithmetic that leaves the unknown unknown."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.scoring import Scoring, Stage
+from sominfer.featurize.window import sleep_window
+
+Flags = NDArray[np.bool_]
+
+STAGES = {"wake": Stage.WAKE, "n1": Stage.N1, "n2": Stage.N2, "n3": Stage.N3, "rem": Stage.REM}
+
+
+def periods(scoring: Scoring, seconds: int) -> dict[str, Flags]:
+    """(seconds,) flags for each stage, "nrem", "sleep" and "all", within the sleep window.
+
+    Without a hypnogram only "all" holds any second.
+    """
+    start_s, stop_s, _ = sleep_window(scoring, seconds)
+    inside = np.zeros(seconds, bool)
+    inside[start_s:stop_s] = True
+    stages = np.full(seconds, Stage.UNSCORED) if scoring.stages is None else scoring.stages
+    flags = {name: inside & (stages == stage) for name, stage in STAGES.items()}
+    nrem = flags["n1"] | flags["n2"] | flags["n3"]
+    return flags | {"nrem": nrem, "sleep": nrem | flags["rem"], "all": inside}
+
+
+def is_staged(scoring: Scoring) -> bool:
+    return scoring.stages is not None and bool((scoring.stages != Stage.UNSCORED).any())
+
+
+def ratio(amount: float | np.number, total: float | np.number) -> float:
+    """NaN where there is nothing to divide by."""
+    return float(amount) / float(total) if total > 0 else math.nan
+
+
+def per_hour(amount: float, seconds: Flags) -> float:
+    return ratio(3600 * amount, seconds.sum())
