@@ -27,6 +27,18 @@ from sominfer.simulation.people import (
 Array = NDArray[np.float64]
 POINTS_PER_CAUSE = 256
 
+# An input that is not listed is taken to reveal every trait, so that the bound still holds.
+# The sleep window reveals none: its ends are drawn apart from the traits.
+REVEALS = {
+    "eeg": ("slow_waves", "spindles"),
+    "waves": ("slow_waves", "spindles"),
+    "stages": ("slow_waves",),
+    "ecg": ("heart_rate",),
+    "heart": ("heart_rate",),
+    "breathing": ("apnoea",),
+    "spo2": ("apnoea",),
+}
+
 
 class Best(NamedTuple):
     """(n, 8) each, and meaningful for unknown scores only.
@@ -46,11 +58,13 @@ class Oracle:
     in closed form for exactly known scores, then over Sobol points for binarised ones.
 
     truth: the people's rows of truth.csv. thresholds: (8,) from 0 to 100, NaN if not binarised.
+    modalities: all that the model reads, with "stages" among them if it reads the hypnogram.
     """
 
     def __init__(self, truth: pd.DataFrame, modalities: Collection[str], thresholds: Array) -> None:
         given = demographic_causes(truth["age"], truth["sex"])
-        given |= {t: truth[t].to_numpy(float) for t, where in TRAITS.items() if where in modalities}
+        revealed = {trait for name in modalities for trait in REVEALS.get(name, TRAITS)}
+        given |= {trait: truth[trait].to_numpy(float) for trait in TRAITS if trait in revealed}
         seen = [CAUSES.index(name) for name in given]
         self._offset = np.column_stack(list(given.values())) @ LOADINGS[:, seen].T
         self._loadings = np.delete(LOADINGS, seen, axis=1)

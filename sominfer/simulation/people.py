@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-TRAITS = {"slow_waves": "eeg", "spindles": "eeg", "heart_rate": "ecg", "apnoea": "breathing"}
+TRAITS = ("slow_waves", "spindles", "heart_rate", "apnoea")
 CAUSES = (*TRAITS, "age", "sex", "hidden_physical", "hidden_mental")
 
 # In the order of the SF-36 scales in Wang et al. (2019): mean, deviation, then CAUSES.

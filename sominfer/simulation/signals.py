@@ -12,11 +12,17 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.special import expit
 
+from sominfer.featurize.scoring import EPOCH_S
+
 Wave = NDArray[np.floating]
 
 WAKE, LIGHT, DEEP, REM = range(4)
 CYCLE_SECONDS = 5400
 APNOEA_SECONDS = 22
+MIN_EPOCHS = 3
+MAX_EVENING_FRACTION = 0.08
+OXYGEN_LAG_S, OXYGEN_RECOVERY_S = 12, 10
+DROP_OUTS_AN_HOUR = 2
 
 
 class Rates(NamedTuple):
@@ -25,24 +31,40 @@ class Rates(NamedTuple):
     breathing_hz: int
 
 
-def night_signals(
-    traits: dict[str, float], seconds: int, rates: Rates, rng: np.random.Generator
-) -> dict[str, Wave]:
-    """Samples by SHHS label: EEG in µV, ECG in mV, SaO2 in %, breathing without a unit."""
-    stages = hypnogram(traits["slow_waves"], seconds, rng)
+class SimulatedNight(NamedTuple):
+    """signals: by SHHS label. EEG is in µV, ECG in mV and SaO2 in %; breathing has no unit.
+
+    stages: (seconds,) the true stage, which changes at any second. It fills whole epochs.
+    apnoeas: (events, 2) the first second of each, and the second after its last.
+    """
+
+    signals: dict[str, Wave]
+    stages: NDArray[np.intp]
+    apnoeas: NDArray[np.intp]
+    lights_off_s: int
+
+
+def simulate_night(
+    traits: dict[str, float], in_bed_s: int, rates: Rates, rng: np.random.Generator
+) -> SimulatedNight:
+    """Some wake with the lights on, and then the whole epochs nearest to `in_bed_s`."""
+    epochs = max(MIN_EPOCHS, round(in_bed_s / EPOCH_S))
+    lights_off_s = EPOCH_S * int(rng.integers(1, 2 + int(MAX_EVENING_FRACTION * epochs)))
+    in_bed = hypnogram(traits["slow_waves"], EPOCH_S * epochs, rng)
+    stages = np.r_[np.full(lights_off_s, WAKE), in_bed]
     pulse_bpm = _pulse(traits["heart_rate"], stages, rng)
     apnoeic = _apnoeas(traits["apnoea"], stages, rng)
+    apnoeas = np.flatnonzero(np.diff(apnoeic, prepend=0, append=0)).reshape(-1, 2)
     eeg = _eeg(traits["slow_waves"], traits["spindles"], stages, rates.eeg_hz, rng)
-    # Oxygen falls some 10 s after the breath stops.
-    dips = np.convolve(apnoeic, np.r_[np.zeros(10), np.hanning(30)])[:seconds]
-    return {
-        "SaO2": 96 - 0.5 * dips,
+    signals = {
+        "SaO2": _saturation(apnoeas, stages.size, rng),
         "H.R.": pulse_bpm,
         "EEG(sec)": 0.8 * eeg + 4 * rng.standard_normal(eeg.size, np.float32),
         "ECG": _ecg(traits["heart_rate"], pulse_bpm, rates.ecg_hz, rng),
         "EEG": eeg,
         **_breathing(traits["apnoea"], apnoeic, rates.breathing_hz, rng),
     }
+    return SimulatedNight(signals, stages, apnoeas, lights_off_s)
 
 
 def hypnogram(slow_waves: float, seconds: int, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -147,6 +169,18 @@ def _apnoeas(apnoea: float, stages: NDArray[np.intp], rng: np.random.Generator) 
     for start, length in zip(starts, lengths, strict=True):
         apnoeic[asleep[start : start + length]] = 1
     return apnoeic
+
+
+def _saturation(apnoeas: NDArray[np.intp], seconds: int, rng: np.random.Generator) -> Wave:
+    """Whole percents that fall for as long as each apnoea lasts, and 0 in a drop-out."""
+    spo2 = rng.uniform(94.5, 98) + 0.25 * _noise(seconds, 1, 0, 0.01, rng).astype(float)
+    for start, stop in apnoeas + OXYGEN_LAG_S:
+        depth = 0.28 * (stop - start) * rng.lognormal(0, 0.12)
+        at = np.arange(start, min(stop + OXYGEN_RECOVERY_S, seconds))
+        spo2[at] -= np.interp(at, [start, stop, stop + OXYGEN_RECOVERY_S], [0, depth, 0])
+    for start in rng.integers(0, seconds, rng.poisson(DROP_OUTS_AN_HOUR * seconds / 3600)):
+        spo2[start : start + rng.integers(3, 15)] = 0
+    return spo2.round()
 
 
 def _breathing(

@@ -1,4 +1,4 @@
-"""Write the simulated cohort: EDF files in the SHHS montage, a label table and the truth."""
+"""Write the simulated cohort: EDF files in the SHHS montage, their scoring, labels and truth."""
 
 import os
 import shutil
@@ -12,12 +12,13 @@ from tqdm import tqdm
 
 from sominfer.errors import SominferError
 from sominfer.simulation.people import draw_person
-from sominfer.simulation.signals import Rates, Wave, night_signals
+from sominfer.simulation.scorer import write_nsrr_xml
+from sominfer.simulation.signals import Rates, Wave, simulate_night
 
 MAX_PEOPLE = 100_000
 MINUTES_RANGE = (2, 600)
 LENGTH_SPREAD = 0.4
-BYTES_PER_SECOND = 1100
+BYTES_PER_SECOND = 1125
 MAX_THREADS = 4
 
 MARKER = "SIMULATED.txt"
@@ -48,7 +49,7 @@ RANGES = {
 def simulate(
     out: str | Path, people: int = 1000, seed: int = 0, minutes: float = 10, quiet: bool = True
 ) -> pd.DataFrame:
-    """Write out/edf/*.edf, out/labels.csv and out/truth.csv, and return the labels.
+    """Write out/edf/ID.edf and ID-nsrr.xml, out/labels.csv and out/truth.csv; return the labels.
 
     Nights last `minutes` on average. A person depends on the seed and their number alone, so a
     larger cohort begins with the smaller one. Ids hold the seed, so two seeds share no one.
@@ -60,9 +61,11 @@ def simulate(
     def record(number: int) -> tuple[dict[str, object], dict[str, object]]:
         rng = np.random.default_rng([seed, number])
         person = draw_person(rng)
-        seconds = round(60 * minutes * rng.uniform(1 - LENGTH_SPREAD, 1 + LENGTH_SPREAD))
+        in_bed_s = round(60 * minutes * rng.uniform(1 - LENGTH_SPREAD, 1 + LENGTH_SPREAD))
         name = f"simulated{seed}-{200_001 + number}"
-        signals = night_signals(person.traits, seconds, SITE_RATES[person.site], rng)
+        night = simulate_night(person.traits, in_bed_s, SITE_RATES[person.site], rng)
+        write_nsrr_xml(out / "edf" / f"{name}-nsrr.xml", night)
+        signals, seconds = night.signals, night.stages.size
         _write_edf(out / "edf" / f"{name}.edf", signals, seconds)
         facts = {"id": name, "sex": person.sex, "age": person.age}
         return {**facts, "site": person.site, **person.scores}, {**facts, **person.traits}
@@ -95,6 +98,7 @@ def _clear(out: Path, needed_bytes: int) -> None:
         )
     out.mkdir(parents=True, exist_ok=True)
     earlier = [*out.glob("edf/simulated*-*.edf"), *out.glob("labels.csv"), *out.glob("truth.csv")]
+    earlier += out.glob("edf/simulated*-*-nsrr.xml")
     free_bytes = shutil.disk_usage(out).free + sum(file.stat().st_size for file in earlier)
     if needed_bytes > free_bytes:
         raise SominferError(

@@ -24,6 +24,12 @@ SEEN = {
     ("eeg",): ["slow_waves", "spindles"],
     SIGNALS: ["slow_waves", "spindles", "heart_rate", "apnoea"],
 }
+ALSO_SEEN = {
+    ("spo2", "heart"): ["heart_rate", "apnoea"],
+    ("waves",): ["slow_waves", "spindles"],
+    ("stages", "ecg", "heart"): ["slow_waves", "heart_rate"],
+    ("an input that the oracle does not know",): SEEN[SIGNALS],
+}
 CUTS = SCORE_MEAN + np.linspace(-6, 6, 8)
 
 
@@ -41,7 +47,7 @@ def conditioned(person, modalities, exact):
     mix[8:] *= SCORE_SD[:, None]
     mean, joint = np.r_[np.zeros(8), SCORE_MEAN], mix @ mix.T
     given = {"age": (person.age - 66) / 9, "sex": 1 if person.sex == "M" else -1}
-    given |= {name: person[name] for name in [*SEEN[modalities], *exact]}
+    given |= {name: person[name] for name in [*(SEEN | ALSO_SEEN)[modalities], *exact]}
     at = [names.index(name) for name in given]
     gain = joint[8:, at] @ np.linalg.inv(joint[np.ix_(at, at)])
     return (
@@ -50,7 +56,7 @@ def conditioned(person, modalities, exact):
     )
 
 
-@pytest.mark.parametrize("modalities", SEEN)
+@pytest.mark.parametrize("modalities", SEEN | ALSO_SEEN)
 def test_continuous_answers_are_those_of_gaussian_conditioning(people, modalities):
     rows = people[:20]
     hidden = np.random.default_rng(1).random((len(rows), 8)) < np.linspace(0.2, 1, 20)[:, None]

@@ -1,5 +1,7 @@
 """Simulated files, as MNE and scipy see them."""
 
+from xml.etree import ElementTree
+
 import mne
 import numpy as np
 import pandas as pd
@@ -7,8 +9,9 @@ import pytest
 from scipy.signal import find_peaks, welch
 
 from sominfer.cli import main
-from sominfer.simulation.people import SCORES
-from sominfer.simulation.signals import DEEP, WAKE, hypnogram
+from sominfer.featurize.measures.desaturations import find_desaturations
+from sominfer.simulation.people import SCORES, TRAITS
+from sominfer.simulation.signals import DEEP, WAKE, Rates, hypnogram, simulate_night
 from sominfer.simulation.write import simulate
 
 
@@ -47,13 +50,74 @@ def test_each_trait_can_be_read_from_its_signal(cohort):
 
 
 def test_nights_have_the_shhs_montage_at_both_sets_of_rates_and_vary_in_length(cohort):
-    files = sorted((cohort / "edf").iterdir())
+    files = sorted(cohort.glob("edf/*.edf"))
     labels = ("EEG", "ECG", "AIRFLOW", "THOR RES", "ABDO RES")
     rates = {tuple(channel(file, label)[1] for label in labels) for file in files[:10]}
     assert rates == {(125, 250, 10, 10, 10), (128, 256, 8, 8, 8)}
     seconds = [len(channel(file, "SaO2")[0]) for file in files]
-    assert 360 <= min(seconds) < 500 < 700 < max(seconds) <= 840
+    assert 390 <= min(seconds) < 550 < 750 < max(seconds) <= 930
     assert b"Simulated" in files[0].read_bytes()[:256]
+
+
+def scored(file):
+    fields = ("EventConcept", "Start", "Duration")
+    events = ElementTree.parse(file.with_name(f"{file.stem}-nsrr.xml")).iter("ScoredEvent")
+    rows = [[event.findtext(field) for field in fields] for event in events]
+    return [(concept, int(start), int(duration)) for concept, start, duration in rows]
+
+
+def test_stages_fill_the_recording_in_whole_epochs_with_wake_until_lights_off(cohort):
+    evenings, codes = set(), set()
+    for file in cohort.glob("edf/*.edf"):
+        events, seconds = scored(file), len(channel(file, "SaO2")[0])
+        starts = {concept: start for concept, start, _ in events}
+        stages = [event for event in events if event[0][-1].isdigit()]
+        edges = np.cumsum([0] + [duration for *_, duration in stages])
+        assert [*(start for _, start, _ in stages), seconds] == edges.tolist()
+        assert not (edges % 30).any()
+        assert stages[0][0] == "Wake|0"
+        assert 0 < starts["Lights Off"] <= edges[1] < starts["Lights On"] == seconds
+        evenings.add(starts["Lights Off"])
+        codes |= {concept[-1] for concept, *_ in stages}
+    assert len(evenings) > 1
+    assert codes == set("01235")
+
+
+def test_scored_apnoeas_are_where_the_airflow_stops(cohort):
+    for file in sorted(cohort.glob("edf/*.edf"))[:5]:
+        flow, rate_hz = channel(file, "AIRFLOW")
+        flow = flow.reshape(-1, int(rate_hz))
+        apnoeas = [(start, start + length) for name, start, length in scored(file) if "apn" in name]
+        assert max(flow[start : stop - 1].std() for start, stop in apnoeas) < 0.25 * flow.std()
+
+
+def test_each_apnoea_is_followed_by_a_desaturation_and_the_oximeter_drops_out_briefly():
+    traits, rng = dict.fromkeys(TRAITS, 1.0), np.random.default_rng(0)
+    night = simulate_night(traits, 3 * 3600, Rates(32, 64, 4), rng)
+    spo2 = night.signals["SaO2"]
+    nadirs_s = np.array([fall.nadir_s for fall in find_desaturations(spo2, spo2 > 0)])
+    assert nadirs_s.size == pytest.approx(len(night.apnoeas), rel=0.03)
+    lags_s = nadirs_s - night.apnoeas[np.searchsorted(night.apnoeas[:, 0], nadirs_s) - 1, 1]
+    assert 5 < np.median(lags_s) < 15
+    assert 0 < (spo2 == 0).mean() < 0.02
+
+
+def test_the_sleep_window_does_not_depend_on_the_traits():
+    low, high = (
+        simulate_night(dict.fromkeys(TRAITS, z), 1800, Rates(32, 64, 4), np.random.default_rng(1))
+        for z in (-2.0, 2.0)
+    )
+    assert low.lights_off_s == high.lights_off_s
+    assert np.array_equal(low.stages == WAKE, high.stages == WAKE)
+
+
+def test_a_seed_keeps_the_people_of_release_0_1_0(cohort):
+    assert (cohort / "labels.csv").read_text().splitlines()[2] == (
+        "simulated3-200002,M,61,A,53.7,56.3,55.8,68.1,44.9,63.2,42.7,44.6"
+    )
+    assert (cohort / "truth.csv").read_text().splitlines()[2] == (
+        "simulated3-200002,M,61,-1.849335,0.687499,0.386307,-0.210587"
+    )
 
 
 def test_the_labels_do_not_give_the_traits_away(cohort):
@@ -81,7 +145,7 @@ def test_simulating_again_replaces_its_own_files_and_no_others(tmp_path):
     (tmp_path / "edf" / "mine.edf").write_text("keep")
     assert main(["simulate", "--out", str(tmp_path), "--people", "1", "--minutes", "2"]) == 0
     names = sorted(file.name for file in (tmp_path / "edf").iterdir())
-    assert names == ["mine.edf", "simulated0-200001.edf"]
+    assert names == ["mine.edf", "simulated0-200001-nsrr.xml", "simulated0-200001.edf"]
 
 
 def test_a_folder_of_other_files_is_refused_untouched(tmp_path, capsys):
