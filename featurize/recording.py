@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date, datetime
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 MAX_SECONDS = 7 * 24 * 3600
 MAX_CHANNELS = 1024
 MAX_RATE_HZ = 32768
+UNKNOWN_DATE = date(1985, 1, 1)  # what EDF+ writes for a date that is withheld
 
 Samples: TypeAlias = "NDArray[Any]"
 """One channel's raw values: integers, or floats with NaN where nothing was recorded."""
@@ -23,6 +25,16 @@ Samples: TypeAlias = "NDArray[Any]"
 
 class NotARecording(SominferError):
     """A sound file that holds no waveforms, such as a hypnogram. It is skipped, not set aside."""
+
+
+class AnnotationsOnly(NotARecording):
+    """An EDF+ or BDF+ file of annotations, whose first record is at `start`."""
+
+    start: datetime | None = None
+
+
+class NoSamples(SominferError):
+    """A header that a recorder wrote and never followed with samples."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +52,23 @@ class Channel:
 
 
 class Recording(ABC):
-    """Channels at their own rates, on one clock that starts at the first sample and spans gaps."""
+    """Channels at their own rates, on one clock that starts at the first sample and spans gaps.
+
+    start: the local time of the first sample. If only the time of day is known, its date is
+        UNKNOWN_DATE.
+    annotated: its EDF+ and BDF+ files that have an annotation channel, each with the second of
+        this clock at which the file's first record starts.
+    notes: the onset on this clock, the duration and the text of each annotation that MNE read.
+    """
 
     name: str
     files: tuple[Path, ...]  # every file that the samples depend on
     channels: tuple[Channel, ...]
     duration_s: Fraction
     warnings: tuple[str, ...] = ()
+    start: datetime | None = None
+    annotated: tuple[tuple[Path, float], ...] = ()
+    notes: tuple[tuple[float, float, str], ...] = ()
 
     @property
     def seconds(self) -> int:

@@ -31,6 +31,7 @@ def draft(survey: Survey, file: Path | None) -> str:
         f"# Drafted by `sominfer check` from {count(len(survey.usable), 'recording')}.",
         f"source: {_text(sources[0]) if len(sources) == 1 else _list(sources)}",
         _line(f"exclude: {_list(exclude)}" if exclude else _NO_EXCLUDE, "files to leave out"),
+        *_join(survey.cohort.join),
         *_channels(survey),
         *_labels(survey, place),
     ]
@@ -49,6 +50,12 @@ def _placer(study: Path) -> Callable[[str], str]:
         return whole.as_posix()
 
     return place
+
+
+def _join(patterns: tuple[str, ...]) -> Iterator[str]:
+    if patterns:
+        value = _list(patterns) if patterns[1:] else _text(patterns[0])
+        yield _line(f"join: {value}", "files with the same id are one night")
 
 
 def _channels(survey: Survey) -> Iterator[str]:

@@ -86,11 +86,12 @@ def check_files(
     pattern: str | None = None,
     preset: str | None = None,
     exclude: Sequence[str] = (),
+    join: Sequence[str] = (),
 ) -> Survey:
     """Without `labels`, a table is looked for beside the recordings."""
     channels = preset_channels(preset, Path("check")) if preset else {}
     content: dict[str, object] = {"name": "", "store": "", "source": sources}
-    content |= {"preset": preset, "channels": channels, "exclude": exclude}
+    content |= {"preset": preset, "channels": channels, "exclude": exclude, "join": join}
     survey = _read_headers(validate(Cohort, content, "check"))
     tables = [labels] if labels else _tables_in(sources)
     if len(tables) > 1:

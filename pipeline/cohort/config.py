@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from sominfer import configs
 from sominfer.errors import SominferError, choices
 from sominfer.featurize.recipe import Recipe
 from sominfer.pipeline.recordings.channels import Channels, as_list
 from sominfer.pipeline.recordings.find import Found, find_recordings
+from sominfer.pipeline.recordings.parts import check_pattern
 from sominfer.settings import Location, Settings, load_settings, read_yaml, study_folder, validate
 from sominfer.tables.table_format import Labels
 
@@ -22,6 +23,7 @@ class Cohort(Settings):
     source: Annotated[tuple[Location, ...], _OneOrMany]
     files: Annotated[tuple[str, ...], _OneOrMany] = ()
     exclude: Annotated[tuple[str, ...], _OneOrMany] = ()
+    join: Annotated[tuple[Annotated[str, AfterValidator(check_pattern)], ...], _OneOrMany] = ()
     preset: str | None = None
     channels: Channels = Channels()
     require: Annotated[tuple[Literal["eeg", "ecg", "breathing"], ...], _OneOrMany] = ()
@@ -36,7 +38,7 @@ class Cohort(Settings):
         return load_settings(Recipe, Path(self.features)) if self.features else Recipe()
 
     def find(self) -> Found:
-        return find_recordings(self.source, self.files, self.exclude)
+        return find_recordings(self.source, self.files, self.exclude, self.join)
 
 
 def load_cohort(path: str | Path) -> Cohort:

@@ -30,6 +30,7 @@ class Job:
     id: str
     source: Any  # a path, or an mne.io.Raw
     stored: Entry | None
+    parts: tuple[str, ...] = ()  # every file of a night in several; `source` is the first
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ def run_job(job: Job, order: Order) -> Outcome:
     from sominfer.pipeline.store.read import night_arrays, write_group
 
     # Stamped before reading, so that a file that changes meanwhile is read again next time.
-    stamp = stamp_of([job.source]) if isinstance(job.source, str) else {}
+    stamp = stamp_of(job.parts or [job.source]) if isinstance(job.source, str) else {}
     try:
-        recording = open_recording(job.source)
+        recording = open_recording(job.parts or job.source)
         stamp = stamp and stamp_of(recording.files) | stamp
         result = extract_night(recording, order.recipe, order.channels, order.require)
     except NotARecording as error:

@@ -17,6 +17,7 @@ from sominfer.pipeline.ingest.job import Job, Order, Outcome
 from sominfer.pipeline.recordings.find import stem
 from sominfer.pipeline.store.layout import METADATA, Catalog, Entry
 from sominfer.pipeline.store.write import StoreWriter, open_writer
+from sominfer.settings import validate
 
 MOST_LINES = 10
 
@@ -51,29 +52,36 @@ def ingest(
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: Any = None,
+    join: str | Sequence[str] = (),
 ) -> Summary:
     """Compute the features of recordings into a Zarr store, reusing those that are up to date.
 
     source: a cohort YAML; folders or files; an `mne.io.Raw`; or a mapping of id to file or Raw.
-        The store ends up holding these recordings and no others.
+        In a mapping, a list of files is one night. The store ends up holding these recordings
+        and no others.
     out: the store. A cohort YAML has a default.
     workers: the number of processes. The default is one for each core.
     scheduler: a Dask scheduler's address, a Client or a cluster; or "slurm".
+    join: patterns that say which files make one night, such as "{id}_part*" or "{id}/*".
 
     A recording that cannot be used is set aside with a warning. If none can, this raises.
     """
-    summary = update_store(source, out, workers, scheduler)
+    summary = update_store(source, out, workers, scheduler, join)
     if summary.set_aside:
         warn(f"{len(summary.set_aside)} set aside:\n{_lines(summary.set_aside)}")
     return summary
 
 
 def update_store(
-    source: Any, out: str | os.PathLike[str] | None, workers: int | None, scheduler: Any
+    source: Any,
+    out: str | os.PathLike[str] | None,
+    workers: int | None,
+    scheduler: Any,
+    join: str | Sequence[str] = (),
 ) -> Summary:
     if workers is not None and (not isinstance(workers, int) or workers < 1):
         raise SominferError(f"workers must be a whole number from 1 up, not {workers!r}.")
-    cohort, recordings, skipped = _resolve(source)
+    cohort, recordings, skipped = _resolve(source, join)
     out = os.fspath(out or cohort.store)
     if not out or "://" in out:
         raise SominferError("Name a folder on a disk for the store, with --out or out=.")
@@ -107,32 +115,54 @@ def update_store(
     return summary
 
 
-def _resolve(source: Any) -> tuple[Cohort, dict[str, Any], dict[str, str]]:
+def _resolve(
+    source: Any, join: str | Sequence[str]
+) -> tuple[Cohort, dict[str, Any], dict[str, str]]:
     """The settings, each id's path or Raw, and the files that were passed over."""
     plain = Cohort(name="", source=(), store="")
     if isinstance(source, Mapping):
+        _refuse_join(join)
         return plain, {str(id): _path_or_raw(item) for id, item in source.items()}, {}
     is_one = isinstance(source, str | os.PathLike) or not hasattr(source, "__iter__")
     items = [source] if is_one else list(source)
     if not all(isinstance(item, str | os.PathLike) for item in items):
+        _refuse_join(join)
         named = {_id_of(item): _path_or_raw(item) for item in items}
         if len(named) < len(items):
             raise SominferError("Two recordings would share an id. Pass a mapping of id to Raw.")
         return plain, named, {}
     if not any(map(is_cohort_file, items)):
-        cohort = Cohort(name="", source=tuple(map(os.fspath, items)), store="")
+        content = {"name": "", "store": "", "source": list(map(os.fspath, items)), "join": join}
+        cohort = validate(Cohort, content, "ingest")
     elif len(items) == 1:
+        _refuse_join(join)
         cohort = load_cohort(items[0])
     else:
         raise SominferError(f"{listing(items)}: a cohort YAML must be the only source of a store.")
     found = cohort.find()
     for warning in found.warnings:
         warn(warning)
-    recordings = {id: str(path) for id, path in found.recordings.items()}
+    recordings = {id: _path_or_raw(path) for id, path in found.recordings.items()}
     return cohort, recordings, {path.stem: reason for path, reason in found.skipped.items()}
 
 
+def _refuse_join(join: str | Sequence[str]) -> None:
+    if join:
+        raise SominferError(
+            "join is for folders and files. In a cohort YAML, add the key `join`. "
+            "In a mapping, give each id a list."
+        )
+
+
+def _files(source: Any) -> tuple[str, ...]:
+    """The paths of a source that is nothing but files."""
+    items = source if isinstance(source, tuple) else (source,)
+    return items if all(isinstance(item, str) for item in items) else ()
+
+
 def _path_or_raw(item: Any) -> Any:
+    if isinstance(item, list | tuple):
+        return tuple(map(_path_or_raw, item))
     return str(Path(item).absolute()) if isinstance(item, str | os.PathLike) else item
 
 
@@ -147,7 +177,8 @@ def _pending(
     """The recordings that must be read. The others go straight into the summary."""
     for id, source in recordings.items():
         stored = writer.entries.get(id)
-        known = stamps.recall(source) if isinstance(source, str) else None
+        files = _files(source)
+        known = stamps.recall("\n".join(files)) if files else None
         if id in ("", METADATA) or id.startswith((".", "__")) or "/" in id or "\\" in id:
             summary.set_aside[id] = f'{source}: Zarr does not allow the name "{id}". Rename it.'
         elif known and known[1]:
@@ -155,7 +186,7 @@ def _pending(
         elif known and stored and known[0] == stored.signal_hash:
             summary.reused.append(id)
         else:
-            yield Job(id, source, stored)
+            yield Job(id, files[0], stored, files) if files else Job(id, source, stored)
 
 
 def _with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]:
@@ -179,7 +210,7 @@ def _accept(
         summary.new.append(outcome.id)
     if outcome.stamp:
         result = outcome.entry.signal_hash if outcome.entry else outcome.reason
-        stamps.record(source, outcome.stamp, result, outcome.skipped)
+        stamps.record("\n".join(_files(source)), outcome.stamp, result, outcome.skipped)
 
 
 def _finish(
@@ -195,10 +226,10 @@ def _finish(
         raise SominferError(f"No recording could be used, so {state}.\n{reasons}".strip())
     summary.removed = sorted(before - keep - summary.set_aside.keys())
     # A store is moved and shared, so it names files without this machine's folders.
-    reasons_by_id = {
-        id: reason.replace(str(Path(str(recordings[id])).parent) + os.sep, "")
-        for id, reason in summary.set_aside.items()
-    }
+    reasons_by_id = dict(summary.set_aside)
+    for id in reasons_by_id:
+        for file in _files(recordings[id]):
+            reasons_by_id[id] = reasons_by_id[id].replace(str(Path(file).parent) + os.sep, "")
     writer.commit(keep, reasons_by_id)
 
 

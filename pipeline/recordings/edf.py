@@ -28,6 +28,8 @@ class EdfRecording(Recording):
             paused_s = self._paused_s(file)
         self._has_gaps = paused_s != 0
         self.channels, self.warnings = header.layout.channels, header.warnings
+        self.start = header.start
+        self.annotated = ((path, 0.0),) if header.layout.clock else ()
         self.duration_s = header.records * header.layout.record_s + exact(paused_s)
         check_limits(self.name, self.duration_s, len(self.channels))
 

@@ -2,17 +2,29 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
 from typing import BinaryIO
 
 from sominfer.errors import SominferError
-from sominfer.featurize.recording import Channel, NotARecording, check_limits, exact
+from sominfer.featurize.recording import (
+    MAX_SECONDS,
+    AnnotationsOnly,
+    Channel,
+    NoSamples,
+    check_limits,
+    exact,
+)
+from sominfer.pipeline.recordings.clock import edf_start
 
+SUFFIXES = (".edf", ".bdf", ".rec")
 AGAIN = "Download or export it again."
 _FIELD_WIDTHS = (16, 80, 8, 8, 8, 8, 8, 80, 8)
+_RECORD_ONSET = re.compile(rb"[+-]\d+(\.\d*)?(?=\x14\x14)")
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,7 @@ class Header:
     records: int
     discontinuous: bool
     warnings: tuple[str, ...]
+    start: datetime | None  # of the first record
 
 
 def read_header(file: BinaryIO, name: str) -> Header:
@@ -59,12 +72,32 @@ def read_header(file: BinaryIO, name: str) -> Header:
         raise
     except ValueError as error:
         raise SominferError(f"{name}: the header is damaged: {error}. {AGAIN}") from None
+    began = _start(file, fixed, layout, data_start)
     if not layout.channels:
-        raise NotARecording(f"{name}: holds annotations only, such as a hypnogram.")
+        annotations = AnnotationsOnly(f"{name}: holds annotations only, such as a hypnogram.")
+        annotations.start = began
+        raise annotations
     held = (size - data_start) // layout.record_bytes
     check_limits(name, (claimed if claimed > 0 else held) * layout.record_s, count)
+    if claimed == -1 and not held:
+        raise NoSamples(
+            f"{name}: holds a header and no samples, as when a recorder stops before its first "
+            f"record of {float(layout.record_s):g} s is full. Leave it out with `exclude`."
+        )
     records, warnings = _records(name, claimed, held)
-    return Header(layout, data_start, records, fixed[195:197] == b"+D", warnings)
+    return Header(layout, data_start, records, fixed[195:197] == b"+D", warnings, began)
+
+
+def _start(file: BinaryIO, fixed: bytes, layout: Layout, data_start: int) -> datetime | None:
+    """The header gives whole seconds. In EDF+, the first record's onset is counted from them."""
+    start = edf_start(_text(fixed[88:168]), _text(fixed[168:176]), _text(fixed[176:184]))
+    if start is None or layout.clock is None:
+        return start
+    first, count = layout.clock
+    file.seek(data_start + first * layout.sample_bytes)
+    found = _RECORD_ONSET.match(file.read(min(count * layout.sample_bytes, 64)))
+    onset_s = float(found[0]) if found else 0.0
+    return start + timedelta(seconds=onset_s) if abs(onset_s) <= MAX_SECONDS else None
 
 
 def _records(name: str, claimed: int, held: int) -> tuple[int, tuple[str, ...]]:
@@ -93,6 +126,8 @@ def _layout(block: bytes, duration: bytes, sample_bytes: int) -> Layout:
     notes = [i for i in range(count) if labels[i][1:15].lower() == b"df annotations"]
     signals = [i for i in range(count) if i not in notes]
     record_s = _number(duration, "record duration")
+    if notes and record_s == 0 and all(samples[i] <= 1 for i in signals):
+        signals = []  # one value to a record of no length, like ResMed's checksum, is no waveform
     if signals and (record_s < 1e-6 or not sum(samples)):
         raise ValueError(f"a record lasts {record_s:g} s and holds {sum(samples)} samples")
     seconds = exact(record_s)

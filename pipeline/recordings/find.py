@@ -9,14 +9,16 @@ from fnmatch import translate
 from pathlib import Path
 
 from sominfer.errors import SominferError, listing
+from sominfer.pipeline.recordings.parts import night_of, stem, unjoined_warnings
 from sominfer.pipeline.recordings.wfdb_header import segment_names
 
 SUFFIXES = (".edf", ".bdf", ".rec", ".hea", ".fif", ".fif.gz", ".vhdr", ".set", ".gdf")
+__all__ = ["SUFFIXES", "Found", "find_recordings", "stem"]
 
 
 @dataclass(frozen=True)
 class Found:
-    recordings: dict[str, Path]  # by id, sorted
+    recordings: dict[str, Path | tuple[Path, ...]]  # by id, sorted; several files make one night
     skipped: dict[Path, str]  # files that are part of another recording, with the reason
     warnings: list[str]
 
@@ -25,10 +27,12 @@ def find_recordings(
     sources: Sequence[str | os.PathLike[str]],
     files: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    join: Sequence[str] = (),
 ) -> Found:
     """Search folders at any depth.
 
     Globs match a file's name or its path within the folder. Those of `exclude` match an id too.
+    Files to which a pattern of `join` gives the same id are one night.
     """
     names: dict[str, str] = {}
     for source in (os.fspath(source) for source in sources):
@@ -47,13 +51,45 @@ def find_recordings(
     if not (found := [Path(path) for path in names if path not in left_out]):
         raise SominferError(f"{listing(sources)}: exclude leaves no recording. Mend it.")
     skipped = _segments(found)
-    recordings, warnings = _identify([path for path in found if path not in skipped])
+    alone, nights, idle = _group([path for path in found if path not in skipped], join)
+    named, warnings = _identify([*alone, *nights])
+    recordings: dict[str, Path | tuple[Path, ...]] = {}
+    for id_, path in named.items():
+        parts = nights.get(path, [path])
+        if path in nights and (globs := [g for g in exclude if _matcher([g]).match(id_)]):
+            unwanted |= {glob: {id_} for glob in globs}
+        else:
+            recordings[id_] = tuple(parts) if len(parts) > 1 else parts[0]
+    if not recordings:
+        raise SominferError(f"{listing(sources)}: exclude leaves no recording. Mend it.")
     warnings += [f'exclude: "{glob}" matches no file.' for glob in exclude if not unwanted[glob]]
-    return Found(recordings, skipped, warnings)
+    warnings += [f'join: "{pattern}" matches no file.' for pattern in idle]
+    return Found(recordings, skipped, warnings + unjoined_warnings(alone))
 
 
-def stem(name: str) -> str:
-    return name.removesuffix(".gz").rpartition(".")[0] or name
+def _group(
+    paths: list[Path], join: Sequence[str]
+) -> tuple[list[Path], dict[Path, list[Path]], list[str]]:
+    """The files that no pattern fits, each night's files, and the patterns that fit nothing.
+
+    A night's key is the path that it would have as one file, so that it is named like one.
+    """
+    alone, nights, used = [], defaultdict(list), set()
+    for path in paths:
+        for pattern in join:
+            if place := night_of(path, pattern):
+                nights[Path(place[0], f"{place[1]}.night")].append(path)
+                used.add(pattern)
+                break
+        else:
+            alone.append(path)
+    for path in alone if nights else ():
+        if parts := nights.get(path.with_name(f"{stem(path.name)}.night")):
+            raise SominferError(
+                f'{path} and {parts[0]} would both be "{stem(path.name)}". If they are one night, '
+                'add "{id}" as the last pattern of `join`. Otherwise rename or exclude one.'
+            )
+    return alone, dict(nights), [pattern for pattern in join if pattern not in used]
 
 
 def _matching(glob: str, names: dict[str, str]) -> set[str]:

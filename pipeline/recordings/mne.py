@@ -1,6 +1,8 @@
 """Every other format, through MNE: FIF, BrainVision, EEGLAB and any `mne.io.Raw`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +40,16 @@ class MneRecording(Recording):
             for channel in raw.info["chs"]
         )
         notes = raw.annotations
-        self._pauses = [
-            (round((onset - raw.first_time) * rate_hz), round(length * rate_hz))
+        self.start = _start(raw)
+        self.notes = tuple(
+            (float(onset - raw.first_time), float(length), str(text))
             for onset, length, text in zip(
                 notes.onset, notes.duration, notes.description, strict=True
             )
+        )
+        self._pauses = [
+            (round(onset_s * rate_hz), round(length_s * rate_hz))
+            for onset_s, length_s, text in self.notes
             if text.lower() == _NOT_RECORDED
         ]
 
@@ -56,6 +63,16 @@ class MneRecording(Recording):
         for first, length in self._pauses:
             rows[:, max(first - start, 0) : max(first + length - start, 0)] = np.nan
         return list(rows)
+
+
+def _start(raw: mne.io.BaseRaw) -> datetime | None:
+    """MNE calls a header's local time UTC, unless the file also gives its offset from UTC."""
+    began: datetime | None = raw.info["meas_date"]
+    if began is None:
+        return None
+    with suppress(ValueError):
+        began = began.astimezone(datetime.strptime(raw.info.get("utc_offset") or "", "%z").tzinfo)
+    return began.replace(tzinfo=None) + timedelta(seconds=float(raw.first_time))
 
 
 def open_with_mne(path: Path) -> MneRecording:

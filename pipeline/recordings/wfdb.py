@@ -12,9 +12,7 @@ import numpy as np
 from sominfer.errors import SominferError
 from sominfer.featurize.recording import Channel, NotARecording, Recording, Samples, check_limits
 from sominfer.pipeline.recordings.units import microvolts
-from sominfer.pipeline.recordings.wfdb_header import Header, read_header
-
-NUMERICS_HZ = 1.1  # bedside monitors log their numbers about once a second or once a minute
+from sominfer.pipeline.recordings.wfdb_header import NUMERICS_HZ, Header, read_header
 
 
 @dataclass
@@ -30,6 +28,7 @@ class WfdbRecording(Recording):
     def __init__(self, path: Path) -> None:
         header = read_header(path)
         self.name, self._frame_hz = str(path), header.frame_hz
+        self.start = header.start
         self._segments, frames = _segments(header)
         self.duration_s = frames / header.frame_hz
         self.channels = _join_channels(self._segments)

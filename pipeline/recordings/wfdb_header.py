@@ -6,17 +6,20 @@ and because sizes must be checked before wfdb allocates what a header claims.
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from fractions import Fraction
 from pathlib import Path
 
 from sominfer.errors import SominferError
 from sominfer.featurize.recording import Channel, check_limits, exact
+from sominfer.pipeline.recordings.clock import wfdb_start
 
 MAX_HEADER_BYTES = 2**22
+NUMERICS_HZ = 1.1  # bedside monitors log their numbers about once a second or once a minute
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?"
 _RECORD = re.compile(
     rf"[^\s/]+(?:/(?P<segments>\d+))?\s+(?P<signals>\d+)"
-    rf"(?:\s+(?P<rate>{_NUMBER})(?:/\S+)?(?:\s+(?P<frames>\d+)(?:\s.*)?)?)?"
+    rf"(?:\s+(?P<rate>{_NUMBER})(?:/\S+)?(?:\s+(?P<frames>\d+)(?P<start>\s.*)?)?)?"
 )
 _SIGNAL = re.compile(
     r"(?P<file>\S+)\s+(?P<format>\d+)(?:x(?P<per_frame>\d+))?(?::\d+)?(?:\+(?P<skip>\d+))?"
@@ -50,6 +53,7 @@ class Header:
     frames: int | None
     signals: tuple[Signal, ...]
     segments: tuple[tuple[str, int], ...]  # name and frames; "~" is a gap
+    start: datetime | None
 
 
 def read_header(path: Path) -> Header:
@@ -65,11 +69,12 @@ def read_header(path: Path) -> Header:
     count = int(record["segments"] or record["signals"])
     if len(lines) - 1 != count:
         raise _damaged(path, f"it announces {count} lines and has {len(lines) - 1}")
+    start = wfdb_start(*(record["start"] or "").split()[:2])
     if record["segments"]:
         parts = [_parse(_SEGMENT, line, path) for line in lines[1:]]
-        return Header(path, frame_hz, frames, (), tuple((p[1], int(p[2])) for p in parts))
+        return Header(path, frame_hz, frames, (), tuple((p[1], int(p[2])) for p in parts), start)
     signals = tuple(_signal(_parse(_SIGNAL, line, path), frame_hz) for line in lines[1:])
-    return Header(path, frame_hz, frames, signals, ())
+    return Header(path, frame_hz, frames, signals, (), start)
 
 
 def segment_names(path: Path) -> list[str]:

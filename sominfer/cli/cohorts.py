@@ -18,6 +18,13 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--exclude", metavar="GLOB", action="append", default=[], help="leave files out; repeatable"
     )
+    parser.add_argument(
+        "--join",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="the files of one night, such as '{id}_part*' or '{id}/*'; repeatable",
+    )
     parser.add_argument("--out", metavar="FILE.yaml", type=Path, help="save the draft cohort YAML")
     parser.set_defaults(run=_check)
 
@@ -40,7 +47,7 @@ def _check(args: Namespace) -> int:
     from sominfer.pipeline.check.text import describe
     from sominfer.pipeline.cohort.config import is_cohort_file
 
-    names = ("labels", "id", "pattern", "preset", "exclude")
+    names = ("labels", "id", "pattern", "preset", "exclude", "join")
     options = {name: getattr(args, name) for name in names}
     from_yaml = any(map(is_cohort_file, args.sources))
     if from_yaml and (len(args.sources) > 1 or args.out or any(options.values())):

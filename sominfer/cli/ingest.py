@@ -17,6 +17,13 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--out", metavar="STORE", help="the store (a cohort YAML has a default)")
     parser.add_argument(
+        "--join",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="the files of one night, such as '{id}_part*' or '{id}/*'; repeatable",
+    )
+    parser.add_argument(
         "--workers",
         type=int,
         metavar="N",
@@ -40,7 +47,7 @@ def register(commands: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from sominfer.pipeline.ingest.update import update_store
 
-    summary = update_store(args.source, args.out, args.workers, args.scheduler)
+    summary = update_store(args.source, args.out, args.workers, args.scheduler, args.join)
     for reason in summary.set_aside.values():
         print(f"set aside: {reason}")
     skipped = sorted(summary.skipped.values())

@@ -27,6 +27,7 @@ def patched(file, at, text):
 def test_every_real_edf_has_mnes_samples(shared):
     misread_by_mne = {"edfPlusD.edf", "zero-data-records.edf", "SC4001EC-Hypnogram.edf"}
     files = [f for f in (shared / "data").rglob("*.[eb]df") if f.name not in misread_by_mne]
+    files = [f for f in files if not f.name.endswith(("_EVE.edf", "20260208_043817_BRP.edf"))]
     assert len(files) > 80
     for file in files:
         recording = open_recording(file)
