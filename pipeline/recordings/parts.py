@@ -27,6 +27,7 @@ PAUSE_S = 3600  # the naps of a sleep latency test are further apart
 LEAST_FOLDER_S = 3600  # files that share only a folder must also add up to much of a night
 
 _WILDCARDS = {"{id}": "([^/]+)", "*": "[^/]*", "?": "[^/]"}
+_NUMBERED = re.compile(r"\D*\d+")
 _SEPARATOR = re.compile(r"(?<=[^_. -])[_. -]")
 
 
@@ -118,7 +119,11 @@ def _groups(paths: Sequence[Path]) -> Iterator[_Group]:
         for shared in ("", name, *(name[: at.start()] for at in _SEPARATOR.finditer(name))):
             alike[folder, shared].append(path)
     for (_, shared), files in alike.items():
-        if 1 < len(files) <= MOST_ALIKE:
+        if not 1 < len(files) <= MOST_ALIKE:
+            continue
+        # A source that is one folder of P01, P02 and so on is a cohort, whatever its times.
+        is_numbered = all(_NUMBERED.fullmatch(stem(file.name)) for file in files)
+        if shared or len(files) < len(paths) or not is_numbered:
             yield _Group(shared, tuple(files))
 
 

@@ -210,6 +210,12 @@ def test_two_recordings_of_one_person_raise_no_alarm(tmp_path, second_at_s):
     assert not find_recordings([tmp_path]).warnings
 
 
+def test_people_recorded_one_after_another_raise_no_alarm(tmp_path):
+    for number in range(4):
+        save(tmp_path / f"P{number}.edf", 1800 * number)
+    assert not find_recordings([tmp_path]).warnings
+
+
 def test_of_the_real_cohorts_only_the_night_in_three_files_is_warned_of(shared):
     for name in ("eegmat", "bidmc", "ptbxl", "epilepsy-guinea-bissau", "ucddb-eeg", "edf-zoo"):
         assert "one night" not in " ".join(find_recordings([shared / "data" / name]).warnings)
