@@ -1,0 +1,125 @@
+"""Seconds of an electrical lead that hold only mains hum, or gross movement.
+
+Both masks are narrow on purpose. Slow waves, K-complexes, spindles, eye movements, arousals and
+QRS complexes stay, and so does hum on top of a good signal.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from sominfer.featurize.masks import Flags, in_runs
+from sominfer.featurize.recording import Samples
+from sominfer.featurize.rules import HumRules, MovementRules
+
+MAINS_HZ = (50, 60)
+MIN_HUM_RATE_HZ = 32  # a slower lead has too few samples in a second to tell hum from signal
+MIN_ALIAS_HZ = 3  # hum that is aliased to less than this looks like drift, or like a slow wave
+
+
+def mains_hum(samples: Samples, edges: Samples, rate_hz: float, rules: HumRules) -> Flags:
+    """Flags, (seconds,), where 50 or 60 Hz and two harmonics explain nearly all the variance.
+
+    Second i is samples[edges[i]:edges[i + 1]], in any unit and without NaN.
+    """
+    starts = edges[:-1]
+    hum = np.zeros(starts.size, np.bool_)
+    if rate_hz < MIN_HUM_RATE_HZ:
+        return hum
+    # A glance at the start of each second clears nearly all, at a tenth of the cost.
+    glances = frames(samples, starts, max(16, round(rate_hz / 12)))
+    glance_energy = _energy(glances)
+    for mains_hz in MAINS_HZ:
+        if abs(mains_hz - rate_hz * round(mains_hz / rate_hz)) < MIN_ALIAS_HZ:
+            continue
+        fitted = _hum_energy(glances, mains_hz / rate_hz, harmonics=3, degree=0)
+        suspects = np.flatnonzero(fitted > (rules.min_fraction - 0.02) * glance_energy)
+        if suspects.size:
+            rows = frames(samples, starts[suspects], int(rate_hz))
+            energy = _energy(rows)
+            fitted = _hum_energy(rows, mains_hz / rate_hz, harmonics=3, degree=2)
+            # An aliased harmonic can fall on a rhythm of the body, so it is not enough alone.
+            fundamental = _hum_energy(rows, mains_hz / rate_hz, harmonics=1, degree=2)
+            is_hum = np.minimum(fitted, energy) > rules.min_fraction * energy
+            hum[suspects] |= is_hum & (fundamental > energy / 2)
+    return hum
+
+
+def frames(samples: Samples, starts: Samples, width: int) -> NDArray[np.float32]:
+    """(starts, width) samples, each row less its first, so that an offset costs no precision."""
+    rows = sliding_window_view(samples, width)[starts]
+    shifted = rows.astype(np.result_type(rows, np.float32), copy=False)
+    shifted -= shifted[:, :1].copy()
+    return shifted.astype(np.float32, copy=False)
+
+
+def _energy(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Each row's sum of squares about its mean."""
+    sums = rows @ np.ones(rows.shape[1], np.float32)
+    return np.einsum("ij,ij->i", rows, rows) - sums**2 / rows.shape[1]
+
+
+def _hum_energy(
+    rows: NDArray[np.float32], cycles_per_sample: float, harmonics: int, degree: int
+) -> NDArray[np.float32]:
+    parts = _hum_basis(rows.shape[1], cycles_per_sample, harmonics, degree) @ rows.T
+    return np.einsum("ij,ij->j", parts, parts)
+
+
+@lru_cache(maxsize=64)
+def _hum_basis(
+    width: int, cycles_per_sample: float, harmonics: int, degree: int
+) -> NDArray[np.float32]:
+    """Orthonormal rows of zero mean that span the hum.
+
+    Each sinusoid is scaled by a polynomial of `degree`, as the grid's frequency is never exact.
+    """
+    angles = 2 * np.pi * cycles_per_sample * np.outer(np.arange(1, harmonics + 1), range(width))
+    sinusoids = np.concatenate([np.cos(angles), np.sin(angles)])
+    powers = np.vander(np.linspace(-1, 1, width), degree + 1).T
+    waves = (sinusoids[:, None] * powers).reshape(-1, width)
+    # Aliases can coincide or vanish, as 50 Hz's sine does at 100 Hz.
+    _, strengths, basis = np.linalg.svd(waves - waves.mean(1, keepdims=True), full_matrices=False)
+    return basis[strengths > 1e-6 * strengths[0]].astype(np.float32)
+
+
+def gross_movement(
+    amplitude: NDArray[np.floating],
+    power_db: NDArray[np.floating],
+    usable: Flags,
+    rules: MovementRules,
+) -> Flags:
+    """Flags, (seconds,), where a lead is far larger and far faster than in the minutes around.
+
+    amplitude: (seconds,) peak to peak, in any unit. power_db: (bins, seconds).
+    Slow waves and eye movements are large but not fast, and arousals are fast but not large.
+    """
+    # Neighbouring bins overlap, so every other one says as much.
+    fast_db = power_db[len(power_db) // 2 :: 2].astype(np.float32).mean(axis=0)
+    amplitude = amplitude.astype(np.float32)
+    reach = rules.baseline_s // 2
+    large = above_local_median(amplitude / rules.amplitude_ratio, amplitude, usable, reach, 3)
+    fast = above_local_median(fast_db - rules.rise_db, fast_db, usable, reach, 3)
+    return in_runs(large & fast & usable, rules.min_s)
+
+
+def above_local_median(
+    levels: NDArray[np.float32], values: NDArray[np.float32], valid: Flags, reach: int, step: int
+) -> Flags:
+    """Whether each level exceeds the median of every `step`th valid value within `reach` of it.
+
+    Counting the values on either side of the level is many times as fast as finding the median.
+    """
+    padded = np.pad(np.where(valid, values, np.nan), reach, constant_values=np.nan)
+    votes = np.zeros(levels.size, np.int16)
+    for shifted in sliding_window_view(padded, levels.size)[reach % step :: step]:
+        votes += (shifted < levels).view(np.int8) - (shifted >= levels).view(np.int8)
+    return votes > 0
+
+
+def runs(flags: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The start and the stop of each unbroken run of flags."""
+    changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return changes[::2], changes[1::2]

@@ -1,0 +1,172 @@
+"""Heartbeats from one ECG lead: their times, their shape, and the intervals between them."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from sominfer.featurize.artefacts import runs
+from sominfer.featurize.masks import Flags
+from sominfer.featurize.night import Beats
+from sominfer.featurize.rules import BeatRules, IntervalRules
+from sominfer.featurize.scoring import EPOCH_S
+
+RATE_HZ = 100
+SHAPE_BEFORE = 30  # samples before the R peak, and so its index in a shape
+SHAPE_SAMPLES = 80
+CHUNK_S = 600
+OVERLAP_S = 10  # the detector's thresholds settle in this time
+QRS_REACH = 8  # samples on each side of a detection in which its peak is sought
+REFRACTORY_S = 0.2
+
+
+class Intervals(NamedTuple):
+    """The intervals between consecutive beats. Each field is (beats - 1,)."""
+
+    end_s: NDArray[np.float64]
+    rr_s: NDArray[np.float64]
+    valid: Flags
+
+
+def find_beats(ecg_mv: NDArray[np.float32], usable: Flags, rules: BeatRules) -> Beats:
+    """The beats in the usable seconds of a lead, (RATE_HZ * seconds,), of either polarity.
+
+    A beat's time is that of the lead's dominant QRS deflection. Shapes are (ceil(seconds / 30),
+    SHAPE_SAMPLES) at RATE_HZ, and keep the lead's polarity.
+    """
+    found = [np.empty(0)]
+    polarity = _polarity(ecg_mv, usable) if usable.any() else 1
+    for run_start, run_stop in zip(*runs(usable), strict=True):
+        for start in range(run_start, run_stop, CHUNK_S):
+            stop = min(start + CHUNK_S, run_stop)
+            first, last = max(run_start, start - OVERLAP_S), min(run_stop, stop + OVERLAP_S)
+            times_s = first + _detect(polarity * ecg_mv[first * RATE_HZ : last * RATE_HZ], rules)
+            found.append(times_s[(times_s >= start) & (times_s < stop)])
+    times_s = np.concatenate(found)
+    times_s = times_s[np.diff(times_s, prepend=-np.inf) >= REFRACTORY_S]
+    return Beats(times_s, _median_shapes(ecg_mv, usable, times_s))
+
+
+@cache
+def _qrs_filter() -> NDArray[np.float64]:
+    from scipy.signal import butter
+
+    return butter(2, (5, 30), "bandpass", output="sos", fs=RATE_HZ)
+
+
+def _qrs_band(ecg_mv: NDArray[np.float32]) -> NDArray[np.float64]:
+    from scipy.signal import sosfiltfilt
+
+    return sosfiltfilt(_qrs_filter(), ecg_mv)
+
+
+def _polarity(ecg_mv: NDArray[np.float32], usable: Flags) -> int:
+    """The sign of the dominant deflection. One serves all night, so that beats align alike."""
+    seconds = np.flatnonzero(usable)
+    band = _qrs_band(ecg_mv.reshape(-1, RATE_HZ)[seconds[:: 1 + seconds.size // 1000]])
+    return 1 if np.median(band.max(axis=1) + band.min(axis=1)) >= 0 else -1
+
+
+def _detect(ecg_mv: NDArray[np.float32], rules: BeatRules) -> NDArray[np.float64]:
+    """The times of upright beats in whole seconds that are all usable."""
+    from sleepecg import detect_heartbeats
+
+    band = _qrs_band(ecg_mv)
+    sizes = np.sort(np.abs(band).astype(np.float32).reshape(-1, RATE_HZ), axis=1)
+    noise, heights = sizes[:, RATE_HZ // 2], np.sort(sizes[:, -1])
+    if heights[-1] < rules.min_qrs_mv / 2:
+        return np.empty(0)
+    # One large artefact would lift the detector's thresholds above the beats that follow it.
+    limit = max(2 * heights[heights.size * 3 // 4], rules.min_qrs_mv)
+    # The detector's C code reads two seconds, however short its input is.
+    peaks = detect_heartbeats(np.pad(band.clip(-limit, limit), (0, 2 * RATE_HZ)), RATE_HZ)
+    peaks = peaks[peaks < band.size]
+    if not peaks.size:
+        return np.empty(0)
+
+    padded = np.pad(band, QRS_REACH)
+    windows = sliding_window_view(padded, 2 * QRS_REACH + 1)[peaks]
+    qrs_mv = np.ptp(windows, axis=1)
+    usual_mv = _running_median(qrs_mv, 7)
+    # In a pause, and in a lead with no heart in it, the detector settles for noise.
+    is_beat = qrs_mv >= np.maximum(rules.min_qrs_mv, rules.min_qrs_fraction * usual_mv)
+    is_beat &= usual_mv >= rules.min_qrs_to_noise * _running_median(noise, 5)[peaks // RATE_HZ]
+    peaks = (peaks + windows.argmax(axis=1) - QRS_REACH)[is_beat]
+    peaks = peaks[(peaks > 0) & (peaks < band.size - 1)]
+
+    # The vertex of the parabola through the three highest samples.
+    before, at, after = band[peaks - 1], band[peaks], band[peaks + 1]
+    shift = (after - before) / (2 * np.maximum(2 * at - before - after, 1e-12))
+    return (peaks + shift.clip(-0.5, 0.5)) / RATE_HZ
+
+
+def _running_median(values: NDArray[np.floating], reach: int) -> NDArray[np.floating]:
+    windows = sliding_window_view(np.pad(values, reach, "reflect"), 2 * reach + 1)
+    return np.sort(windows, axis=1)[:, reach]
+
+
+def _median_shapes(
+    ecg_mv: NDArray[np.float32], usable: Flags, times_s: NDArray[np.float64]
+) -> NDArray[np.float16]:
+    shapes = np.full((math.ceil(usable.size / EPOCH_S), SHAPE_SAMPLES), np.nan, np.float32)
+    # Cubic interpolation reads one sample before the shape, and two after it.
+    width = SHAPE_SAMPLES + 3
+    peaks, fractions = np.divmod(times_s * RATE_HZ, 1)
+    starts = peaks.astype(np.intp) - SHAPE_BEFORE - 1
+    in_reach = np.append(usable, False)  # serves the second before the first, too
+    whole = in_reach[starts // RATE_HZ] & in_reach[(starts + width - 1) // RATE_HZ]
+    starts, weights = starts[whole], _cubic_weights(fractions[whole])
+    bounds = np.searchsorted(times_s[whole], EPOCH_S * np.arange(len(shapes) + 1))
+    windows = sliding_window_view(ecg_mv, width)
+    for epoch in np.flatnonzero(np.diff(bounds)):
+        at = slice(bounds[epoch], bounds[epoch + 1])
+        rows = windows[starts[at]]
+        rows -= rows.mean(axis=1, keepdims=True)
+        beats = sum(weights[tap, at, None] * rows[:, tap:][:, :SHAPE_SAMPLES] for tap in range(4))
+        ranked = np.sort(beats, axis=0)
+        shapes[epoch] = (ranked[(len(rows) - 1) // 2] + ranked[len(rows) // 2]) / 2
+    shapes -= np.median(shapes, axis=1, keepdims=True)
+    # A wrong unit can put a lead beyond float16.
+    largest = np.finfo(np.float16).max
+    return shapes.clip(-largest, largest).astype(np.float16)
+
+
+def _cubic_weights(fractions: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Lagrange's weights, (4, points), of samples -1 to 2 for points between samples 0 and 1."""
+    inverse = np.linalg.inv(np.vander(np.arange(-1.0, 3)))
+    return (np.vander(fractions, 4) @ inverse).T.astype(np.float32)
+
+
+def normal_intervals(times_s: NDArray[np.float64], rules: IntervalRules | None = None) -> Intervals:
+    """The intervals between beats, and which of them join two normal beats.
+
+    A valid interval is of a possible length and near the median of those around it, which rules
+    out missed and extra beats. Nor does it follow a short one, whose last beat was premature.
+    """
+    rules = rules or IntervalRules()
+    rr_s = np.diff(times_s)
+    if not rr_s.size:
+        return Intervals(times_s[1:], rr_s, np.zeros(0, np.bool_))
+    deviation = rr_s / _running_median(rr_s, rules.neighbours) - 1
+    valid = (rr_s >= rules.min_s) & (rr_s <= rules.max_s) & (abs(deviation) <= rules.max_deviation)
+    valid[1:] &= deviation[:-1] >= -rules.max_deviation
+    return Intervals(times_s[1:], rr_s, valid)
+
+
+def heart_rate(
+    beats: Beats, usable: Flags, rules: IntervalRules | None = None
+) -> tuple[NDArray[np.float32], Flags]:
+    """Beats a minute at the middle of each second, and whether it is in a normal interval.
+
+    Both are (seconds,). The rate is interpolated between normal intervals, so it is finite.
+    """
+    end_s, rr_s, valid = normal_intervals(beats.times_s, rules)
+    if not valid.any():
+        return np.zeros(usable.size, np.float32), np.zeros(usable.size, np.bool_)
+    middles_s = np.arange(usable.size) + 0.5
+    bpm = np.interp(middles_s, (end_s - rr_s / 2)[valid], 60 / rr_s[valid])
+    is_normal = np.pad(valid, 1)[np.searchsorted(beats.times_s, middles_s)]
+    return bpm.astype(np.float32), is_normal & usable

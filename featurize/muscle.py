@@ -1,0 +1,48 @@
+"""Chin EMG as one amplitude a second."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.artefacts import frames
+from sominfer.featurize.recording import Samples
+
+ENVELOPE_BELOW_HZ = 20
+FRAMES = 5  # a second. A cubic follows a frame of 0.2 s up to about 10 Hz
+
+
+def emg_amplitude(
+    samples: Samples, edges: Samples, rate_hz: float, uv_per_unit: float, offset_uv: float = 0.0
+) -> NDArray[np.float32]:
+    """RMS in µV above about 10 Hz, (seconds,). Second i is samples[edges[i]:edges[i + 1]].
+
+    A channel slower than ENVELOPE_BELOW_HZ is an envelope already, and gives its plain RMS. Only
+    there does `offset_uv`, the value of a raw zero, matter.
+    """
+    if rate_hz < ENVELOPE_BELOW_HZ:
+        return _envelope(samples.astype(np.float64) * uv_per_unit + offset_uv, edges)
+    width = int(rate_hz) // FRAMES
+    rows = frames(samples, (edges[:-1, None] + width * np.arange(FRAMES)).ravel(), width)
+    slow = _slow_basis(width) @ rows.T
+    energy = np.einsum("ij,ij->i", rows, rows) - np.einsum("ij,ij->j", slow, slow)
+    mean_square = np.maximum(energy, 0).reshape(-1, FRAMES).mean(axis=1) / width
+    return np.sqrt(mean_square) * np.float32(abs(uv_per_unit))
+
+
+@lru_cache(maxsize=8)
+def _slow_basis(width: int) -> NDArray[np.float32]:
+    """Orthonormal rows that span the cubics, or less in a frame that a cubic would fill."""
+    powers = np.vander(np.linspace(-1, 1, width), min(4, width // 2))
+    return np.linalg.qr(powers).Q.T.astype(np.float32)
+
+
+def _envelope(uv: NDArray[np.float64], edges: Samples) -> NDArray[np.float32]:
+    """A second with no sample of its own holds the one before it."""
+    if not uv.size:
+        return np.full(edges.size - 1, np.nan, np.float32)
+    lengths = np.diff(edges)
+    seconds = np.repeat(np.arange(lengths.size), lengths)
+    sums = np.bincount(seconds, uv[edges[0] : edges[-1]] ** 2, lengths.size)
+    held = abs(uv[np.maximum(edges[:-1] - 1, 0)])
+    return np.where(lengths > 0, np.sqrt(sums / np.maximum(lengths, 1)), held).astype(np.float32)

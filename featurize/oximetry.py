@@ -1,0 +1,45 @@
+"""SpO2 as one value a second, and the seconds in which the oximeter dropped out."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.artefacts import runs
+from sominfer.featurize.masks import Flags
+from sominfer.featurize.recording import Samples
+from sominfer.featurize.rules import OximetryRules
+
+PICKS = 9  # an oximeter reports a few times a second at most, however fast it is sampled
+
+
+def spo2_by_second(percent: Samples, edges: Samples) -> NDArray[np.float32]:
+    """Each second's median, (seconds,), which unlike a mean never blends a reading with a code.
+
+    Second i is percent[edges[i]:edges[i + 1]]. One with no sample holds the sample before it.
+    """
+    if not percent.size:
+        return np.full(edges.size - 1, np.nan, np.float32)
+    lengths = np.diff(edges)
+    starts = np.maximum(edges[:-1] - (lengths == 0), 0)
+    picks = starts[:, None] + lengths[:, None] * np.arange(1, 2 * PICKS, 2) // (2 * PICKS)
+    return np.sort(percent[picks], axis=1)[:, PICKS // 2].astype(np.float32)
+
+
+def spo2_dropouts(percent: NDArray[np.float32], rules: OximetryRules) -> Flags:
+    """Flags, (seconds,), for a whole night of one value a second. A constant reading is valid."""
+    possible = (percent >= rules.min_percent) & (percent <= rules.max_percent)
+    # Whatever its code, a drop-out is a fall to nothing.
+    steps = np.diff(np.where(possible, percent, 0))
+    falls, rises = steps < -rules.max_step, steps > rules.max_step
+    # Of the two sides of a jump, the lower is the false one.
+    dropped = ~possible | np.append(False, falls) | np.append(rises, False)
+    jumps = np.flatnonzero(falls | rises)
+    before, after = jumps[:-1], jumps[1:]
+    dips = falls[before] & rises[after] & (after - before <= rules.island_s)
+    for start, stop in zip(before[dips] + 1, after[dips] + 1, strict=True):
+        dropped[start:stop] = True
+    ramps = np.zeros_like(dropped)
+    for start, stop in zip(*runs(steps < -rules.ramp_step), strict=True):
+        ramps[start + 1 : stop + 1] |= dropped[stop]
+    for start, stop in zip(*runs(steps > rules.ramp_step), strict=True):
+        ramps[start:stop] |= dropped[start]
+    return dropped | ramps

@@ -1,0 +1,122 @@
+"""Sleep spindles and slow waves in one EEG lead, counted by the second.
+
+No threshold comes from the whole night, so wake elsewhere in the recording changes no count.
+Spindles are judged as by Lacourse's A7, on relative sigma power and a local baseline. Slow waves
+are judged as by Massimini, on zero crossings and amplitudes, with YASA's band and limits.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.artefacts import above_local_median, runs
+from sominfer.featurize.masks import Flags, bridge_gaps
+from sominfer.featurize.rules import WaveRules
+
+RATE_HZ = 100
+ROWS = ("spindles", "slow_waves")
+FRAME_HZ = 10  # spindles are judged this often, on the three frames around
+SLOW_RATE_HZ = 20
+BASELINE_S = 30
+CHUNK_S = 600
+MARGIN_S = 20  # covers half the baseline, and the filters' ringing
+MIN_SIGMA_UV = 0.5  # RMS. Rounding errors in a flat lead have a spectrum too
+MAX_CREST_S = 1.0
+
+
+def count_waves(eeg_uv: NDArray[np.float32], usable: Flags, rules: WaveRules) -> NDArray[np.uint8]:
+    """Counts, (2, seconds), of spindles by their peak and of slow waves by their trough.
+
+    `eeg_uv` is (RATE_HZ * seconds,). A wave that touches a masked second is not counted.
+    """
+    counts = np.zeros((len(ROWS), usable.size), np.uint8)
+    by_second = eeg_uv.reshape(usable.size, RATE_HZ)
+    for start in range(0, usable.size, CHUNK_S):
+        stop = min(start + CHUNK_S, usable.size)
+        if not usable[start:stop].any():
+            continue
+        first, last = max(0, start - MARGIN_S), min(usable.size, stop + MARGIN_S)
+        valid = usable[first:last]
+        # What a masked second holds would ring into its neighbours.
+        chunk = bridge_gaps(np.where(valid[:, None], by_second[first:last], np.nan).ravel())
+        spectrum = _spectrum(chunk)
+        for row, find in enumerate((_spindles, _slow_waves)):
+            found = np.bincount(find(spectrum, valid, rules), minlength=valid.size)
+            counts[row, start:stop] = found[start - first : stop - first]
+    return counts
+
+
+def _spectrum(chunk: NDArray[np.float32]) -> NDArray[np.complex64]:
+    """The chunk's Fourier transform, padded with a line from its last sample back to its first."""
+    padded_s = 64 * (1 + (chunk.size // RATE_HZ + MARGIN_S) // 64)
+    line = np.linspace(chunk[-1], chunk[0], padded_s * RATE_HZ - chunk.size, dtype=np.float32)
+    return np.fft.rfft(np.append(chunk, line) - chunk[0], norm="forward")
+
+
+def _band(
+    spectrum: NDArray[np.complex64], low_hz: float, high_hz: float, edge_hz: float, rate_hz: int
+) -> NDArray[np.float32]:
+    """A band of the padded chunk, at `rate_hz`."""
+    padded_s = 2 * (spectrum.size - 1) // RATE_HZ
+    gain = _gain(padded_s, low_hz, high_hz, edge_hz)
+    return np.fft.irfft(spectrum[: gain.size] * gain, padded_s * rate_hz, norm="forward")
+
+
+@lru_cache(maxsize=12)
+def _gain(seconds: int, low_hz: float, high_hz: float, edge_hz: float) -> NDArray[np.float32]:
+    """A half at each limit, on a raised cosine that is `edge_hz` wide."""
+    hz = np.arange(round((high_hz + edge_hz) * seconds)) / seconds
+    inside = np.clip(np.minimum(hz - low_hz, high_hz - hz) / edge_hz + 0.5, 0, 1)
+    return (np.sin(np.pi / 2 * inside) ** 2).astype(np.float32)
+
+
+def _frame_power(band: NDArray[np.float32], seconds: int) -> NDArray[np.float32]:
+    rows = band[: seconds * RATE_HZ].reshape(seconds * FRAME_HZ, -1)
+    power = np.einsum("ij,ij->i", rows, rows) / rows.shape[1]
+    return np.convolve(power, np.full(3, 1 / 3, np.float32), "same")
+
+
+def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -> NDArray[np.intp]:
+    """The second of each spindle's peak."""
+    sigma_band = _band(spectrum, rules.spindle_low_hz, rules.spindle_high_hz, 1.5, RATE_HZ)
+    sigma = _frame_power(sigma_band, valid.size)
+    broad = _frame_power(_band(spectrum, 4.5, 30, 1.5, RATE_HZ), valid.size)
+    valid_frames = np.repeat(valid, FRAME_HZ)
+    raised = above_local_median(
+        sigma / rules.spindle_ratio**2, sigma, valid_frames, BASELINE_S * FRAME_HZ // 2, 3
+    )
+    inside = raised & (sigma > rules.spindle_fraction * broad) & (sigma > MIN_SIGMA_UV**2)
+    # A spindle that wanes for a frame or two is still one spindle.
+    starts, stops = runs(inside)
+    apart = starts[1:] - stops[:-1] > 2
+    starts = np.append(starts[:1], starts[1:][apart])
+    stops = np.append(stops[:-1][apart], stops[-1:])
+    lengths_s = (stops - starts) / FRAME_HZ
+    kept = (lengths_s >= rules.spindle_min_s) & (lengths_s <= rules.spindle_max_s)
+    kept &= _all_valid(valid_frames, starts, stops)
+    peaks = [a + sigma[a:b].argmax() for a, b in zip(starts[kept], stops[kept], strict=True)]
+    return np.array(peaks, np.intp) // FRAME_HZ
+
+
+def _slow_waves(
+    spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules
+) -> NDArray[np.intp]:
+    """The second of each slow wave's trough. A wave is a negative half-wave and the next crest."""
+    slow = _band(spectrum, 0.2, 1.6, 0.2, SLOW_RATE_HZ)[: valid.size * SLOW_RATE_HZ]
+    falls, rises = runs(slow < 0)
+    starts, middles, stops = falls[:-1], rises[:-1], falls[1:]
+    troughs = np.minimum.reduceat(slow, falls)[:-1]
+    amplitudes = np.maximum.reduceat(slow, falls)[:-1] - troughs
+    negative_s = (middles - starts) / SLOW_RATE_HZ
+    kept = (troughs <= -rules.slow_trough_uv) & (stops - middles <= MAX_CREST_S * SLOW_RATE_HZ)
+    kept &= (amplitudes >= rules.slow_min_uv) & (amplitudes <= rules.slow_max_uv)
+    kept &= (negative_s >= rules.slow_min_s) & (negative_s <= rules.slow_max_s)
+    kept &= _all_valid(np.repeat(valid, SLOW_RATE_HZ), starts, stops)
+    lowest = [a + slow[a:b].argmin() for a, b in zip(starts[kept], middles[kept], strict=True)]
+    return np.array(lowest, np.intp) // SLOW_RATE_HZ
+
+
+def _all_valid(valid: Flags, starts: NDArray[np.intp], stops: NDArray[np.intp]) -> Flags:
+    masked = np.flatnonzero(~valid)
+    return np.searchsorted(masked, starts) == np.searchsorted(masked, stops)
