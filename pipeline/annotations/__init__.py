@@ -1,0 +1,1 @@
+"""Hypnograms, scored events and lights: finding their files, and reading them."""

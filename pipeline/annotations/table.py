@@ -1,0 +1,275 @@
+"""A table of stages or events, for one recording or for all, and BIDS's events.tsv."""
+
+import csv
+import io
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from sominfer.errors import listing
+from sominfer.pipeline.annotations.clock import DAY_S, parse_stamp, place
+from sominfer.pipeline.annotations.columns import (
+    UNITS_S,
+    Header,
+    Row,
+    find_header,
+    is_automatic,
+    unit_of,
+)
+from sominfer.pipeline.annotations.marks import (
+    IN_YAML,
+    Mark,
+    Marks,
+    NightHeader,
+    Unusable,
+    check_size,
+    read_text,
+)
+from sominfer.pipeline.annotations.settings import Annotations, Columns
+from sominfer.pipeline.annotations.vocabulary import key
+from sominfer.tables.decimals import is_number, plain
+from sominfer.tables.table_format import fold
+
+_ABSENT = {"", "na", "nan", "null", "none"}  # as keys
+_SUMMARY = re.compile(r"(grand)?totals?|sum|mean|average")
+
+
+@dataclass(frozen=True)
+class _Table:
+    header: Header
+    rows: list[Row]
+    units: dict[str, str | None]  # by role
+    semicolons: bool
+
+    def column(self, role: str) -> list[str]:
+        at = self.header.places.get(role)
+        return [cells[at] if at is not None and at < len(cells) else "" for _, cells in self.rows]
+
+    def name(self, role: str) -> str:
+        return self.header.names[self.header.places[role]]
+
+    def bad_cell(self, role: str, row: int, remedy: str) -> Unusable:
+        cell = self.column(role)[row][:40]
+        return Unusable(f'row {self.rows[row][0]}: "{self.name(role)}" is "{cell}". {remedy}')
+
+
+def read_table(path: Path, night: NightHeader, settings: Annotations) -> Marks:
+    how = (path, settings.columns, settings.sheet, settings.encoding)
+    if not settings.columns.id:
+        check_size(path.stat().st_size)
+        return _marks(_open(*how), night, settings)
+    status = path.stat()
+    table, by_id = _open_shared(*how, (status.st_mtime_ns, status.st_size))
+    if fold(night.id) not in by_id:
+        raise Unusable(
+            f'no row has "{night.id}" in "{table.name("id")}", which holds {listing(by_id, 3)}. '
+            "Write the recordings' ids there."
+        )
+    return _marks(replace(table, rows=by_id[fold(night.id)]), night, settings)
+
+
+def read_bids(path: Path, night: NightHeader, settings: Annotations, used: list[Path]) -> Marks:
+    lines = io.StringIO(read_text(path, settings.encoding))
+    rows = [[cell.strip() for cell in cells] for cells in csv.reader(lines, delimiter="\t")]
+    columns = settings.columns
+    named = {key(name) for name in rows[0]} if rows else set()
+    labelled = "trialtype" in named or any("stage" in name for name in named)
+    if "value" in named and not (labelled or columns.event or columns.stage):
+        columns = columns.model_copy(update={"event": "value"})
+    table = _table(list(enumerate(rows, 1)), columns, "\t")
+    result = _marks(table, night, settings)
+    about = _sidecars(path, used)
+    levels = {
+        role: _levels(about.get(table.name(role))) if role in table.header.places else {}
+        for role in ("stage", "event")
+    }
+    meanings = {role: {key(code): text for code, text in levels[role].items()} for role in levels}
+    result.marks = [
+        m._replace(
+            meaning=meanings["stage" if m.role == "stage" else "event"].get(key(m.label), "")
+        )
+        for m in result.marks
+    ]
+    result.declared = [Mark(0, 0, code, meaning=text) for code, text in levels["event"].items()]
+    return result
+
+
+def _sidecars(path: Path, used: list[Path]) -> dict[str, object]:
+    """A file inherits from the JSON files above it whose entities it shares. The nearest wins."""
+    folders = list(path.absolute().parents)[:4]
+    roots = [at for at, f in enumerate(folders) if (f / "dataset_description.json").is_file()]
+    entities = path.stem.split("_")[:-1]
+    candidates = []
+    for folder in reversed(folders[1 : roots[0] + 1] if roots else []):
+        found = sorted(folder.glob("*events.json"), key=lambda file: len(file.name))
+        candidates += [file for file in found if set(file.stem.split("_")[:-1]) <= set(entities)]
+    # The file's own folder may hold a whole cohort, and is not listed.
+    tasks = [f"{entity}_events.json" for entity in entities if entity.startswith("task-")]
+    candidates += [path.with_name(name) for name in (*tasks, f"{path.stem}.json")]
+    about: dict[str, object] = {}
+    for file in filter(Path.is_file, candidates):
+        used.append(file)
+        try:
+            about |= json.loads(read_text(file, None))
+        except (ValueError, TypeError) as error:
+            raise Unusable(f"its sidecar {file.name} is not valid ({error}). Mend it.") from None
+    return about
+
+
+def _levels(column: object) -> dict[str, str]:
+    levels = column.get("Levels") if isinstance(column, dict) else None
+    return {
+        code: str(level.get("Description", "") if isinstance(level, dict) else level)
+        for code, level in (levels.items() if isinstance(levels, dict) else ())
+    }
+
+
+def _open(path: Path, columns: Columns, sheet: str | None, encoding: str | None) -> _Table:
+    from sominfer.tables.file_types import read_grid  # imports pandas
+
+    grid = read_grid(path, sheet, encoding)
+    return _table(grid.rows, columns, grid.delimiter)
+
+
+@lru_cache(maxsize=2)
+def _open_shared(
+    path: Path, columns: Columns, sheet: str | None, encoding: str | None, stamp: tuple[int, int]
+) -> tuple[_Table, dict[str, list[Row]]]:
+    """A worker reads the table of all recordings once, and again when its `stamp` changes."""
+    table = _open(path, columns, sheet, encoding)
+    by_id = defaultdict(list)
+    for at, (row, name) in enumerate(zip(table.rows, table.column("id"), strict=True)):
+        if not name:
+            raise table.bad_cell("id", at, "Give every row its recording's id.")
+        by_id[fold(name)].append(row)
+    return table, dict(by_id)
+
+
+def _table(rows: list[Row], columns: Columns, delimiter: str | None) -> _Table:
+    header = find_header(rows, columns)
+    body = [
+        (number, cells)
+        for number, cells in rows[header.row + 1 :]
+        if any(cells) and cells != header.names and not cells[0].startswith("#")
+    ]
+    while body and _SUMMARY.fullmatch(key(body[-1][1][0])):
+        body.pop()
+    units = {role: unit_of(header.names[at]) for role, at in header.places.items()}
+    if body and all(re.fullmatch(r"|\[.*\]|\(.*\)", cell) for cell in body[0][1]):
+        cells = dict(enumerate(body.pop(0)[1]))
+        units = {r: unit_of(cells.get(at, "")) or units[r] for r, at in header.places.items()}
+    needed = max(header.places.values()) + 1
+    for number, cells_ in body if delimiter else ():
+        if any(cells_[len(header.names) :]) or len(cells_) < needed:
+            raise Unusable(
+                f"row {number} has {len(cells_)} cells, and the header has {len(header.names)}. "
+                f"Complete the row, or put quotation marks round a cell that holds {delimiter!r}."
+            )
+    return _Table(header, body, units, delimiter == ";")
+
+
+def _marks(table: _Table, night: NightHeader, settings: Annotations) -> Marks:
+    check_size(marks=len(table.rows))
+    places, epoch_s = table.header.places, settings.epoch_s
+    result = Marks([], untimed="onset" not in places, for_events="event" in places)
+    result.automatic = "stage" in places and is_automatic(table.name("stage"))
+    if "onset" in places:
+        onsets_s, durations_s = _times(table, night, settings)
+    elif {"duration", "end"} & set(places) and "epoch" not in places:
+        raise Unusable(f'no column of onsets is known. Add "columns: {{onset: NAME}}" {IN_YAML}.')
+    else:
+        onsets_s = [epoch * epoch_s for epoch in _epochs(table)]
+        durations_s = [epoch_s] * len(onsets_s)
+    # In a list of events, a column of stages only says in which stage each one fell.
+    tiled = all((at - onsets_s[0] + 0.5) % epoch_s < 1 for at in onsets_s)
+    cells = zip(onsets_s, durations_s, table.column("stage"), table.column("event"), strict=True)
+    for onset_s, duration_s, stage, event in cells:
+        is_event = key(event) not in _ABSENT
+        if "stage" in places and (not is_event or (tiled and key(stage) not in _ABSENT)):
+            result.marks.append(Mark(onset_s, duration_s, stage, "stage"))
+        if is_event:
+            result.marks.append(Mark(onset_s, duration_s, event))
+    if result.untimed and "stage" not in places:
+        result.marks = [mark._replace(role="stage") for mark in result.marks]
+        result.for_events = False
+    return result
+
+
+def _epochs(table: _Table) -> list[int]:
+    """Each row's epoch, from 0."""
+    if "epoch" not in table.header.places:
+        return list(range(len(table.rows)))
+    cells = [key(cell) for cell in table.column("epoch")]
+    for row, cell in enumerate(cells):
+        if not cell.isdecimal():
+            raise table.bad_cell("epoch", row, "Write a whole number there.")
+    first = min(map(int, cells), default=0)
+    if first > 1:
+        raise Unusable(
+            f"its first epoch is {first}, so it may count from 0 or from 1. Add the epochs "
+            "before it, or a column of onsets."
+        )
+    return [int(cell) - first for cell in cells]
+
+
+def _times(
+    table: _Table, night: NightHeader, settings: Annotations
+) -> tuple[list[float], list[float]]:
+    """Each row's onset and duration."""
+    onsets = _seconds(table, "onset", night, settings)
+    if None in onsets:
+        raise table.bad_cell("onset", onsets.index(None), "Give every row its time.")
+    onsets_s = [onset or 0 for onset in onsets]
+    if "duration" in table.header.places or "end" not in table.header.places:
+        return onsets_s, [value or 0 for value in _seconds(table, "duration", night, settings)]
+    ends = _seconds(table, "end", night, settings, onsets_s)
+    return onsets_s, [0 if b is None else b - a for a, b in zip(onsets_s, ends, strict=True)]
+
+
+def _seconds(
+    table: _Table,
+    role: str,
+    night: NightHeader,
+    settings: Annotations,
+    onsets_s: list[float] | None = None,
+) -> list[float | None]:
+    cells = {row: cell for row, cell in enumerate(table.column(role)) if key(cell) not in _ABSENT}
+    numeric = 2 * sum(map(is_number, cells.values())) >= len(cells)
+    values = _numbers(table, role, cells, settings) if numeric else {}
+    if not numeric:
+        stamps = {row: stamp for row, cell in cells.items() if (stamp := parse_stamp(cell))}
+        if bad := cells.keys() - stamps.keys():
+            raise table.bad_cell(role, min(bad), "Write seconds, hh:mm:ss, or a date and hh:mm:ss.")
+        if role == "duration":
+            values = {row: stamp.seconds for row, stamp in stamps.items()}
+        elif onsets_s is None:
+            values = dict(zip(stamps, place(list(stamps.values()), night, settings), strict=True))
+        else:
+            # An end is read as its onset was, whichever reading that needed.
+            starts = [parse_stamp(cell) for cell in table.column("onset")]
+            for row, stamp in stamps.items():
+                if (start := starts[row]) is None:
+                    raise table.bad_cell(role, row, "Write it in the form of the onset.")
+                elapsed_s = (stamp.seconds - start.seconds + 3600) % DAY_S - 3600
+                values[row] = onsets_s[row] + elapsed_s
+    return [values.get(row) for row in range(len(table.rows))]
+
+
+def _numbers(
+    table: _Table, role: str, cells: dict[int, str], settings: Annotations
+) -> dict[int, float]:
+    readings = [{row: plain(cell, mark) for row, cell in cells.items()} for mark in ".,"]
+    whole = [reading for reading in readings if None not in reading.values()]
+    if not whole:
+        best = min(readings, key=lambda reading: list(reading.values()).count(None))
+        row = next(row for row, text in best.items() if text is None)
+        raise table.bad_cell(role, row, "Write a number like those in the other rows.")
+    unsure = [row for row in cells if whole[0][row] != whole[-1][row]]
+    if unsure and (table.semicolons or "," in cells[unsure[0]]):
+        remedy = "That may be a decimal mark or a thousands mark. Save it with no thousands marks"
+        raise table.bad_cell(role, unsure[0], f"{remedy}, as CSV with commas or as .xlsx.")
+    unit_s = UNITS_S[table.units.get(role) or settings.time_unit or "s"]
+    return {row: float(text or 0) * unit_s for row, text in whole[0].items()}
