@@ -19,7 +19,7 @@ import numpy as np
 import wfdb
 from numpy.typing import NDArray
 
-from sominfer.featurize.heart import RATE_HZ, find_beats
+from sominfer.featurize.detectors.heart import RATE_HZ, find_beats
 from sominfer.featurize.rules import BeatRules
 
 

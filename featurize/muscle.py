@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.artefacts import frames
+from sominfer.featurize.detectors.artefacts import frames
 from sominfer.featurize.recording import Samples
 
 ENVELOPE_BELOW_HZ = 20

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.artefacts import runs
+from sominfer.featurize.detectors.artefacts import runs
 from sominfer.featurize.masks import Flags
 from sominfer.featurize.recording import Samples
 from sominfer.featurize.rules import OximetryRules

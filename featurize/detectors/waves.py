@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.artefacts import above_local_median, runs
+from sominfer.featurize.detectors.artefacts import above_local_median, runs
 from sominfer.featurize.masks import Flags, bridge_gaps
 from sominfer.featurize.rules import WaveRules
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sominfer.featurize.artefacts import runs
+from sominfer.featurize.detectors.artefacts import runs
 from sominfer.featurize.masks import Flags
 from sominfer.featurize.night import Beats
 from sominfer.featurize.rules import BeatRules, IntervalRules
