@@ -1,9 +1,7 @@
 """The work for one recording. It never touches the store, so it may safely run twice or die."""
 
-import pickle
 import uuid
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,27 +79,6 @@ def run_job(job: Job, order: Order) -> Outcome:
     folder.mkdir()
     write_group(folder, arrays, entry)
     return Outcome(job.id, entry, str(folder), stamp=stamp)
-
-
-def run_packed(job: bytes, order: bytes) -> bytes:
-    """`run_job` for another process. The reply is for `unpack`."""
-    try:
-        return pickle.dumps(run_job(pickle.loads(job), _order(order)))
-    except (OSError, SominferError) as error:
-        return pickle.dumps(error)
-
-
-def unpack(reply: bytes) -> Outcome:
-    outcome: Outcome | Exception = pickle.loads(reply)
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
-
-
-@lru_cache(maxsize=1)
-def _order(packed: bytes) -> Order:
-    order: Order = pickle.loads(packed)
-    return order
 
 
 def _entry(result: "Extracted", signal_hash: str) -> Entry:

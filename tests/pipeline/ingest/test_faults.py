@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -44,10 +45,11 @@ def start(source, folder, workers, event="", name="", action="pass", **options):
     argument = int(event == "os.rename")
     hook = HOOK.format(event=event, argument=argument, name=name, action=action)
     (folder / "sitecustomize.py").write_text(hook)
+    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, "-m", "sominfer", "ingest", source, "--out=store", f"--workers={workers}"],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": "1"},
+        env=os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -133,6 +135,29 @@ def test_a_second_ingest_is_refused_while_the_first_runs(source, undisturbed, tm
     assert "another ingest is writing" in capsys.readouterr().err
     assert finish(first)[0] == 0
     assert contents(tmp_path / "store") == undisturbed
+
+
+@pytest.mark.parametrize(
+    ("kill", "number", "status"), [(os.kill, signal.SIGKILL, -9), (os.killpg, signal.SIGINT, 130)]
+)
+def test_busy_workers_end_with_the_driver(source, tmp_path, kill, number, status):
+    hang = "open('busy', 'w').write('1'); time.sleep(400)"
+    driver = start(source, tmp_path, 1, "open", "ecg/c.0.0", hang)
+    wait_for(tmp_path / "busy")
+    kill(driver.pid, number)
+    assert finish(driver)[0] == status  # its output ends only when no worker holds it open
+
+
+def test_workers_import_neither_the_users_script_nor_their_modules(source, tmp_path):
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/unguarded.py").write_text(
+        f"import sominfer as si\nprint(len(si.ingest({str(source)!r}, 'store', workers=2).new))"
+    )
+    for name in ("pipeline", "numpy"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
+    command = [sys.executable, "scripts/unguarded.py"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "7\n"
+    assert not (tmp_path / "imported").exists()
 
 
 def test_a_real_scheduler_with_two_workers_gives_the_local_store(source, undisturbed, tmp_path):
