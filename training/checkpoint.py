@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import pickle
 import sys
 import time
@@ -15,6 +14,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from sominfer.errors import SominferError, listing
+from sominfer.files import replacing
 from sominfer.training.datamodule import Piece
 from sominfer.training.preemption import Preempted, Signals, requeue
 
@@ -30,13 +30,8 @@ class Checkpoint:
         self.file = folder / f"{digest[:16]}.ckpt"
 
     def save(self, snapshot: dict[str, Any]) -> None:
-        self.file.parent.mkdir(parents=True, exist_ok=True)
-        aside = self.file.with_suffix(".partial")
-        with aside.open("wb") as stream:
+        with replacing(self.file) as draft, draft.open("wb") as stream:
             torch.save({"identity": self.identity, **snapshot}, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        aside.replace(self.file)
 
     def load(self) -> dict[str, Any] | None:
         """This run's last snapshot. Other runs' are reported and left for them."""
@@ -60,7 +55,6 @@ class Checkpoint:
 
     def remove(self) -> None:
         self.file.unlink(missing_ok=True)
-        self.file.with_suffix(".partial").unlink(missing_ok=True)
 
     def _difference(self, theirs: Mapping[str, Any]) -> str:
         keys = sorted({*theirs, *self.identity})

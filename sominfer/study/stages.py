@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 
 import sominfer
 from sominfer.errors import SominferError, listing
+from sominfer.files import write_file
 from sominfer.settings import read_yaml, study_folder
 
 # What each kind of stage runs. Only a study that is the source checkout depends on these.
@@ -172,9 +173,7 @@ def write_stages(study: Path, new: Stages) -> None:
         plots.append({name: plot}) if old is None else old.update({name: plot})
     text = io.StringIO()
     yaml.dump(document, text)
-    aside = file.with_name(".dvc.yaml.tmp")
-    aside.write_text(text.getvalue(), encoding="utf-8")
-    aside.replace(file)
+    write_file(file, text.getvalue().encode())
 
 
 def refuse_stale(file: Path) -> None:

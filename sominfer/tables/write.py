@@ -1,12 +1,12 @@
 """Tables that a spreadsheet opens safely."""
 
-import os
 import re
 from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 
+from sominfer.files import replacing
 from sominfer.tables.decimals import is_number
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -26,14 +26,8 @@ def write_csv(table: pd.DataFrame, path: str | Path | TextIO) -> None:
             cells = [safe(value) for value in table.iloc[:, position]]
             table.isetitem(position, pd.Series(cells, index=table.index, dtype=object))
     header = [str(safe(name)) for name in table.columns]
-    # A stream, a pipe or /dev/stdout must not be replaced.
-    if not isinstance(path, Path) or (path.exists() and not path.is_file()):
+    if isinstance(path, Path):
+        with replacing(path) as draft:
+            table.to_csv(draft, index=False, header=header)
+    else:
         table.to_csv(path, index=False, header=header)
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        table.to_csv(aside, index=False, header=header)
-        aside.replace(path)
-    finally:
-        aside.unlink(missing_ok=True)
