@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import frames
+from sominfer.featurize.detectors.artefacts import MAINS_HZ, frames
 from sominfer.featurize.recording import Samples
 
 ENVELOPE_BELOW_HZ = 20
@@ -15,26 +15,30 @@ FRAMES = 5  # a second. A cubic follows a frame of 0.2 s up to about 10 Hz
 def emg_amplitude(
     samples: Samples, edges: Samples, rate_hz: float, uv_per_unit: float, offset_uv: float = 0.0
 ) -> NDArray[np.float32]:
-    """RMS in µV above about 10 Hz, (seconds,). Second i is samples[edges[i]:edges[i + 1]].
+    """RMS in µV above about 10 Hz and without mains hum, (seconds,).
 
-    A channel slower than ENVELOPE_BELOW_HZ is an envelope already, and gives its plain RMS. Only
-    there does `offset_uv`, the value of a raw zero, matter.
+    Second i is samples[edges[i]:edges[i + 1]]. A channel slower than ENVELOPE_BELOW_HZ is an
+    envelope already, and gives its plain RMS. Only there does `offset_uv`, a raw zero, matter.
     """
     if rate_hz < ENVELOPE_BELOW_HZ:
         return _envelope(samples.astype(np.float64) * uv_per_unit + offset_uv, edges)
     width = int(rate_hz) // FRAMES
     rows = frames(samples, (edges[:-1, None] + width * np.arange(FRAMES)).ravel(), width)
-    slow = _slow_basis(width) @ rows.T
-    energy = np.einsum("ij,ij->i", rows, rows) - np.einsum("ij,ij->j", slow, slow)
+    other = _not_muscle(width, rate_hz) @ rows.T
+    energy = np.einsum("ij,ij->i", rows, rows) - np.einsum("ij,ij->j", other, other)
     mean_square = np.maximum(energy, 0).reshape(-1, FRAMES).mean(axis=1) / width
     return np.sqrt(mean_square) * np.float32(abs(uv_per_unit))
 
 
 @lru_cache(maxsize=8)
-def _slow_basis(width: int) -> NDArray[np.float32]:
-    """Orthonormal rows that span the cubics, or less in a frame that a cubic would fill."""
-    powers = np.vander(np.linspace(-1, 1, width), min(4, width // 2))
-    return np.linalg.qr(powers).Q.T.astype(np.float32)
+def _not_muscle(width: int, rate_hz: float) -> NDArray[np.float32]:
+    """Orthonormal rows that span the cubics and the hum, or less in a frame that they would fill."""
+    rows = list(np.vander(np.linspace(-1, 1, width), min(4, width // 2)).T)
+    for mains_hz in MAINS_HZ:
+        if 2 * mains_hz < rate_hz:
+            angles = 2 * np.pi * mains_hz / rate_hz * np.arange(width)
+            rows += [np.cos(angles), np.sin(angles)]
+    return np.linalg.qr(np.transpose(rows)).Q.T.astype(np.float32)
 
 
 def _envelope(uv: NDArray[np.float64], edges: Samples) -> NDArray[np.float32]:

@@ -81,6 +81,9 @@ class HumRules(Settings):
         le=1,
         description="The fraction of a second's variance that hum must exceed. 1 masks nothing.",
     )
+    max_rest_uv: float = Field(
+        default=2.0, ge=0, description="Or the RMS that is left beside hum, at most."
+    )
 
 
 class MovementRules(Settings):

@@ -17,32 +17,44 @@ from sominfer.featurize.rules import HumRules, MovementRules
 MAINS_HZ = (50, 60)
 MIN_HUM_RATE_HZ = 32  # a slower lead has too few samples in a second to tell hum from signal
 MIN_ALIAS_HZ = 3  # hum that is aliased to less than this looks like drift, or like a slow wave
+MEDIAN_EVERY_S = 10
+MOSTLY_HUM = 0.9  # of the variance
 
 
-def mains_hum(samples: Samples, edges: Samples, rate_hz: float, rules: HumRules) -> Flags:
+def mains_hum(
+    samples: Samples,
+    edges: Samples,
+    rate_hz: float,
+    rules: HumRules,
+    uv_per_unit: float | None = None,
+) -> Flags:
     """Flags, (seconds,), where 50 or 60 Hz and two harmonics explain nearly all the variance.
 
-    Second i is samples[edges[i]:edges[i + 1]], in any unit and without NaN.
+    Second i is samples[edges[i]:edges[i + 1]], without NaN. Given `uv_per_unit`, weaker hum counts
+    too if what is left is too faint to come from a brain or a heart.
     """
     starts = edges[:-1]
     hum = np.zeros(starts.size, np.bool_)
-    if rate_hz < MIN_HUM_RATE_HZ:
+    if rate_hz < MIN_HUM_RATE_HZ or rules.min_fraction == 1:
         return hum
     # A glance at the start of each second clears nearly all, at a tenth of the cost.
     glances = frames(samples, starts, max(16, round(rate_hz / 12)))
-    glance_energy = _energy(glances)
+    least_energy = (min(rules.min_fraction, MOSTLY_HUM) - 0.02) * _energy(glances)
     for mains_hz in MAINS_HZ:
         if abs(mains_hz - rate_hz * round(mains_hz / rate_hz)) < MIN_ALIAS_HZ:
             continue
         fitted = _hum_energy(glances, mains_hz / rate_hz, harmonics=3, degree=0)
-        suspects = np.flatnonzero(fitted > (rules.min_fraction - 0.02) * glance_energy)
+        suspects = np.flatnonzero(fitted > least_energy)
         if suspects.size:
             rows = frames(samples, starts[suspects], int(rate_hz))
             energy = _energy(rows)
             fitted = _hum_energy(rows, mains_hz / rate_hz, harmonics=3, degree=2)
             # An aliased harmonic can fall on a rhythm of the body, so it is not enough alone.
             fundamental = _hum_energy(rows, mains_hz / rate_hz, harmonics=1, degree=2)
-            is_hum = np.minimum(fitted, energy) > rules.min_fraction * energy
+            is_hum = fitted > rules.min_fraction * energy
+            if uv_per_unit is not None:
+                faint = (energy - fitted) * uv_per_unit**2 < rows.shape[1] * rules.max_rest_uv**2
+                is_hum |= faint & (fitted > MOSTLY_HUM * energy)
             hum[suspects] |= is_hum & (fundamental > energy / 2)
     return hum
 
@@ -96,27 +108,28 @@ def gross_movement(
     amplitude: (seconds,) peak to peak, in any unit. power_db: (bins, seconds).
     Slow waves and eye movements are large but not fast, and arousals are fast but not large.
     """
+    usual = _local_median(amplitude.astype(np.float32), usable, rules.baseline_s)
+    large = usable & (amplitude > rules.amplitude_ratio * usual)
+    if not (large := in_runs(large, rules.min_s)).any():
+        return large
     # Neighbouring bins overlap, so every other one says as much.
     fast_db = power_db[len(power_db) // 2 :: 2].astype(np.float32).mean(axis=0)
-    amplitude = amplitude.astype(np.float32)
-    reach = rules.baseline_s // 2
-    large = above_local_median(amplitude / rules.amplitude_ratio, amplitude, usable, reach, 3)
-    fast = above_local_median(fast_db - rules.rise_db, fast_db, usable, reach, 3)
-    return in_runs(large & fast & usable, rules.min_s)
+    rise_db = fast_db - _local_median(fast_db, usable, rules.baseline_s)
+    peak = in_runs(large & (rise_db > rules.rise_db), rules.min_s)
+    # A movement builds up and dies away, so it lasts while it stands out half as far.
+    moving = (amplitude > np.sqrt(rules.amplitude_ratio) * usual) & (rise_db > rules.rise_db / 2)
+    stretch = np.cumsum(np.diff(moving, prepend=False))
+    return usable & np.isin(stretch, stretch[peak])
 
 
-def above_local_median(
-    levels: NDArray[np.float32], values: NDArray[np.float32], valid: Flags, reach: int, step: int
-) -> Flags:
-    """Whether each level exceeds the median of every `step`th valid value within `reach` of it.
-
-    Counting the values on either side of the level is many times as fast as finding the median.
-    """
-    padded = np.pad(np.where(valid, values, np.nan), reach, constant_values=np.nan)
-    votes = np.zeros(levels.size, np.int16)
-    for shifted in sliding_window_view(padded, levels.size)[reach % step :: step]:
-        votes += (shifted < levels).view(np.int8) - (shifted >= levels).view(np.int8)
-    return votes > 0
+def _local_median(values: NDArray[np.float32], valid: Flags, span_s: int) -> NDArray[np.float32]:
+    """The median of every third valid second in the span around, renewed every MEDIAN_EVERY_S."""
+    before = (span_s - MEDIAN_EVERY_S) // 2
+    padded = np.pad(np.where(valid, values, np.inf), (before, span_s), constant_values=np.inf)
+    spans = sliding_window_view(padded, span_s)[: values.size : MEDIAN_EVERY_S, ::3]
+    ranked = np.sort(spans, axis=1)
+    medians = ranked[np.arange(len(ranked)), np.isfinite(ranked).sum(axis=1) // 2]
+    return np.repeat(medians, MEDIAN_EVERY_S)[: values.size]
 
 
 def runs(flags: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -22,8 +22,7 @@ def check_installed() -> None:
     """Refuse to go on without YASA. This imports nothing."""
     if find_spec("yasa") is None:
         raise SominferError(
-            "Automatic staging needs YASA, which is not installed. "
-            'Run: pip install "sominfer[staging]"'
+            "Automatic staging needs YASA, which is not installed. Run: pip install yasa"
         )
 
 

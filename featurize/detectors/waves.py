@@ -8,9 +8,10 @@ are judged as by Massimini, on zero crossings and amplitudes, with YASA's band a
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import above_local_median, runs
+from sominfer.featurize.detectors.artefacts import runs
 from sominfer.featurize.masks import Flags, bridge_gaps
 from sominfer.featurize.rules import WaveRules
 
@@ -83,7 +84,7 @@ def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -
     sigma = _frame_power(sigma_band, valid.size)
     broad = _frame_power(_band(spectrum, 4.5, 30, 1.5, RATE_HZ), valid.size)
     valid_frames = np.repeat(valid, FRAME_HZ)
-    raised = above_local_median(
+    raised = _above_local_median(
         sigma / rules.spindle_ratio**2, sigma, valid_frames, BASELINE_S * FRAME_HZ // 2, 3
     )
     inside = raised & (sigma > rules.spindle_fraction * broad) & (sigma > MIN_SIGMA_UV**2)
@@ -97,6 +98,20 @@ def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -
     kept &= _all_valid(valid_frames, starts, stops)
     peaks = [a + sigma[a:b].argmax() for a, b in zip(starts[kept], stops[kept], strict=True)]
     return np.array(peaks, np.intp) // FRAME_HZ
+
+
+def _above_local_median(
+    levels: NDArray[np.float32], values: NDArray[np.float32], valid: Flags, reach: int, step: int
+) -> Flags:
+    """Whether each level exceeds the median of every `step`th valid value within `reach` of it.
+
+    Counting the values on either side of the level is many times as fast as finding the median.
+    """
+    padded = np.pad(np.where(valid, values, np.nan), reach, constant_values=np.nan)
+    votes = np.zeros(levels.size, np.int16)
+    for shifted in sliding_window_view(padded, levels.size)[reach % step :: step]:
+        votes += (shifted < levels).view(np.int8) - (shifted >= levels).view(np.int8)
+    return votes > 0
 
 
 def _slow_waves(
