@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Iterable
 from itertools import pairwise
 from statistics import median
 from typing import cast
@@ -12,7 +13,15 @@ from numpy.typing import NDArray
 
 from sominfer.errors import count, listing
 from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
-from sominfer.pipeline.annotations.marks import IN_YAML, Mark, Marks, Unusable, check_size, length
+from sominfer.pipeline.annotations.marks import (
+    IN_YAML,
+    Mark,
+    Marks,
+    Unusable,
+    check_size,
+    length,
+    on_grid,
+)
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.annotations.vocabulary import (
     EVENT_KINDS,
@@ -27,6 +36,8 @@ from sominfer.pipeline.annotations.vocabulary import (
 # How far from the recording's length a hypnogram with no times may be, and still be used.
 MAX_MISMATCH_S = 300
 MAX_MISMATCH_FRACTION = 0.1
+# With more of the night in unknown codes, a whole stage may be missing from every measure.
+MAX_UNKNOWN_FRACTION = 0.02
 SHORTEST_EPOCH_S = 4
 SHORTEST_EVENT_S = 3  # an arousal's; an unknown label on anything shorter can change no index
 
@@ -71,7 +82,7 @@ def align(source: Marks, seconds: int, settings: Annotations) -> tuple[Scoring, 
     staged = _with_durations(staged, seconds, epoch_s)
     stages = _stages(staged, source.untimed, seconds, epoch_s, meanings, warnings)
     named = [(meanings.event(mark), mark) for mark in others]
-    _name_unknown_events([mark for name, mark in named if name is None], warnings)
+    unknown = _unknown_events(named, source.for_events, warnings)
     events = [
         Event(cast(EventKind, name or "other"), float(m.onset_s), float(m.duration_s), m.label)
         for name, m in named
@@ -81,7 +92,8 @@ def align(source: Marks, seconds: int, settings: Annotations) -> tuple[Scoring, 
     events = _within(events, source, seconds, warnings)
     if settings.scored and source.for_events:
         sought |= set(settings.scored)
-    elif sought & set(RESPIRATORY):
+    elif sought & set(RESPIRATORY) and not unknown:
+        # Whoever scores one kind of breathing event scores all, unless under a name not known here.
         sought |= set(RESPIRATORY)
     off_s = [mark.onset_s for name, mark in named if name == "lights_off"]
     on_s = [mark.onset_s for name, mark in named if name == "lights_on"]
@@ -96,10 +108,6 @@ def align(source: Marks, seconds: int, settings: Annotations) -> tuple[Scoring, 
     return scoring, warnings
 
 
-def _on_grid(seconds: float, epoch_s: float) -> bool:
-    return (seconds + 0.5) % epoch_s < 1
-
-
 def _split(marks: list[Mark], meanings: _Meanings, epoch_s: float) -> tuple[list[Mark], list[Mark]]:
     """The stages, and the rest. Among free notes, "REM" or "awake" need not be a stage."""
     staged = {at for at, m in enumerate(marks) if m.role == "stage" or meanings.stage(m)}
@@ -110,14 +118,14 @@ def _split(marks: list[Mark], meanings: _Meanings, epoch_s: float) -> tuple[list
         staged -= {at for at in short if round(marks[at].onset_s) not in ends_s}
     else:
         steps_s = [marks[b].onset_s - marks[a].onset_s for a, b in pairwise(free)]
-        if sum(_on_grid(step, epoch_s) for step in steps_s) < max(2, 0.8 * len(steps_s)):
+        if sum(on_grid(step, epoch_s) for step in steps_s) < max(2, 0.8 * len(steps_s)):
             staged -= short
     # An unknown label on whole epochs that have no other stage is a stage in an unknown code.
     starts_s = np.array([marks[at].onset_s for at in sorted(staged)])
     stops_s = starts_s + [max(marks[at].duration_s, 1) for at in sorted(staged)]
     unknown = []
     for at, mark in enumerate(marks):
-        whole = mark.duration_s > 1 and _on_grid(mark.duration_s, epoch_s)
+        whole = mark.duration_s > 1 and on_grid(mark.duration_s, epoch_s)
         if whole and mark.role == "either" and at not in staged and not meanings.event(mark):
             before = np.searchsorted(starts_s, mark.onset_s + mark.duration_s - 1) - 1
             if before < 0 or stops_s[before] <= mark.onset_s + 1:
@@ -159,17 +167,21 @@ def _stages(
     warnings: list[str],
 ) -> NDArray[np.int8] | None:
     names = [meanings.stage(mark) for mark in staged]
-    unknown = Counter(mark.label for mark, name in zip(staged, names, strict=True) if name is None)
     scored = [m for m, name in zip(staged, names, strict=True) if name not in (None, "unscored")]
+    unknown = [mark for mark, name in zip(staged, names, strict=True) if name is None]
     if unknown:
-        codes = sorted(unknown)
-        outcome = "Their epochs are unscored" if scored else "Its stages are not used"
+        usable = _are_few(unknown, scored)
+        codes = Counter(sorted(mark.label for mark in unknown))
+        outcome = "Their epochs are unscored" if usable else "Its stages are not used"
         warnings.append(
-            f"unknown stage codes: {listing((f'{c} ({unknown[c]:,} times)' for c in codes), 10)}. "
-            f'{outcome}. Add "stages: {_yaml(codes, "STAGE")}" {IN_YAML}, where STAGE is one of '
-            f"{listing(STAGES)}."
+            f'unknown stage codes: {_tally(codes)}. {outcome}. Add "stages: '
+            f'{_yaml(codes, "STAGE")}" {IN_YAML}, where STAGE is one of {listing(STAGES)}.'
         )
+        if not usable:
+            return None
     if not scored:
+        if staged:
+            warnings.append("every epoch in it is unscored. Export it again with its stages.")
         return None
     # Unscored epochs after the end are padding, as in Sleep-EDF.
     end_s = max(mark.onset_s + mark.duration_s for mark in staged)
@@ -194,8 +206,19 @@ def _stages(
         warnings.append(f"too long: {lengths}. What lies outside is left out. {check}")
     if seconds - covered >= 2 * epoch_s:
         missing = f"{length(seconds - covered)} have no stage, and are unscored"
-        warnings.append(f"too short: {lengths}. {missing}. {check}")
+        fault = "too short" if seconds - (end_s - staged[0].onset_s) >= 2 * epoch_s else "gaps"
+        warnings.append(f"{fault}: {lengths}. {missing}. {check}")
     return stages if (stages != Stage.UNSCORED).any() else None
+
+
+def _are_few(unknown: list[Mark], scored: list[Mark]) -> bool:
+    if not scored:
+        return False
+    # A free note before or after the scoring, such as "calibration", hides no stage.
+    first_s, last_s = scored[0].onset_s, scored[-1].onset_s
+    hiding = [m for m in unknown if m.role == "stage" or first_s <= m.onset_s <= last_s]
+    unknown_s, scored_s = (sum(m.duration_s for m in marks) for marks in (hiding, scored))
+    return unknown_s <= MAX_UNKNOWN_FRACTION * (unknown_s + scored_s)
 
 
 def _check_length(end_s: float, epochs: int, seconds: int, epoch_s: float) -> None:
@@ -232,28 +255,41 @@ def _paint(
     return stages, int(inside(np.ones(len(codes), bool)).sum()), int((held.sum(0) > 1).sum())
 
 
-def _yaml(labels: list[str], value: str) -> str:
+def _tally(labels: Counter[str]) -> str:
+    return listing((f"{label} ({count(times, 'time')})" for label, times in labels.items()), 10)
+
+
+def _yaml(labels: Iterable[str], value: str) -> str:
     quoted = (text if text.isalnum() else json.dumps(text, ensure_ascii=False) for text in labels)
     return "{" + ", ".join([f"{text}: {value}" for text in quoted][:10]) + "}"
 
 
-def _name_unknown_events(marks: list[Mark], warnings: list[str]) -> None:
-    """Those that may be scored events. A technician's notes are short, or each is different."""
-    lasting = Counter(mark.label for mark in marks if mark.duration_s >= SHORTEST_EVENT_S)
-    scored = {mark.label for mark in marks if mark.role == "event"}
-    labels = [label for label, times in lasting.most_common() if times >= 3 or label in scored]
-    stages = Counter(mark.label for mark in marks if stage_named(mark.label))
+def _unknown_events(
+    named: list[tuple[str | None, Mark]], for_events: bool, warnings: list[str]
+) -> bool:
+    """Name the labels that may be scored events, and say whether there are any."""
+    marks = [mark for name, mark in named if name is None]
+    timed = any(mark.duration_s for _, mark in named)
+    long_enough = Counter(
+        mark.label
+        for mark in marks
+        if mark.duration_s >= SHORTEST_EVENT_S or (for_events and not timed)
+    )
+    # A technician's notes are mixed in with a recording's own events, and each is different.
+    fewest = 1 if for_events and timed else 3
+    labels = Counter({label: n for label, n in long_enough.most_common() if n >= fewest})
     if labels:
         warnings.append(
-            f"unknown events: {listing((f'{x} ({lasting[x]:,} times)' for x in labels), 10)}. "
-            f'They count in no index. Add "events: {_yaml(labels, "KIND")}" {IN_YAML}, where KIND '
-            f"is one of {listing(MEANINGS, 20)}."
+            f'unknown events: {_tally(labels)}. They count in no index. Add "events: '
+            f'{_yaml(labels, "KIND")}" {IN_YAML}, where KIND is one of {listing(MEANINGS, 20)}.'
         )
+    stages = Counter(mark.label for mark in marks if stage_named(mark.label))
     if stages.total() >= 10 and len(stages) > 1:
         warnings.append(
             f"its notes {listing(stages, 6)} have no durations and are not whole epochs apart, so "
             f"they are not used as stages. Give them durations, or set epoch_s {IN_YAML}."
         )
+    return bool(labels)
 
 
 def _within(events: list[Event], source: Marks, seconds: int, warnings: list[str]) -> list[Event]:

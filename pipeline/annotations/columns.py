@@ -19,10 +19,8 @@ _UNITS = {
     "min": "mins?|minutes?",
     "h": "h|hrs?|hours?",
 }
-_UNIT = re.compile(
-    rf"(?:^|[\s_(\[])(?:{'|'.join(f'(?P<{u}>{words})' for u, words in _UNITS.items())})[)\]]?$",
-    re.IGNORECASE,
-)
+_ANY_UNIT = "|".join(f"(?P<{unit}>{words})" for unit, words in _UNITS.items())
+_UNIT = re.compile(rf"(?:^|[\s_(\[\uff08])(?:{_ANY_UNIT})[)\]\uff09]?$", re.IGNORECASE)
 # In order of preference.
 _USUAL = {
     "onset": "onset recordingonset start starttime begin heurededebut debut time timehhmmss "
@@ -101,4 +99,6 @@ def _matches(names: list[str], given: dict[str, str]) -> dict[str, list[int]]:
     if "stage" not in settled:
         stages = [at for at in free if _STAGE.search(free[at])]
         found["stage"] = [at for at in stages if not is_automatic(names[at])] or stages
+    if not (found.get("stage") or found.get("event")):  # as BIDS has it, beside no trial_type
+        found["event"] = [at for at in free if free[at] == "value" and "event" not in settled]
     return {role: places for role, places in found.items() if places}

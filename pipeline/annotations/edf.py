@@ -50,6 +50,8 @@ def read_edf(path: Path, night: NightHeader) -> Marks:
         # The machine keeps one log for several sessions, and writes it even with no event.
         if night.start is None or abs(lag) > DAY_S:
             raise Unusable("its start time cannot be matched with the recording's. Check the pair.")
+        # It logs an event once it is over: the airflow is flat before the time given, not after.
+        marks = [mark._replace(onset_s=mark.onset_s - mark.duration_s) for mark in marks]
         return Marks(_shifted(marks, lag), wider=True, declared=[Mark(0, 0, "apnoea")])
     if not lag or not marks:
         return Marks(marks)

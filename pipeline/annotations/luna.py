@@ -18,44 +18,67 @@ from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.annotations.vocabulary import key, stage_named
 
 _EPOCH = re.compile(r"e:(\d+)(?::(\d+\.?\d*))?(?::(\d+\.?\d*))?")
+_LIGHTS = "L"  # Luna's stage of an epoch with the lights on
 _START_COLUMN = {3: 1, 4: 2, 6: 3}  # by the number of columns
 
 
 def read_list(text: str, night: NightHeader, settings: Annotations) -> Marks:
     check_size(marks=text.count("\n"))
     lines = [line.strip(" \t,;\"'\x1a\xa0") for line in text.splitlines()]
-    codes = [line for line in lines if not line.startswith("#")]
-    counts, mapped = Counter(codes), {key(code) for code in settings.stages}
+    lines = [line for line in lines if line.partition(" ")[0] != "#"]  # but #N/A is an epoch
+    counts, mapped = Counter(lines), {key(code) for code in settings.stages}
 
     def is_code(line: str) -> bool:
-        known = key(line) in mapped or stage_named(line, expected=True)
+        known = key(line) in mapped or line == _LIGHTS or stage_named(line, expected=True)
         return bool(line and (known or counts[line] > 1 or key(line).lstrip("-").isdecimal()))
 
-    held = [at for at, line in enumerate(codes) if is_code(line)]
+    held = [at for at, line in enumerate(lines) if is_code(line)]
     if not held:
         raise Unusable("it holds no stages. Check that it is the right file.")
-    # Taken for an epoch, a heading would move the whole night by one.
-    outside = [line for line in codes[: held[0]] + codes[held[-1] + 1 :] if line]
-    titles = [t for t in outside if "stage" not in key(t) and t != settings.columns.stage]
-    warnings = [f"{listing(map(repr, titles), 3)}: not taken for an epoch."] if titles else []
-    codes = codes[held[0] : held[-1] + 1]
+    before, codes, after = lines[: held[0]], lines[held[0] : held[-1] + 1], lines[held[-1] + 1 :]
+    before, after = (
+        [line for line in part if line and "stage" not in key(line)] for part in (before, after)
+    )
+    epoch_s, warnings = settings.epoch_s, []
+    fitting = range(math.floor(night.seconds / epoch_s), math.ceil(night.seconds / epoch_s) + 1)
+    # A strange first line is a title or an epoch, and the wrong choice moves the night by one.
+    if len(codes) not in fitting and len(before + codes + after) in fitting:
+        codes = before + codes + after
+    elif titles := [line for line in before + after if line != settings.columns.stage]:
+        warnings.append(f"{listing(map(repr, titles), 3)}: not taken for an epoch.")
     if "" in codes:
-        codes = _settle_blanks(codes, night.seconds / settings.epoch_s)
-    epoch_s = settings.epoch_s
+        codes = _settle_blanks(codes, fitting)
     marks = [Mark(i * epoch_s, epoch_s, code, "stage") for i, code in enumerate(codes)]
-    return Marks(marks, untimed=True, for_events=False, warnings=warnings)
+    return Marks(_with_lights(marks), untimed=True, for_events=False, warnings=warnings)
 
 
-def _settle_blanks(codes: list[str], epochs: float) -> list[str]:
+def _settle_blanks(codes: list[str], fitting: range) -> list[str]:
     """An empty line is an unscored epoch or nothing at all. Only the length can tell."""
-    readings = [codes, [code for code in codes if code]]
-    fitting = [r for r in readings if math.floor(epochs) <= len(r) <= math.ceil(epochs)]
-    if len(fitting) != 1:
+    readings = [r for r in (codes, [code for code in codes if code]) if len(r) in fitting]
+    if len(readings) != 1:
         raise Unusable(
             f"the line after epoch {codes.index(''):,} is empty, and may or may not be an epoch. "
             'Remove such lines, or write "?" in them.'
         )
-    return fitting[0]
+    return readings[0]
+
+
+def _with_lights(marks: list[Mark]) -> list[Mark]:
+    """Lit epochs before and after the stages are unscored, and say when the lights were off.
+
+    An L between stages is left unknown, since other systems mean light sleep by it.
+    """
+    staged_s = [m.onset_s for m in marks if stage_named(m.label) not in (None, "unscored")]
+    first_s, last_s = min(staged_s, default=-math.inf), max(staged_s, default=math.inf)
+    before = {m for m in marks if m.label == _LIGHTS and m.onset_s < first_s}
+    after = {m for m in marks if m.label == _LIGHTS and m.onset_s > last_s}
+    lit = before | after
+    result = [m._replace(role="stage", meaning="?") if m in lit else m for m in marks]
+    if before:
+        result.append(Mark(max(m.onset_s + m.duration_s for m in before), 0, "lights off", "event"))
+    if after:
+        result.append(Mark(min(after).onset_s, 0, "lights on", "event"))
+    return result
 
 
 def read_annot(text: str, night: NightHeader, settings: Annotations) -> Marks:
@@ -74,7 +97,7 @@ def read_annot(text: str, night: NightHeader, settings: Annotations) -> Marks:
             at = _START_COLUMN[min(len(cells), 6)]
             # Luna puts the text of an EDF+ annotation in the second column.
             label = cells[at > 1 and key(cells[0]) in ("edfannot", "sleepstage")]
-            if cells[at] not in ("start", "."):
+            if cells[at].lower() != "start" and cells[at : at + 2] != [".", "."]:
                 rows.append((f"line {line_number}", label, cells[at], cells[at + 1]))
     cells = [cell for row in rows for cell in row[2:]]
     stamps = {at: stamp for at, cell in enumerate(cells) if (stamp := parse_stamp(cell))}
@@ -91,7 +114,10 @@ def read_annot(text: str, night: NightHeader, settings: Annotations) -> Marks:
             return stamp.seconds
         if at in clock_s:
             return clock_s[at]
-        return number(cells[at].removeprefix("0+"), f"a time in {rows[at // 2][0]}")
+        what = f"a time in {rows[at // 2][0]}"
+        if "," in cells[at]:
+            raise Unusable(f"{what} is {cells[at][:40]!r}. Write seconds with no comma.")
+        return number(cells[at].removeprefix("0+"), what)
 
     marks = []
     for row, (_, label, _, stop) in enumerate(rows):
@@ -103,4 +129,4 @@ def read_annot(text: str, night: NightHeader, settings: Annotations) -> Marks:
         else:
             end_s = seconds(2 * row + 1, is_stop=True) + onset_s * stop.startswith("+")
         marks.append(Mark(onset_s, end_s - onset_s, label))
-    return Marks(marks, declared=declared)
+    return Marks(_with_lights(marks), declared=declared)

@@ -102,6 +102,11 @@ def number(text: str, what: str) -> float:
     return value
 
 
+def on_grid(seconds: float, epoch_s: float) -> bool:
+    """A whole number of epochs, to the nearest second."""
+    return (seconds + 0.5) % epoch_s < 1
+
+
 def length(seconds: float) -> str:
     """Exact enough that two lengths which differ never read alike."""
     return f"{seconds:,.0f} s" + (f" ({duration(seconds)})" if seconds >= 300 else "")

@@ -171,7 +171,7 @@ def _marks(path: Path, night: NightHeader, settings: Annotations, used: list[Pat
     text = read_text(path, settings.encoding)
     # A title may hold a comma; a table has one on most lines.
     lines = [line.strip(" \t,;|") for line in text[:50_000].splitlines() if line[:1] != "#"]
-    if 2 * sum(bool(set(line) & set("\t,;|")) for line in lines) > sum(map(bool, lines)):
+    if 2 * sum(bool(set(line) & set("\t,;|")) for line in lines) >= sum(map(bool, lines)):
         return table.read_table(path, night, settings)
     return luna.read_list(text, night, settings)
 

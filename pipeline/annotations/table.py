@@ -1,7 +1,5 @@
 """A table of stages or events, for one recording or for all, and BIDS's events.tsv."""
 
-import csv
-import io
 import json
 import re
 from collections import defaultdict
@@ -26,6 +24,7 @@ from sominfer.pipeline.annotations.marks import (
     NightHeader,
     Unusable,
     check_size,
+    on_grid,
     read_text,
 )
 from sominfer.pipeline.annotations.settings import Annotations, Columns
@@ -34,6 +33,7 @@ from sominfer.tables.decimals import is_number, plain
 from sominfer.tables.table_format import fold
 
 _ABSENT = {"", "na", "nan", "null", "none"}  # as keys
+_UNIT_CELL = re.compile(r"|-|\[.*\]|\(.*\)|ms|s|sec|seconds|min|h|hh:mm:ss")
 _SUMMARY = re.compile(r"(grand)?totals?|sum|mean|average")
 
 
@@ -72,28 +72,19 @@ def read_table(path: Path, night: NightHeader, settings: Annotations) -> Marks:
 
 
 def read_bids(path: Path, night: NightHeader, settings: Annotations, used: list[Path]) -> Marks:
-    lines = io.StringIO(read_text(path, settings.encoding))
-    rows = [[cell.strip() for cell in cells] for cells in csv.reader(lines, delimiter="\t")]
-    columns = settings.columns
-    named = {key(name) for name in rows[0]} if rows else set()
-    labelled = "trialtype" in named or any("stage" in name for name in named)
-    if "value" in named and not (labelled or columns.event or columns.stage):
-        columns = columns.model_copy(update={"event": "value"})
-    table = _table(list(enumerate(rows, 1)), columns, "\t")
+    check_size(path.stat().st_size)
+    table = _open(path, settings.columns, None, settings.encoding)
     result = _marks(table, night, settings)
     about = _sidecars(path, used)
-    levels = {
-        role: _levels(about.get(table.name(role))) if role in table.header.places else {}
+    stages, events = (
+        _levels(about.get(table.name(role))) if role in table.header.places else {}
         for role in ("stage", "event")
-    }
-    meanings = {role: {key(code): text for code, text in levels[role].items()} for role in levels}
+    )
     result.marks = [
-        m._replace(
-            meaning=meanings["stage" if m.role == "stage" else "event"].get(key(m.label), "")
-        )
-        for m in result.marks
+        mark._replace(meaning=(stages if mark.role == "stage" else events).get(key(mark.label), ""))
+        for mark in result.marks
     ]
-    result.declared = [Mark(0, 0, code, meaning=text) for code, text in levels["event"].items()]
+    result.declared = [Mark(0, 0, code, meaning=text) for code, text in events.items()]
     return result
 
 
@@ -122,7 +113,7 @@ def _sidecars(path: Path, used: list[Path]) -> dict[str, object]:
 def _levels(column: object) -> dict[str, str]:
     levels = column.get("Levels") if isinstance(column, dict) else None
     return {
-        code: str(level.get("Description", "") if isinstance(level, dict) else level)
+        key(code): str(level.get("Description", "") if isinstance(level, dict) else level)
         for code, level in (levels.items() if isinstance(levels, dict) else ())
     }
 
@@ -153,12 +144,12 @@ def _table(rows: list[Row], columns: Columns, delimiter: str | None) -> _Table:
     body = [
         (number, cells)
         for number, cells in rows[header.row + 1 :]
-        if any(cells) and cells != header.names and not cells[0].startswith("#")
+        if any(cells) and cells != header.names and not _is_comment(cells)
     ]
     while body and _SUMMARY.fullmatch(key(body[-1][1][0])):
         body.pop()
     units = {role: unit_of(header.names[at]) for role, at in header.places.items()}
-    if body and all(re.fullmatch(r"|\[.*\]|\(.*\)", cell) for cell in body[0][1]):
+    if body and all(_UNIT_CELL.fullmatch(cell) for cell in body[0][1]):
         cells = dict(enumerate(body.pop(0)[1]))
         units = {r: unit_of(cells.get(at, "")) or units[r] for r, at in header.places.items()}
     needed = max(header.places.values()) + 1
@@ -169,6 +160,11 @@ def _table(rows: list[Row], columns: Columns, delimiter: str | None) -> _Table:
                 f"Complete the row, or put quotation marks round a cell that holds {delimiter!r}."
             )
     return _Table(header, body, units, delimiter == ";")
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A row that starts with a spreadsheet's #N/A is none."""
+    return cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
 
 
 def _marks(table: _Table, night: NightHeader, settings: Annotations) -> Marks:
@@ -184,7 +180,8 @@ def _marks(table: _Table, night: NightHeader, settings: Annotations) -> Marks:
         onsets_s = [epoch * epoch_s for epoch in _epochs(table)]
         durations_s = [epoch_s] * len(onsets_s)
     # In a list of events, a column of stages only says in which stage each one fell.
-    tiled = all((at - onsets_s[0] + 0.5) % epoch_s < 1 for at in onsets_s)
+    spans_s = [*(onset_s - onsets_s[0] for onset_s in onsets_s), *durations_s]
+    tiled = all(on_grid(span_s, epoch_s) for span_s in spans_s)
     cells = zip(onsets_s, durations_s, table.column("stage"), table.column("event"), strict=True)
     for onset_s, duration_s, stage, event in cells:
         is_event = key(event) not in _ABSENT
@@ -223,6 +220,10 @@ def _times(
     if None in onsets:
         raise table.bad_cell("onset", onsets.index(None), "Give every row its time.")
     onsets_s = [onset or 0 for onset in onsets]
+    # A spreadsheet that drops a time's format leaves it as a number of days.
+    if len(set(onsets_s)) > 2 and max(onsets_s) - min(onsets_s) < 2:
+        remedy = "All rows lie within 2 s, so its times are not seconds. Save them as hh:mm:ss"
+        raise table.bad_cell("onset", 0, f"{remedy}, or give time_unit {IN_YAML}.")
     if "duration" in table.header.places or "end" not in table.header.places:
         return onsets_s, [value or 0 for value in _seconds(table, "duration", night, settings)]
     ends = _seconds(table, "end", night, settings, onsets_s)

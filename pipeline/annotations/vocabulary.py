@@ -54,7 +54,8 @@ _EVENTS = {
     "desaturation": r"(?:spo2|sao2|oxygen|o2|relative)?desat(?:uration)?\d*",
     "limb_movement": f"{_SIDE}(?:(?:periodic)?(?:limb|leg)movements?|plms?|lm|mj){_SIDE}",
     "artefact": ".*art[ie]facts?|art[ie]fact.*|bad(?:acqskip|segment|boundary)?",
-    "other": "(?:body)?position.*|supine|prone|left|right|upright|dos|ventre|gauche|droite|debout"
+    "other": "(?:body)?position.*|(?:pos)?(?:supine|prone|left|right|upright)"
+    "|dos|ventre|gauche|droite|debout"
     "|.*snor(?:e|ing).*|ronflement.*|.*(?:brady|tachy)cardi[ae]|.*spindle.*|kcomplex|mcapa[123]"
     "|periodicbreathing|.*cheynestokes.*|respiratoryparadox|.*hypoventilation|movement",
 }

@@ -1,4 +1,4 @@
-"""The XML of NSRR (PSGAnnotation), Compumedics Profusion (CMPStudyConfig) and Luna."""
+"""The XML of NSRR (PSGAnnotation) and Compumedics Profusion (CMPStudyConfig)."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -40,11 +40,8 @@ def read_xml(path: Path, night: NightHeader) -> Marks:
         return _nsrr(root, night)
     if tag == "CMPStudyConfig":
         return _profusion(root)
-    if tag == "Annotations" and root.find("{*}Instances") is not None:
-        found = root.iterfind("{*}Instances/{*}Instance")
-        return Marks([_mark(e, e.get("class") or _text(e, "Class"), "either") for e in found])
     raise Unusable(
-        f"its root is <{tag[:40]}>, so it is not NSRR, Profusion or Luna XML. Export the scoring "
+        f"its root is <{tag[:40]}>, so it is not NSRR or Profusion XML. Export the scoring "
         "as one of these, as EDF+ or as a table."
     )
 
@@ -89,7 +86,9 @@ def _nsrr(root: Element, night: NightHeader) -> Marks:
         role: Role = "stage" if kind.startswith("stage") else "event" if kind else "either"
         # A concept is NSRR's name, a bar, and the scoring software's.
         marks.append(_mark(event, concept, role)._replace(meaning=concept.partition("|")[0]))
-    result = Marks(marks, _epoch_s(root))
+    # The simulator's addition to the format, so that a night with no apnoea has an index of 0.
+    declared = [Mark(0, 0, kind.text or "") for kind in root.iterfind("{*}SoughtEvent")]
+    result = Marks(marks, _epoch_s(root), declared=declared)
     if header is not None:
         _line_up(result, header, night)
     return result

@@ -21,6 +21,7 @@ def write_nsrr_xml(path: Path, night: SimulatedNight) -> None:
     root = ElementTree.Element("PSGAnnotation")
     ElementTree.SubElement(root, "SoftwareVersion").text = "Simulated by sominfer"
     ElementTree.SubElement(root, "EpochLength").text = str(EPOCH_S)
+    ElementTree.SubElement(root, "SoughtEvent").text = "Obstructive apnea"
     events = ElementTree.SubElement(root, "ScoredEvents")
 
     def add(kind: str, concept: str, start_s: int, duration_s: int, **more: str) -> None:
