@@ -42,7 +42,10 @@ class Extremes:
             # A second can be one sample longer than another. That sample is left out.
             width = np.diff(edges).min()
             rows = np.lib.stride_tricks.sliding_window_view(samples, width)[starts[touching]]
-            at_rail = (rows <= rails[0]) | (rows >= rails[1])
+            # Samples may run on beyond the range in a header. Only a plateau is clipping.
+            lowest, highest = low[touching, None], high[touching, None]
+            at_rail = (rows == lowest) & (lowest <= rails[0])
+            at_rail |= (rows == highest) & (highest >= rails[1])
             self.clipped[at][touching] = np.count_nonzero(at_rail, axis=1) / width
 
 

@@ -46,9 +46,10 @@ class Channel:
     unit: str
     gain: float = 1.0
     offset: float = 0.0
-    rails: tuple[float, float] | None = None  # raw values at or beyond these are clipped
+    rails: tuple[float, float] | None = None  # a plateau at or beyond these raw values is clipped
     step: float = 0.0  # the raw distance between two levels of the converter, 0 if unknown
     fault: str | None = None  # why the channel cannot be used; the others still can
+    calibrated: bool = True  # if not, its scale is only the format's default
 
 
 class Recording(ABC):

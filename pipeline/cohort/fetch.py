@@ -1,21 +1,33 @@
-"""Download an open PhysioNet database through wfdb, checked against its published checksums."""
+"""Download an open PhysioNet database, checked against its published checksums."""
 
 import hashlib
 import os
 import re
 import shutil
+import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
+from urllib.parse import quote
 
+import requests
 from tqdm import tqdm
-from wfdb.io import download
 
-from sominfer.errors import SominferError
+from sominfer.errors import SominferError, listing
+from sominfer.pipeline.recordings.find import SUFFIXES, matching
+from sominfer.pipeline.recordings.wfdb_header import named_files
 
 MANIFEST = "SHA256SUMS.txt"
+SERVER = "https://physionet.org/files/"
+TIMEOUT_S = 30.0  # of silence from the server
+PAUSES_S = (1.0, 4.0, 15.0)  # before each further try
 _UNFINISHED = ".fetching"
 _CONNECTIONS = 2  # as wfdb's own downloader has, to spare the server
+_SAMPLES = (".dat", ".mat", ".eeg", ".fdt", ".vmrk")
+_LOGIN = "Only open databases can be fetched: download this one with your own login."
+_REFUSALS = {401: _LOGIN, 403: _LOGIN, 404: "Check the name and version under `physionet`."}
 
 
 @dataclass(frozen=True)
@@ -24,29 +36,31 @@ class Fetched:
     kept: int
 
 
-def fetch(database: str, folder: Path) -> Fetched:
-    """Bring `folder` up to the database "NAME/VERSION". A file appears only when it is whole."""
+def fetch(database: str, folder: Path, files: Sequence[str] = ()) -> Fetched:
+    """Bring `folder` up to the database "NAME/VERSION". A file appears only when it is whole.
+
+    With `files`, only the recordings that match are fetched, and all that is no recording.
+    """
     if not re.fullmatch(r"[\w-]+/\d+(\.\d+)*", database):
         raise SominferError(
             f'physionet: "{database}" is not NAME/VERSION, such as eegmat/1.0.0. '
             "Both are in the address of the database's page."
         )
-    before = download.config.db_index_url
-    download.set_db_index_url(os.environ.get("SOMINFER_PHYSIONET_URL", before))
-    try:
-        sums = _manifest(database, folder)
-        absent = [name for name, digest in sums.items() if not _has(folder / name, digest, folder)]
-        with ThreadPoolExecutor(_CONNECTIONS) as pool:
-            jobs = pool.map(lambda name: _bring(database, name, sums[name], folder), absent)
-            list(tqdm(jobs, "fetch", len(absent), unit="file", disable=None))
-    finally:
-        download.set_db_index_url(before)
+    sums = _manifest(database, folder)
+    wanted = _chosen(sums, files, database) if files else set(sums)
+    downloaded = _bring_all(database, wanted, sums, folder)
+    # A header names its samples, or the headers of its segments, which name theirs.
+    new = wanted
+    while new := _named_by(new, folder) & sums.keys() - wanted:
+        downloaded += _bring_all(database, new, sums, folder)
+        wanted = wanted | new
     shutil.rmtree(folder / _UNFINISHED)
-    return Fetched(downloaded=len(absent), kept=len(sums) - len(absent))
+    return Fetched(downloaded, kept=len(wanted) - downloaded)
 
 
 def _manifest(database: str, folder: Path) -> dict[str, str]:
-    file = _download(database, MANIFEST, folder, afresh=True)
+    (folder / _UNFINISHED / MANIFEST).unlink(missing_ok=True)
+    file = _download(database, MANIFEST, folder)
     sums = {}
     for line in filter(str.strip, file.read_text(errors="replace").splitlines()):
         entry = re.fullmatch(r"([0-9a-f]{64}) [ *]?(.+)", line)
@@ -60,6 +74,39 @@ def _manifest(database: str, folder: Path) -> dict[str, str]:
     return sums
 
 
+def _chosen(sums: dict[str, str], files: Sequence[str], database: str) -> set[str]:
+    names = {name: name for name in sums}
+    matched = {name for glob in files for name in matching(glob, names)}
+    if not matched:
+        raise SominferError(
+            f"{database}: no file matches files: {listing(files)}. It has {listing(sums, 6)}."
+        )
+    records = {name.rpartition(".")[0] for name in matched}
+    return {
+        name
+        for name in sums
+        if name in matched
+        or name.lower().endswith("hypnogram.edf")
+        or not name.lower().endswith(SUFFIXES + _SAMPLES)
+        or (name.lower().endswith(_SAMPLES) and name.rpartition(".")[0] in records)
+    }
+
+
+def _named_by(names: set[str], folder: Path) -> set[str]:
+    headers = [PurePosixPath(name) for name in names if name.endswith(".hea")]
+    return {
+        str(header.parent / file) for header in headers for file in named_files(folder / header)
+    }
+
+
+def _bring_all(database: str, names: set[str], sums: dict[str, str], folder: Path) -> int:
+    absent = [name for name in sorted(names) if not _has(folder / name, sums[name], folder)]
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        jobs = pool.map(lambda name: _bring(database, name, sums[name], folder), absent)
+        list(tqdm(jobs, "fetch", len(absent), unit="file", disable=None))
+    return len(absent)
+
+
 def _has(file: Path, digest: str, folder: Path) -> bool:
     if file.exists() and _sha256(file) != digest:
         raise SominferError(
@@ -70,7 +117,7 @@ def _has(file: Path, digest: str, folder: Path) -> bool:
 
 
 def _bring(database: str, name: str, digest: str, folder: Path) -> None:
-    part = _download(database, name, folder, afresh=False)
+    part = _download(database, name, folder)
     if _sha256(part) != digest:
         part.unlink()
         raise SominferError(f"{database}: {name} arrived with a wrong checksum. Fetch again.")
@@ -78,24 +125,35 @@ def _bring(database: str, name: str, digest: str, folder: Path) -> None:
     part.replace(folder / name)
 
 
-def _download(database: str, name: str, folder: Path, afresh: bool) -> Path:
-    """wfdb asks only for the rest of a file that is partly there."""
-    part, path = folder / _UNFINISHED / name, PurePosixPath(name)
+def _download(database: str, name: str, folder: Path) -> Path:
+    part = folder / _UNFINISHED / name
     part.parent.mkdir(parents=True, exist_ok=True)
-    inside = "/".join(path.parts[:-1])
-    try:
-        download.dl_pn_file((path.name, inside, database, str(folder / _UNFINISHED), True, afresh))
-    except OSError as error:
-        if error.errno:  # the disk, not the network
-            raise
-        if isinstance(error, PermissionError):
-            remedy = "Only open databases can be fetched: download this one with your own login."
-        elif isinstance(error, FileNotFoundError):
-            remedy = "Check the name and version under `physionet`."
-        else:
-            remedy = "Run the same command again: finished files are kept."
-        raise SominferError(f"{database}: could not get {name} ({error}). {remedy}") from None
-    return part
+    server = os.environ.get("SOMINFER_PHYSIONET_URL", SERVER).rstrip("/")
+    pauses_s = list(PAUSES_S)
+    while True:
+        try:
+            _append_rest(f"{server}/{database}/{quote(name)}", part)
+            return part
+        except requests.RequestException as error:
+            refusal = None if error.response is None else _REFUSALS.get(error.response.status_code)
+            if refusal or not pauses_s:
+                remedy = refusal or "Run the same command again: finished files are kept."
+                raise SominferError(
+                    f"{database}: could not get {name} ({error}). {remedy}"
+                ) from None
+            time.sleep(pauses_s.pop(0))
+
+
+def _append_rest(url: str, part: Path) -> None:
+    held = part.stat().st_size if part.exists() else 0
+    # A range of a compressed reply would not be a range of the file.
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_S) as reply:
+        if held and reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # it was whole already
+        reply.raise_for_status()
+        with part.open("ab" if reply.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as file:
+            file.writelines(reply.iter_content(2**16))
 
 
 def _sha256(file: Path) -> str:

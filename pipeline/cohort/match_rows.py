@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
+from sominfer.pipeline.recordings.find import SUFFIXES
 from sominfer.tables.decimals import is_number
 from sominfer.tables.file_types import cell_text
 from sominfer.tables.names import UNNAMED, need_column
@@ -15,7 +16,6 @@ from sominfer.tables.recode import read_as
 from sominfer.tables.table_format import Key, Labels, Pattern, TableFormat, codes_by_column
 
 _FOLDER = "--"  # between folder and stem, in the id of a recording whose stem is not unique
-_SUFFIXES = (".edf", ".bdf", ".rec", ".hea")
 _WITH_UNIT = r"-?\d[\d.,]*(\s?%|\s[^\d\s]+\d?)"
 
 
@@ -91,7 +91,8 @@ def row_keys(
     """Each row's key, or None where a cell of it is empty. An id may be a whole file name."""
 
     def stem(cell: str) -> str:
-        cell = cell[:-4] if cell.casefold().endswith(_SUFFIXES) else cell
+        suffix = next((end for end in SUFFIXES if cell.lower().endswith(end)), "")
+        cell = cell[: len(cell) - len(suffix)]
         return cell.replace("/", _FOLDER)
 
     rows = zip(*(texts(table, name, origin) for name in columns), strict=True)

@@ -12,7 +12,13 @@ from sominfer.errors import listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import MAX_RATE_HZ, Channel
 from sominfer.featurize.signals import VOLTAGE, Role, SignalKind
-from sominfer.pipeline.recordings.units import microvolts, scale_to_microvolts
+from sominfer.pipeline.recordings.units import (
+    SATURATION_UNITS,
+    microvolts,
+    scale_to_microvolts,
+    scale_to_percent,
+    stated_microvolts,
+)
 from sominfer.settings import Settings
 
 MAX_ROLES = 128
@@ -39,9 +45,12 @@ class Lead(Settings):
 
     @field_validator("unit")
     @classmethod
-    def _is_a_voltage(cls, unit: str | None) -> str | None:
-        if unit is not None and microvolts(unit) is None:
-            raise ValueError(f'"{unit}" is not a unit of voltage. Use V, mV, uV or nV')
+    def _is_known(cls, unit: str | None) -> str | None:
+        if unit is not None and unit not in SATURATION_UNITS and not stated_microvolts(unit):
+            raise ValueError(
+                f'"{unit}" is not a unit of voltage. Use V, mV, uV, nV or a multiple such as '
+                '100 uV; for a saturation, "%" or fraction'
+            )
         return unit
 
     def __str__(self) -> str:
@@ -135,7 +144,11 @@ def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> M
         if faults:
             match.refused[role] = " ".join(dict.fromkeys(faults))
         if picks:
-            match.candidates[role] = tuple(picks.values())
+            # A voltage of known scale is better than one whose scale is assumed.
+            doubtful = {i for i, channel in enumerate(header) if not channel.calibrated}
+            last = doubtful if kind.unit == VOLTAGE and not any(x.unit for x in leads) else set()
+            ranked = sorted(picks.values(), key=lambda pick: not last.isdisjoint(pick.indices))
+            match.candidates[role] = tuple(ranked)
         elif leads:
             absent = f'no channel for "{role}". Looked for: {listing(leads)}.'
             match.missing[role] = match.refused.get(role, absent)
@@ -205,10 +218,13 @@ def _pick(
         for part, sign in zip(parts, (-1, 1) if lead.invert else (1, -1), strict=False):
             if kind.unit == VOLTAGE:
                 scale, assumed = scale_to_microvolts(part, lead.unit, role)
+            elif kind.unit == "%":
+                scale, assumed = scale_to_percent(part, lead.unit, role)
             elif kind.unit:
                 scale, assumed = 1.0, ""
             else:  # scaled night by night, so a unit matters only in a derivation
-                scale, assumed = microvolts(lead.unit or part.unit) or 1.0, ""
+                stated = stated_microvolts(lead.unit) if lead.unit else microvolts(part.unit)
+                scale, assumed = stated or 1.0, ""
             offset += sign * scale * part.offset
             weights.append(sign * scale * part.gain)
             warnings += (assumed,) if assumed else ()

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +16,8 @@ from sominfer.pipeline.recordings.edf_header import AGAIN, read_header
 BLOCK_BYTES = 2**19  # stays in the processor's cache while the wanted channels are copied out
 JITTER_S = 0.01  # onsets are rounded text, so a smaller step between records is no gap
 _ONSET = re.compile(rb"[+-]\d+(\.\d*)?(?=[\x14\x15])")
+_Runs = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]
+"""The first record, number of records and onset of each unbroken stretch."""
 
 
 class EdfRecording(Recording):
@@ -26,7 +27,8 @@ class EdfRecording(Recording):
             self._header = header = read_header(file, self.name)
             self._layout = header.layout
             paused_s = self._paused_s(file)
-        self._has_gaps = paused_s != 0
+            # Found now, so that `check` refuses records out of order as `ingest` does.
+            self._runs = self._find_runs(file) if paused_s else None
         self.channels, self.warnings = header.layout.channels, header.warnings
         self.start = header.start
         self.annotated = ((path, 0.0),) if header.layout.clock else ()
@@ -36,8 +38,8 @@ class EdfRecording(Recording):
     def read(self, indices: Sequence[int], start_s: int, stop_s: int) -> list[Samples]:
         spans = [self.span(index, start_s, stop_s) for index in indices]
         with self.files[0].open("rb", buffering=0) as file:
-            if self._has_gaps:
-                return self._read_around_gaps(file, indices, spans, start_s, stop_s)
+            if self._runs:
+                return self._read_around_gaps(file, self._runs, indices, spans, start_s, stop_s)
             return self._read_joined(file, indices, spans)
 
     def _paused_s(self, file: BinaryIO) -> float:
@@ -73,12 +75,9 @@ class EdfRecording(Recording):
     def _overlap(self) -> SominferError:
         return SominferError(f"{self.name}: its records overlap or go back in time. {AGAIN}")
 
-    @cached_property
-    def _runs(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
-        """The first record, number of records and onset of each unbroken stretch."""
+    def _find_runs(self, file: BinaryIO) -> _Runs:
         records = self._header.records
-        with self.files[0].open("rb", buffering=0) as file:
-            onsets_s = np.array([self._onset_s(file, record) for record in range(records)])
+        onsets_s = np.array([self._onset_s(file, record) for record in range(records)])
         pauses_s = np.diff(onsets_s) - float(self._layout.record_s)
         if pauses_s.min() < -JITTER_S:
             raise self._overlap()
@@ -88,13 +87,14 @@ class EdfRecording(Recording):
     def _read_around_gaps(
         self,
         file: BinaryIO,
+        runs: _Runs,
         indices: Sequence[int],
         spans: list[tuple[int, int]],
         start_s: int,
         stop_s: int,
     ) -> list[Samples]:
         out = [np.full(stop - start, np.nan, np.float32) for start, stop in spans]
-        firsts, counts, onsets_s = self._runs
+        firsts, counts, onsets_s = runs
         ends_s = onsets_s + counts * float(self._layout.record_s)
         for run in np.flatnonzero((onsets_s < stop_s + 1) & (ends_s > start_s - 1)):
             wanted, places = [], []

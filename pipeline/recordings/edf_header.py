@@ -16,13 +16,15 @@ from sominfer.featurize.recording import (
     AnnotationsOnly,
     Channel,
     NoSamples,
+    NotARecording,
     check_limits,
     exact,
 )
-from sominfer.pipeline.recordings.clock import edf_start
+from sominfer.pipeline.recordings.clock import DAY_S, edf_start
 
 SUFFIXES = (".edf", ".bdf", ".rec")
 AGAIN = "Download or export it again."
+SUMMARY_HZ = Fraction(1, 30)
 _FIELD_WIDTHS = (16, 80, 8, 8, 8, 8, 8, 80, 8)
 _RECORD_ONSET = re.compile(rb"[+-]\d+(\.\d*)?(?=\x14\x14)")
 
@@ -77,6 +79,8 @@ def read_header(file: BinaryIO, name: str) -> Header:
         annotations = AnnotationsOnly(f"{name}: holds annotations only, such as a hypnogram.")
         annotations.start = began
         raise annotations
+    if layout.record_s <= DAY_S and all(0 < c.rate_hz <= SUMMARY_HZ for c in layout.channels):
+        raise NotARecording(f"{name}: holds no waveforms, only a value for each epoch or day.")
     held = (size - data_start) // layout.record_bytes
     check_limits(name, (claimed if claimed > 0 else held) * layout.record_s, count)
     if claimed == -1 and not held:
@@ -154,13 +158,16 @@ def _channel(label: str, rate_hz: Fraction, unit: str, ranges: list[bytes]) -> C
     return Channel(label, rate_hz, unit, gain, low - gain * raw_low, rails, step=1.0)
 
 
-def _text(field: bytes) -> str:
-    # The format allows ASCII only. Devices write µ and accents in either of these two encodings.
+def decoded(content: bytes) -> str:
+    """Headers allow ASCII only. Devices write µ and accents in either of these two encodings."""
     try:
-        text = field.decode()
+        return content.decode()
     except UnicodeDecodeError:
-        text = field.decode("latin-1")
-    return text.split("\0")[0].strip()
+        return content.decode("latin-1")
+
+
+def _text(field: bytes) -> str:
+    return decoded(field).split("\0")[0].strip()
 
 
 def _number(field: bytes, what: str) -> float:

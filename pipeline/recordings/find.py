@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from fnmatch import translate
 from pathlib import Path
 
-from sominfer.errors import SominferError, listing
+from sominfer.errors import SominferError, count, listing
 from sominfer.pipeline.recordings.parts import night_of, stem, unjoined_warnings
-from sominfer.pipeline.recordings.wfdb_header import segment_names
+from sominfer.pipeline.recordings.passed_over import passed_over
+from sominfer.pipeline.recordings.wfdb_header import named_files
 
 SUFFIXES = (".edf", ".bdf", ".rec", ".hea", ".fif", ".fif.gz", ".vhdr", ".set", ".gdf")
-__all__ = ["SUFFIXES", "Found", "find_recordings", "stem"]
+_BIDS_COPIES = ("derivatives", "sourcedata")
+__all__ = ["SUFFIXES", "Found", "find_recordings", "matching", "stem"]
 
 
 @dataclass(frozen=True)
@@ -35,24 +37,30 @@ def find_recordings(
     Files to which a pattern of `join` gives the same id are one night.
     """
     names: dict[str, str] = {}
+    others: dict[str, str] = {}
     for source in (os.fspath(source) for source in sources):
         if "://" in source:
             raise SominferError(f"{source}: recordings must be on a disk. Download them first.")
         if Path(source).is_dir():
-            names |= _search(source, files)
+            wanted, rest = _search(source, files)
+            names |= wanted
+            others |= rest
         elif Path(source).exists():
             names[os.path.abspath(source)] = Path(source).name  # noqa: PTH100 (keeps a link)
         else:
             raise SominferError(f"{source}: no such file or folder. Check the path.")
     if not names:
         raise SominferError("No source was given. Name a cohort YAML, a folder or recordings.")
-    unwanted = {glob: _matching(glob, names) for glob in exclude}
+    unwanted = {glob: matching(glob, names | others) for glob in exclude}
     left_out = set().union(*unwanted.values())
     if not (found := [Path(path) for path in names if path not in left_out]):
         raise SominferError(f"{listing(sources)}: exclude leaves no recording. Mend it.")
-    skipped = _segments(found)
+    skipped, known_as = _wfdb_parts(found)
     alone, nights, idle = _group([path for path in found if path not in skipped], join)
-    named, warnings = _identify([*alone, *nights])
+    named, warnings = _identify([*alone, *nights], known_as)
+    unread = [path for path in others if path not in left_out and path not in names]
+    warnings += passed_over(unread, [*names, *others], SUFFIXES)
+    warnings += _copies([within for path, within in names.items() if path not in left_out])
     recordings: dict[str, Path | tuple[Path, ...]] = {}
     for id_, path in named.items():
         parts = nights.get(path, [path])
@@ -92,7 +100,7 @@ def _group(
     return alone, dict(nights), [pattern for pattern in join if pattern not in used]
 
 
-def _matching(glob: str, names: dict[str, str]) -> set[str]:
+def matching(glob: str, names: dict[str, str]) -> set[str]:
     pattern = _matcher([glob])
 
     def forms(within: str) -> tuple[str, ...]:
@@ -102,19 +110,41 @@ def _matching(glob: str, names: dict[str, str]) -> set[str]:
     return {path for path, within in names.items() if any(map(pattern.match, forms(within)))}
 
 
-def _search(folder: str, files: Sequence[str]) -> dict[str, str]:
-    """Each file's whole path, and its path within the folder."""
+def _search(folder: str, files: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The files to read, and the others that `files` does not rule out.
+
+    Each maps a file's whole path to its path within the folder.
+    """
     wanted = _matcher(files or [f"*{suffix}" for suffix in SUFFIXES])
+    akin = _matcher([glob + more for glob in files for more in ("", ".*")] or ["*"])
     root = os.path.abspath(folder)  # noqa: PTH100
-    found = {
-        os.path.join(root, within): within  # noqa: PTH118 (thousands of Path objects are slow)
-        for within, name in _walk(root, "", {os.path.realpath(root)})
-        if wanted.match(within) or wanted.match(name)
-    }
+    found, others = {}, {}
+    for within, name in _walk(root, "", {os.path.realpath(root)}):
+        path = os.path.join(root, within)  # noqa: PTH118 (thousands of Path objects are slow)
+        if name[0] != "." and (wanted.match(within) or wanted.match(name)):
+            found[path] = within
+        elif akin.match(within) or akin.match(name):
+            others[path] = within
     if not found:
         sought = f"files matching {listing(files)}" if files else f"{listing(SUFFIXES)} files"
-        raise SominferError(f"{folder}: holds no {sought}. Check the path.")
-    return dict(sorted(found.items()))
+        remedy = " ".join(passed_over(list(others), list(others), SUFFIXES)) or "Check the path."
+        raise SominferError(f"{folder}: holds no {sought}. {remedy}")
+    return dict(sorted(found.items())), others
+
+
+def _copies(paths: list[str]) -> list[str]:
+    """BIDS keeps the originals and the processed versions of its recordings beside them."""
+    warnings = []
+    for folder in _BIDS_COPIES:
+        inside = [path for path in paths if f"/{folder}/" in f"/{path}"]
+        if 0 < len(inside) < len(paths):
+            glob = f"{folder}/*" if inside[0].startswith(f"{folder}/") else f"*/{folder}/*"
+            warnings.append(
+                f"{folder}/ holds {count(len(inside), 'recording')}. In BIDS those are other "
+                "versions of the same nights, which then count twice. To leave them out, add "
+                f'`exclude: "{glob}"` to the cohort YAML, or pass --exclude "{glob}" to `check`.'
+            )
+    return warnings
 
 
 def _matcher(globs: Sequence[str]) -> re.Pattern[str]:
@@ -124,34 +154,46 @@ def _matcher(globs: Sequence[str]) -> re.Pattern[str]:
 
 
 def _walk(folder: str, within: str, seen: set[str]) -> Iterator[tuple[str, str]]:
-    """Each visible file's path within the root, and its name. Links are followed once."""
+    """Each file's path within the root, and its name. Links are followed once."""
     # An unreadable folder is an error: to pass over it would drop its recordings from the store.
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name.endswith(".zarr") or entry.name == "lost+found":
-            continue
         if not entry.is_dir():
             yield within + entry.name, entry.name
+        elif entry.name[0] == "." or entry.name.endswith(".zarr") or entry.name == "lost+found":
+            continue
         elif (real := os.path.realpath(entry.path)) not in seen:
             seen.add(real)
             yield from _walk(entry.path, f"{within}{entry.name}/", seen)
 
 
-def _segments(paths: list[Path]) -> dict[Path, str]:
-    parts = {
-        path.with_name(f"{name}.hea"): f"a segment of {path.name}, and read as part of it."
-        for path in paths
-        if path.name.lower().endswith(".hea")
-        for name in segment_names(path)
-        if name != path.stem
-    }
-    return {path: f"{path}: {parts[path]}" for path in paths if path in parts} if parts else {}
+def _wfdb_parts(paths: list[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
+    """The records that another holds whole, each with the reason, and the ids that they pass on.
+
+    Apnea-ECG has a01 (ECG), a01r (breathing) and a01er (both), and its labels say a01.
+    """
+    named = {path: named_files(path) for path in paths if path.name.lower().endswith(".hea")}
+    parts, known_as = {}, {}
+    for whole, files in named.items():
+        for name in sorted(files):
+            part = whole.parent / f"{stem(name)}.hea"
+            if part == whole or part not in named:
+                continue
+            if name == part.name:
+                parts[part] = f"{part}: a segment of {whole.name}, and read as part of it."
+            elif set() < named[part] < files:
+                parts[part] = (
+                    f"{part}: its signals are among those of {whole.name}, and read there."
+                )
+                if whole.stem.startswith(part.stem):
+                    known_as.setdefault(whole, part.stem)
+    return dict(sorted(parts.items())), known_as
 
 
-def _identify(paths: list[Path]) -> tuple[dict[str, Path], list[str]]:
+def _identify(paths: list[Path], known_as: dict[Path, str]) -> tuple[dict[str, Path], list[str]]:
     """The id is the file's stem. Files that share a stem get their folders in front of it."""
     by_stem = defaultdict(list)
     for path in paths:
-        by_stem[stem(path.name)].append(path)
+        by_stem[known_as.get(path) or stem(path.name)].append(path)
     recordings = {name: group[0] for name, group in by_stem.items() if len(group) == 1}
     renamed = []
     for name, group in by_stem.items():

@@ -78,6 +78,8 @@ def _start(raw: mne.io.BaseRaw) -> datetime | None:
 def open_with_mne(path: Path) -> MneRecording:
     try:
         raw = mne.io.read_raw(path, verbose="error")
+        # A file that is cut short opens, and `check` must refuse it as `ingest` would.
+        raw.get_data(start=max(0, raw.n_times - 1), verbose="error")
     except Exception as error:  # each of MNE's readers fails in its own way
         raise _refused(path, error) from None
     return MneRecording(raw, path)

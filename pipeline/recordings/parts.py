@@ -32,7 +32,7 @@ _SEPARATOR = re.compile(r"(?<=[^_. -])[_. -]")
 
 
 def stem(name: str) -> str:
-    return name.removesuffix(".gz").rpartition(".")[0] or name
+    return re.sub(r"(?i)\.gz$", "", name).rpartition(".")[0] or name
 
 
 def check_pattern(pattern: str) -> str:

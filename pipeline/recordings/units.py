@@ -1,9 +1,11 @@
-"""Units of voltage, as headers spell them."""
+"""Units of voltage and of oxygen saturation, as headers spell them."""
 
 import re
 
 from sominfer.featurize.recording import Channel
 
+SATURATION_UNITS = {"%": 1.0, "fraction": 100.0}
+NO_VALUE = "NV"  # in capitals, it is how some exporters leave a unit blank
 # casefold turns the micro sign into mu. "\x83\xca" is mu in Shift JIS, from Japanese recorders.
 _PREFIXES = {"": 1e6, "m": 1e3, "milli": 1e3, "n": 1e-3, "nano": 1e-3}
 _PREFIXES |= dict.fromkeys(("u", "μ", "micro", "mc", "\x83\xca".casefold()), 1.0)
@@ -13,27 +15,64 @@ _VOLTAGE = re.compile(r"(.*?)v(?:o|ol|olt|olts)?")  # an EDF header cuts "microv
 def microvolts(unit: str) -> float | None:
     """How many µV one `unit` is, or None if it is no voltage."""
     found = _VOLTAGE.fullmatch(re.sub(r"[\s\[\]()]", "", unit.casefold()))
-    return _PREFIXES.get(found[1]) if found else None
+    return _PREFIXES.get(found[1]) if found and unit != NO_VALUE else None
+
+
+def stated_microvolts(unit: str) -> float | None:
+    """The same for a cohort's YAML, where a number may come first, as in "100 uV"."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?)?(.*)", unit.strip().lower(), re.DOTALL)
+    scale = microvolts(found[2]) if found else None
+    return (float(found[1] or 1) * scale or None) if found and scale else None
 
 
 def scale_to_microvolts(channel: Channel, override: str | None, role: str) -> tuple[float, str]:
     """The factor to µV, and a warning if it was assumed. Raises ValueError if it is unknown."""
-    unit = override or channel.unit
-    if scale := microvolts(unit):
+    scale = stated_microvolts(override) if override else microvolts(channel.unit)
+    if scale and (override or channel.calibrated):
         return scale, ""
-    example = f'channels.{role}: {{label: "{channel.label}", unit: uV}}'
-    remedy = f"State the unit in the cohort YAML, as in {example}"
-    if unit:
+    if scale:
+        return scale, (
+            f'"{channel.label}" has no gain, so 200 counts are taken as 1 {channel.unit}, which is '
+            f"WFDB's default. {_remedy(channel, role, channel.unit)}."
+        )
+    reach = abs(channel.gain) * (channel.rails[1] - channel.rails[0]) / 2 if channel.rails else 0
+    remedy = _remedy(channel, role, "mV" if 0 < reach < 50 else "uV")
+    unit = override or channel.unit
+    if unit not in ("", NO_VALUE):
         raise ValueError(f'its unit, "{unit}", is not V, mV or uV. {remedy}')
+    lacks = f'has no unit ("{unit}" means no value)' if unit else "has no unit"
     # A gain of 1 means bare converter counts, whose range says nothing about the unit.
-    if channel.rails and abs(channel.gain) != 1:
-        reach = abs(channel.gain) * (channel.rails[1] - channel.rails[0]) / 2
+    if abs(channel.gain) != 1 and reach != 1:
         least_uv = 500 if role.startswith("ecg") else 50
         # Amplifiers' ranges span less than a factor of 1000, so at most one unit fits.
-        for guess, scale in (("uV", 1.0), ("mV", 1e3), ("V", 1e6)):
-            if least_uv <= reach * scale <= 100 * least_uv and reach != 1:
+        for guess in ("uV", "mV", "V", *(["nV"] if unit else [])):
+            if (scale := microvolts(guess)) and least_uv <= reach * scale <= 100 * least_uv:
                 return scale, (
-                    f'"{channel.label}" has no unit. It is taken as {guess}, '
-                    f"because its range is ±{reach:g}. {remedy}."
+                    f'"{channel.label}" {lacks}. It is taken as {guess}, because its range is '
+                    f"±{reach:g}. {_remedy(channel, role, guess)}."
                 )
-    raise ValueError(f"it has no unit, and its range suggests none. {remedy}")
+    raise ValueError(
+        f"it {lacks}, and its range suggests none. {remedy}. For another scale, write what a "
+        "value of 1 stands for, such as `unit: 100 uV`"
+    )
+
+
+def scale_to_percent(channel: Channel, override: str | None, role: str) -> tuple[float, str]:
+    """The same for a saturation. Exporters give it any unit, so its range is what counts."""
+    if override in SATURATION_UNITS:
+        return SATURATION_UNITS[override], ""
+    if override or channel.unit.casefold() in ("bpm", "/min", "1/min", "mmhg", "kpa"):
+        remedy = _remedy(channel, role, '"%"')
+        raise ValueError(f'its unit, "{override or channel.unit}", is not % or fraction. {remedy}')
+    top = max(rail * channel.gain + channel.offset for rail in channel.rails or (100,))
+    if channel.rails and 0.9 <= top <= 1.3:
+        return 100.0, (
+            f'"{channel.label}" is taken as a fraction, because its range ends at {top:g}. '
+            f"{_remedy(channel, role, 'fraction')}."
+        )
+    return 1.0, ""
+
+
+def _remedy(channel: Channel, role: str, unit: str) -> str:
+    example = f'channels.{role}: {{label: "{channel.label}", unit: {unit}}}'
+    return f"State the unit in the cohort YAML, as in {example}"

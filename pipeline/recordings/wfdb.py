@@ -1,6 +1,7 @@
 """Samples of WFDB records, through wfdb: each channel at its own rate, segments in place."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ import numpy as np
 from sominfer.errors import SominferError
 from sominfer.featurize.recording import Channel, NotARecording, Recording, Samples, check_limits
 from sominfer.pipeline.recordings.units import microvolts
-from sominfer.pipeline.recordings.wfdb_header import NUMERICS_HZ, Header, read_header
+from sominfer.pipeline.recordings.wfdb_header import NUMERICS_HZ, Header, Signal, read_header
 
 
 @dataclass
@@ -39,7 +40,8 @@ class WfdbRecording(Recording):
         names = {signal.file for header in headers for signal in header.signals} - {"~"}
         parts = {header.path for header in headers} | {path.parent / name for name in names}
         self.files = (path, *sorted(parts - {path}))
-        self._whole: tuple[object, list[Samples]] = (None, [])
+        self.warnings = tuple(dict.fromkeys(w for h in (header, *headers) for w in h.warnings))
+        self._differences: dict[Path, list[Samples]] = {}
 
     def read(self, indices: Sequence[int], start_s: int, stop_s: int) -> list[Samples]:
         first, last = math.floor(start_s * self._frame_hz), math.ceil(stop_s * self._frame_hz)
@@ -51,46 +53,79 @@ class WfdbRecording(Recording):
             if low >= high or not present:
                 continue
             signals = [segment.signals[i][0] for i in present]
-            parts = self._frames(segment.header, signals, low - segment.start, high - segment.start)
+            parts = self._values(segment.header, signals, low - segment.start, high - segment.start)
             for i, part in zip(present, parts, strict=True):
                 place = slice((low - first) * per_frame[i], (high - first) * per_frame[i])
                 np.multiply(part, segment.signals[i][1], out=out[i][place])
         spans = [(i, first * per_frame[i], *self.span(i, start_s, stop_s)) for i in indices]
         return [out[i][start - origin : stop - origin] for i, origin, start, stop in spans]
 
-    def _frames(self, header: Header, signals: list[int], start: int, stop: int) -> list[Samples]:
-        if header.frames and all(header.signals[i].seekable for i in signals):
-            return _read(header, signals, start, stop)
-        # wfdb can read neither a part of a record of unstated length, nor of differences.
-        if self._whole[0] != (header.path, signals):
-            self._whole = (header.path, signals), _read(header, signals, 0, None)
-        counts = [header.signals[i].per_frame for i in signals]
-        return [x[start * n : stop * n] for x, n in zip(self._whole[1], counts, strict=True)]
+    def _values(self, header: Header, numbers: list[int], start: int, stop: int) -> list[Samples]:
+        """The physical values of some of a segment's signals, between two frames."""
+        counts: dict[int, Samples] = {}
+        for name in {header.signals[number].file for number in numbers}:
+            together = {i: s for i, s in enumerate(header.signals) if s.file == name}
+            rows = self._counts(header, list(together.values()), start, stop)
+            counts |= zip(together, rows, strict=True)
+        return [_physical(counts[number], header.signals[number]) for number in numbers]
+
+    def _counts(
+        self, header: Header, signals: list[Signal], start: int, stop: int
+    ) -> list[Samples]:
+        if signals[0].format != "8":
+            return _decode(header, signals, start, stop)
+        # Each sample is a difference from the one before, so such a file is read whole.
+        file = header.path.parent / signals[0].file
+        if file not in self._differences:
+            self._differences[file] = _decode(header, signals, 0, header.frames or 0)
+        pairs = zip(self._differences[file], signals, strict=True)
+        return [row[start * s.per_frame : stop * s.per_frame] for row, s in pairs]
 
 
-def _read(header: Header, signals: list[int], start: int, stop: int | None) -> list[Samples]:
-    import wfdb
+def _decode(header: Header, signals: list[Signal], start: int, stop: int) -> list[Samples]:
+    """The counts of all the signals of one file."""
+    # wfdb's public readers take no header but the one that they parse themselves.
+    from wfdb.io._signal import _rd_dat_signals
 
     try:
-        name = str(header.path.absolute().with_suffix(""))
-        record = wfdb.rdrecord(name, start, stop, channels=signals, smooth_frames=False)
+        rows: list[Samples] = _rd_dat_signals(
+            file_name=signals[0].file,
+            dir_name=str(header.path.absolute().parent),
+            pn_dir=None,
+            fmt=signals[0].format,
+            n_sig=len(signals),
+            sig_len=header.frames,
+            byte_offset=signals[0].skip_bytes,
+            samps_per_frame=[signal.per_frame for signal in signals],
+            skew=[signal.skew for signal in signals],
+            init_value=[signal.first for signal in signals],
+            sampfrom=start,
+            sampto=stop,
+        )
     except Exception as error:  # wfdb raises bare Exception, among others
         raise SominferError(
             f"{header.path}: wfdb cannot read its samples ({error}). Download the record again."
         ) from None
-    return list(record.e_p_signal)
+    return rows
+
+
+def _physical(counts: Samples, signal: Signal) -> Samples:
+    values = (counts.astype(np.float64) - signal.baseline) / signal.gain
+    if signal.invalid is not None:
+        values[counts == signal.invalid] = np.nan
+    return values
 
 
 def _segments(header: Header) -> tuple[list[_Segment], int]:
     """The parts that hold samples, and the total number of frames."""
     if not header.segments:
-        header, frames = _measure(header)
-        return [_Segment(header, 0, frames)], frames
+        header = _measure(header)
+        return [_Segment(header, 0, header.frames or 0)], header.frames or 0
     segments, start = [], 0
     for name, frames in header.segments:
         if name != "~" and frames:
-            part, held = _measure(read_header(header.path.with_name(f"{name}.hea")))
-            if held < frames or part.frame_hz != header.frame_hz or part.segments:
+            part = _measure(read_header(header.path.with_name(f"{name}.hea")))
+            if (part.frames or 0) < frames or part.frame_hz != header.frame_hz or part.segments:
                 raise SominferError(
                     f"{header.path}: segment {name} has another length or rate than is listed "
                     "for it. Download the record again."
@@ -100,25 +135,49 @@ def _segments(header: Header) -> tuple[list[_Segment], int]:
     return segments, start
 
 
-def _measure(header: Header) -> tuple[Header, int]:
-    """Fault the signals whose file is absent or too short, and count the frames."""
+def _measure(header: Header) -> Header:
+    """With the frames counted, and a fault on the signals whose file cannot give them."""
     faults, held = {}, []
     for name in {signal.file for signal in header.signals}:
         signals = [signal for signal in header.signals if signal.file == name]
         try:
-            size = (header.path.parent / name).stat().st_size - signals[0].skip_bytes
+            held.append(_frames_held(header.path.parent / name, signals))
         except OSError as error:
             faults[name] = f"its samples are in {name}: {error.strerror}"
-            continue
-        if frame_bytes := sum(signal.frame_bytes or 0 for signal in signals):
-            held.append(max(0, size // Fraction(frame_bytes)))
+        except ValueError as error:
+            faults[name] = f"{name} {error}"
+        else:
             if held[-1] < (header.frames or 0):
                 faults[name] = f"{name} is cut short: {held[-1]:,} of {header.frames:,} frames"
     marked = tuple(
-        replace(s, channel=replace(s.channel, fault=faults[s.file])) if s.file in faults else s
+        replace(s, channel=replace(s.channel, fault=s.channel.fault or faults[s.file]))
+        if s.file in faults
+        else s
         for s in header.signals
     )
-    return replace(header, signals=marked), header.frames or min(held, default=0)
+    return replace(header, signals=marked, frames=header.frames or min(held, default=0))
+
+
+def _frames_held(path: Path, signals: list[Signal]) -> int:
+    """Raises ValueError with what is wrong, to follow the file's name."""
+    first = signals[0]
+    if any(signal.format != first.format for signal in signals):
+        raise ValueError("is said to hold several formats")
+    with path.open("rb") as file:
+        if first.frame_bytes:
+            size = file.seek(0, os.SEEK_END) - first.skip_bytes
+            return max(0, size // sum(Fraction(signal.frame_bytes or 0) for signal in signals))
+        import soundfile
+
+        try:
+            with soundfile.SoundFile(file) as flac:
+                flac.seek(max(0, flac.frames - 1))
+                flac.read(1)
+        except soundfile.SoundFileError:
+            raise ValueError("is not a whole FLAC file") from None
+    if flac.channels != len(signals) or any(s.per_frame != first.per_frame for s in signals):
+        raise ValueError("does not hold the signals that its header lists")
+    return int(flac.frames - first.skip_bytes) // first.per_frame
 
 
 def _join_channels(segments: list[_Segment]) -> tuple[Channel, ...]:
@@ -147,4 +206,5 @@ def _join(old: Channel, new: Channel) -> tuple[Channel, float]:
         return replace(old, fault="its rate or unit changes between segments"), factor
     rails = old.rails if old.rails == new.rails and factor == 1 else None
     step = min(old.step, new.step * factor)
-    return replace(old, rails=rails, step=step, fault=old.fault or new.fault), factor
+    fault, calibrated = old.fault or new.fault, old.calibrated and new.calibrated
+    return replace(old, rails=rails, step=step, fault=fault, calibrated=calibrated), factor

@@ -1,10 +1,11 @@
 """The header of a WFDB record.
 
-wfdb reads the samples. The header is parsed here as well, because importing wfdb takes a second,
-and because sizes must be checked before wfdb allocates what a header claims.
+wfdb decodes the samples, but its own reading of a header is not used: it misreads legal numbers
+such as 1.25e2, allocates what a header claims, and takes longer than a short record's samples.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
@@ -13,19 +14,23 @@ from pathlib import Path
 from sominfer.errors import SominferError
 from sominfer.featurize.recording import Channel, check_limits, exact
 from sominfer.pipeline.recordings.clock import wfdb_start
+from sominfer.pipeline.recordings.edf_header import decoded
 
 MAX_HEADER_BYTES = 2**22
+DEFAULT_GAIN = 200  # counts to a unit, which the format assumes where a header gives none
 NUMERICS_HZ = 1.1  # bedside monitors log their numbers about once a second or once a minute
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?"
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _RECORD = re.compile(
     rf"[^\s/]+(?:/(?P<segments>\d+))?\s+(?P<signals>\d+)"
     rf"(?:\s+(?P<rate>{_NUMBER})(?:/\S+)?(?:\s+(?P<frames>\d+)(?P<start>\s.*)?)?)?"
 )
 _SIGNAL = re.compile(
-    r"(?P<file>\S+)\s+(?P<format>\d+)(?:x(?P<per_frame>\d+))?(?::\d+)?(?:\+(?P<skip>\d+))?"
-    rf"(?:\s+(?:(?P<gain>{_NUMBER})(?:\((?P<baseline>-?\d+)\))?|(?i:-?nan|-?inf)[^\s/]*)"
+    r"(?P<file>\S+)\s+(?P<format>\d+)(?:x(?P<per_frame>\d+))?(?::(?P<skew>\d{1,6}))?"
+    r"(?:\+(?P<skip>\d+))?"
+    rf"(?:\s+(?:(?P<gain>{_NUMBER})(?:\((?P<baseline>-?\d{{1,18}})\))?|(?i:-?nan|-?inf)[^\s/]*)"
     r"(?:/(?P<unit>\S*))?"
-    r"(?:\s+(?P<bits>\d{1,2})(?:\s+(?P<zero>-?\d+)(?:\s+-?\d+){0,3}(?:\s+(?P<label>.*))?)?)?)?"
+    r"(?:\s+(?P<bits>\d{1,2})(?:\s+(?P<zero>-?\d{1,10})"
+    r"(?:\s+(?P<first>-?\d{1,10}))?(?:\s+-?\d+){0,2}(?:\s+(?P<label>.*))?)?)?)?"
 )
 _SEGMENT = re.compile(r"([\w.~-]+)\s+(\d+)")
 # The bits of a sample, and the bytes that it takes on disk (None: compressed).
@@ -38,12 +43,21 @@ _FORMATS: dict[str, tuple[int, Fraction | int | None]] = {
 
 @dataclass(frozen=True)
 class Signal:
-    channel: Channel  # of physical values, which is what wfdb returns
+    channel: Channel  # of physical values: (count - baseline) / gain
     file: str
+    format: str
+    gain: float
+    baseline: int
+    first: int  # the count that a file of differences starts from
+    skew: int
     per_frame: int
     frame_bytes: Fraction | int | None
     skip_bytes: int
-    seekable: bool
+
+    @property
+    def invalid(self) -> int | None:
+        """The count that stands for no sample."""
+        return None if self.format == "8" else -(1 << (_FORMATS[self.format][0] - 1))
 
 
 @dataclass(frozen=True)
@@ -54,60 +68,103 @@ class Header:
     signals: tuple[Signal, ...]
     segments: tuple[tuple[str, int], ...]  # name and frames; "~" is a gap
     start: datetime | None
+    warnings: tuple[str, ...] = ()
 
 
 def read_header(path: Path) -> Header:
-    with path.open("rb") as file:
-        text = file.read(MAX_HEADER_BYTES).decode("utf-8-sig", "replace")
-    lines = [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
+    lines = _lines(path)
     record = _parse(_RECORD, lines[0] if lines else "", path)
-    frame_hz = exact(float(record["rate"] or 250))
-    frames = int(record["frames"] or 0) or None
-    if frame_hz <= 0:
+    rate_hz = float(record["rate"] or 250)
+    if not 1e-6 <= rate_hz < 1e9:
         raise _damaged(path, f"the sampling rate is {record['rate']}")
+    frame_hz, frames = exact(rate_hz), int(record["frames"] or 0) or None
     check_limits(str(path), (frames or 0) / frame_hz, int(record["signals"]))
     count = int(record["segments"] or record["signals"])
-    if len(lines) - 1 != count:
-        raise _damaged(path, f"it announces {count} lines and has {len(lines) - 1}")
+    announced, further = lines[1 : count + 1], lines[count + 1 :]
+    if len(announced) < count:
+        raise _damaged(path, f"it announces {count} lines and has {len(announced)}")
     start = wfdb_start(*(record["start"] or "").split()[:2])
+    signals: list[Signal] = []
+    segments: list[tuple[str, int]] = []
     if record["segments"]:
-        parts = [_parse(_SEGMENT, line, path) for line in lines[1:]]
-        return Header(path, frame_hz, frames, (), tuple((p[1], int(p[2])) for p in parts), start)
-    signals = tuple(_signal(_parse(_SIGNAL, line, path), frame_hz) for line in lines[1:])
-    return Header(path, frame_hz, frames, signals, (), start)
+        segments = [(p[1], int(p[2])) for p in (_parse(_SEGMENT, x, path) for x in announced)]
+    else:
+        signals = [_signal(_parse(_SIGNAL, line, path), frame_hz) for line in announced]
+        signals += _interleaved(path, frames, signals, further, frame_hz)
+    used, has = len(signals or segments), len(lines) - 1
+    doubts = (f"the header announces {count} lines and has {has}; {used} are used.",)
+    return Header(
+        path, frame_hz, frames, tuple(signals), tuple(segments), start, doubts if further else ()
+    )
 
 
-def segment_names(path: Path) -> list[str]:
-    """The records that a multi-segment header joins. A fault is reported when it is opened."""
+def _lines(path: Path) -> list[str]:
+    with path.open("rb") as file:
+        content = file.read(MAX_HEADER_BYTES).removeprefix(b"\xef\xbb\xbf")
+    lines = (decoded(line).strip() for line in content.splitlines())
+    return [line for line in lines if line and line[0] != "#"]
+
+
+def _interleaved(
+    path: Path, frames: int | None, signals: list[Signal], further: list[str], frame_hz: Fraction
+) -> list[Signal]:
+    """The format ignores lines beyond those announced, but a file's size may show their samples."""
+    lines = (_SIGNAL.fullmatch(line[:1000]) for line in further)
+    others = [_signal(line, frame_hz) for line in lines if line]
+    held = []
+    for name in {signal.file for signal in others} & {signal.file for signal in signals}:
+        together = [signal for signal in signals + others if signal.file == name]
+        needed = (frames or 0) * sum(signal.frame_bytes or 0 for signal in together)
+        with suppress(OSError):  # reported with the signals that are announced
+            if 0 < needed <= (path.parent / name).stat().st_size - together[0].skip_bytes:
+                held.append(name)
+    return [signal for signal in others if signal.file in held]
+
+
+def named_files(path: Path) -> set[str]:
+    """The signal files, or the segments' headers, that a header names. Quick, and never raises."""
     try:
-        with path.open("rb") as file:
-            first = next((line for line in file if line.strip()[:1] not in b"#"), b"-")
-        return [name for name, _ in read_header(path).segments] if b"/" in first.split()[0] else []
-    except (OSError, SominferError):
-        return []
+        record, *lines = _lines(path)
+    except (OSError, ValueError):  # reported when it is opened
+        return set()
+    suffix = ".hea" if "/" in record.split()[0] else ""
+    return {line.split()[0] + suffix for line in lines} - {f"~{suffix}", path.name}
 
 
 def _signal(line: re.Match[str], frame_hz: Fraction) -> Signal:
-    per_frame, stated_gain = int(line["per_frame"] or 1), float(line["gain"] or 0)
+    per_frame, stated_gain = int(line["per_frame"] or 0) or 1, float(line["gain"] or 0)
     format_bits, sample_bytes = _FORMATS.get(line["format"], (16, None))
-    gain, zero = stated_gain or 200, int(line["zero"] or 0)
+    gain, zero = stated_gain or DEFAULT_GAIN, int(line["zero"] or 0)
     baseline = int(line["baseline"] or zero)
     half = 2 ** ((int(line["bits"] or 0) or format_bits) - 1)
     # A format's lowest value marks an invalid sample, so the lower rail is the one above it.
     low, high = sorted((zero + reach - baseline) / gain for reach in (1.5 - half, half - 1.5))
-    known = line["format"] in _FORMATS or line["file"] == "~"
+    fault = None
+    if line["format"] not in _FORMATS:
+        fault = f"wfdb cannot read format {line['format']}"
+    elif not 1e-12 < abs(gain) < 1e15:
+        fault = f"its gain is {line['gain']}"
     channel = Channel(
         (line["label"] or "").strip(),
         frame_hz * per_frame,
-        # The format defines a missing unit as mV, and a missing gain as not calibrated.
-        (line["unit"] or "mV") if stated_gain else "uncalibrated",
+        line["unit"] or "mV",  # as the format defines
         rails=(low, high),
         step=1 / abs(gain),
-        fault=None if known else f"wfdb cannot read format {line['format']}",
+        fault=fault,
+        calibrated=bool(stated_gain),
     )
-    frame_bytes = sample_bytes and sample_bytes * per_frame
-    skip_bytes = int(line["skip"] or 0)
-    return Signal(channel, line["file"], per_frame, frame_bytes, skip_bytes, line["format"] != "8")
+    return Signal(
+        channel,
+        line["file"],
+        line["format"],
+        gain,
+        baseline,
+        first=int(line["first"] or zero),
+        skew=int(line["skew"] or 0),
+        per_frame=per_frame,
+        frame_bytes=sample_bytes and sample_bytes * per_frame,
+        skip_bytes=int(line["skip"] or 0),
+    )
 
 
 def _parse(pattern: re.Pattern[str], line: str, path: Path) -> re.Match[str]:
@@ -117,4 +174,6 @@ def _parse(pattern: re.Pattern[str], line: str, path: Path) -> re.Match[str]:
 
 
 def _damaged(path: Path, cause: str) -> SominferError:
-    return SominferError(f"{path}: not a sound WFDB header: {cause}. Download it again.")
+    return SominferError(
+        f"{path}: not a valid WFDB header: {cause}. Mend it in a text editor, or download it again."
+    )

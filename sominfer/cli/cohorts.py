@@ -83,7 +83,7 @@ def _fetch(args: Namespace) -> int:
         raise SominferError(
             f'{args.cohort}: fetching needs "physionet: NAME/VERSION" and one source folder.'
         )
-    done = fetch(cohort.physionet, Path(cohort.source[0]))
+    done = fetch(cohort.physionet, Path(cohort.source[0]), cohort.files)
     print(f"{cohort.source[0]}: {done.downloaded} downloaded, {done.kept} already there.")
     return 0
 

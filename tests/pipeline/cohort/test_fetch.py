@@ -19,9 +19,15 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.removeprefix("/demo/1.0.0/")
         if name not in self.server.files:
             return self.send_error(self.server.refusal)
+        if self.server.mishaps.get(name):
+            if self.server.mishaps[name].pop() == "busy":
+                return self.send_error(503)
+            return self.server.over.wait(5)
         whole = self.server.files[name]
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         start = int(asked[1]) if asked else 0
+        if start >= len(whole):
+            return self.send_error(416)
         body = whole[start : int(asked[2]) + 1] if asked and asked[2] else whole[start:]
         self.send_response(206 if asked else 200)
         if asked:
@@ -39,16 +45,23 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def published(files):
+    sums = "".join(f"{hashlib.sha256(c).hexdigest()} {name}\n" for name, c in files.items())
+    return {**files, "SHA256SUMS.txt": sums.encode()}
+
+
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        sums = "".join(f"{hashlib.sha256(c).hexdigest()} {name}\n" for name, c in FILES.items())
-        server.files = {**FILES, "SHA256SUMS.txt": sums.encode()}
+        server.files = published(FILES)
+        server.mishaps, server.over = {}, threading.Event()
+        monkeypatch.setattr("sominfer.pipeline.cohort.fetch.PAUSES_S", (0, 0, 0))
         server.sent, server.cut, server.refusal = [], None, 404
         monkeypatch.setenv("SOMINFER_PHYSIONET_URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
+        server.over.set()
         server.shutdown()
 
 
@@ -83,6 +96,45 @@ def test_only_the_rest_of_a_half_written_file_is_asked_for(server, tmp_path):
     fetch("demo/1.0.0", tmp_path)
     assert held(tmp_path) == FILES
     assert [start for name, start in server.sent if name == "sub/b.dat"] == [70_000]
+
+
+def test_a_file_that_was_whole_but_not_yet_in_place_is_kept(server, tmp_path):
+    (tmp_path / ".fetching").mkdir()
+    (tmp_path / ".fetching/a.edf").write_bytes(FILES["a.edf"])
+    fetch("demo/1.0.0", tmp_path)
+    assert held(tmp_path) == FILES
+    assert "a.edf" not in dict(server.sent)
+
+
+def test_a_busy_or_silent_server_is_asked_again(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("sominfer.pipeline.cohort.fetch.TIMEOUT_S", 0.5)
+    server.mishaps = {"SHA256SUMS.txt": ["busy"], "a.edf": ["busy", "silent"]}
+    fetch("demo/1.0.0", tmp_path)
+    assert held(tmp_path) == FILES
+
+
+def test_a_server_that_stays_silent_ends_the_fetch(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("sominfer.pipeline.cohort.fetch.TIMEOUT_S", 0.05)
+    server.mishaps = {"SHA256SUMS.txt": ["silent"] * 4}
+    with pytest.raises(SominferError, match=r"timed out.*again"):
+        fetch("demo/1.0.0", tmp_path)
+
+
+def test_files_chooses_the_recordings_and_what_they_need(server, tmp_path):
+    needed = {
+        "x/r1.hea": b"r1/1 1 100 9\nseg 9\n",
+        "x/seg.hea": b"seg 1 100 9\nsamples.dat 16\n",
+        "x/samples.dat": bytes(18),
+        "x/r1.apn": b"events",
+        "labels.csv": b"id\nr1\n",
+    }
+    unwanted = {"x/r1n.hea": b"r1n 1\nr1n.dat 16\n", "x/r1n.dat": b"00", "other.edf": b"0"}
+    server.files = published(needed | unwanted)
+    (tmp_path / "demo.yaml").write_text("source: data\nphysionet: demo/1.0.0\nfiles: r?.hea\n")
+    assert main(["fetch", str(tmp_path / "demo.yaml")]) == 0
+    assert held(tmp_path / "data") == needed
+    with pytest.raises(SominferError, match=r"no file matches files: \*.bdf"):
+        fetch("demo/1.0.0", tmp_path / "data", ["*.bdf"])
 
 
 def test_a_file_with_a_wrong_checksum_is_not_kept(server, tmp_path):

@@ -90,7 +90,7 @@ def test_every_real_file_is_stored_or_has_its_reason(shared, tmp_path):
     assert done.skipped.keys() == {"SC4001EC-Hypnogram", "041s01", "041s02"}
     assert "holds 0 s of samples" in done.set_aside.pop("zero-data-records")
     for reason in done.set_aside.values():
-        assert "no EEG, ECG or breathing label. The file has:" in reason
+        assert "no channel has a known label. The file has:" in reason
 
 
 def test_a_monitors_numbers_are_not_taken_for_breathing(shared):
