@@ -17,7 +17,6 @@ from sominfer.featurize.rules import HumRules, MovementRules
 MAINS_HZ = (50, 60)
 MIN_HUM_RATE_HZ = 32  # a slower lead has too few samples in a second to tell hum from signal
 MIN_ALIAS_HZ = 3  # hum that is aliased to less than this looks like drift, or like a slow wave
-MEDIAN_EVERY_S = 10
 MOSTLY_HUM = 0.9  # of the variance
 
 
@@ -108,13 +107,13 @@ def gross_movement(
     amplitude: (seconds,) peak to peak, in any unit. power_db: (bins, seconds).
     Slow waves and eye movements are large but not fast, and arousals are fast but not large.
     """
-    usual = _local_median(amplitude.astype(np.float32), usable, rules.baseline_s)
+    usual = local_median(amplitude.astype(np.float32), usable, rules.baseline_s)
     large = usable & (amplitude > rules.amplitude_ratio * usual)
     if not (large := in_runs(large, rules.min_s)).any():
         return large
     # Neighbouring bins overlap, so every other one says as much.
     fast_db = power_db[len(power_db) // 2 :: 2].astype(np.float32).mean(axis=0)
-    rise_db = fast_db - _local_median(fast_db, usable, rules.baseline_s)
+    rise_db = fast_db - local_median(fast_db, usable, rules.baseline_s)
     peak = in_runs(large & (rise_db > rules.rise_db), rules.min_s)
     # A movement builds up and dies away, so it lasts while it stands out half as far.
     moving = (amplitude > np.sqrt(rules.amplitude_ratio) * usual) & (rise_db > rules.rise_db / 2)
@@ -122,14 +121,15 @@ def gross_movement(
     return usable & np.isin(stretch, stretch[peak])
 
 
-def _local_median(values: NDArray[np.float32], valid: Flags, span_s: int) -> NDArray[np.float32]:
-    """The median of every third valid second in the span around, renewed every MEDIAN_EVERY_S."""
-    before = (span_s - MEDIAN_EVERY_S) // 2
-    padded = np.pad(np.where(valid, values, np.inf), (before, span_s), constant_values=np.inf)
-    spans = sliding_window_view(padded, span_s)[: values.size : MEDIAN_EVERY_S, ::3]
-    ranked = np.sort(spans, axis=1)
+def local_median(
+    values: NDArray[np.float32], valid: Flags, span: int, every: int = 10
+) -> NDArray[np.float32]:
+    """The median of every third valid value in the `span` around, renewed after `every` values."""
+    pads = (span - every) // 2, span
+    padded = np.pad(np.where(valid, values, np.inf), pads, constant_values=np.inf)
+    ranked = np.sort(sliding_window_view(padded, span)[: values.size : every, ::3], axis=1)
     medians = ranked[np.arange(len(ranked)), np.isfinite(ranked).sum(axis=1) // 2]
-    return np.repeat(medians, MEDIAN_EVERY_S)[: values.size]
+    return np.repeat(medians, every)[: values.size]
 
 
 def runs(flags: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -20,7 +20,11 @@ SHAPE_SAMPLES = 80
 CHUNK_S = 600
 OVERLAP_S = 10  # the detector's thresholds settle in this time
 QRS_REACH = 8  # samples on each side of a detection in which its peak is sought
+FILTER_REACH = 30  # samples. The filter's response is negligible beyond
 REFRACTORY_S = 0.2
+EPOCHS_AT_ONCE = 32
+REGULAR_CHANGE = 0.04  # from one interval to the next
+LEAST_REGULAR_BEATS = 10
 
 
 class Intervals(NamedTuple):
@@ -51,22 +55,30 @@ def find_beats(ecg_mv: NDArray[np.float32], usable: Flags, rules: BeatRules) -> 
 
 
 @cache
-def _qrs_filter() -> NDArray[np.float64]:
-    from scipy.signal import butter
+def _qrs_filter() -> NDArray[np.float32]:
+    """A zero-phase 5 to 30 Hz filter, as a matrix from a second and its margins to that second.
 
-    return butter(2, (5, 30), "bandpass", output="sos", fs=RATE_HZ)
+    The product is several times as fast as the recursion.
+    """
+    from scipy.signal import butter, sosfiltfilt
+
+    impulses = np.eye(RATE_HZ + 2 * FILTER_REACH)
+    sos = butter(2, (5, 30), "bandpass", output="sos", fs=RATE_HZ)
+    responses = sosfiltfilt(sos, impulses, padtype=None)[:, FILTER_REACH:-FILTER_REACH]
+    return (responses - responses.mean(axis=0)).astype(np.float32)
 
 
-def _qrs_band(ecg_mv: NDArray[np.float32]) -> NDArray[np.float64]:
-    from scipy.signal import sosfiltfilt
-
-    return sosfiltfilt(_qrs_filter(), ecg_mv)
+def _qrs_band(ecg_mv: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Whole seconds, filtered and shaped (seconds, RATE_HZ)."""
+    padded = np.pad(ecg_mv, FILTER_REACH, "edge")
+    return sliding_window_view(padded, len(_qrs_filter()))[::RATE_HZ].copy() @ _qrs_filter()
 
 
 def _polarity(ecg_mv: NDArray[np.float32], usable: Flags) -> int:
     """The sign of the dominant deflection. One serves all night, so that beats align alike."""
     seconds = np.flatnonzero(usable)
-    band = _qrs_band(ecg_mv.reshape(-1, RATE_HZ)[seconds[:: 1 + seconds.size // 1000]])
+    rows = ecg_mv.reshape(-1, RATE_HZ)[seconds[:: 1 + seconds.size // 1000]]
+    band = np.pad(rows, ((0, 0), (FILTER_REACH, FILTER_REACH)), "edge") @ _qrs_filter()
     return 1 if np.median(band.max(axis=1) + band.min(axis=1)) >= 0 else -1
 
 
@@ -74,8 +86,8 @@ def _detect(ecg_mv: NDArray[np.float32], rules: BeatRules) -> NDArray[np.float64
     """The times of upright beats in whole seconds that are all usable."""
     from sleepecg import detect_heartbeats
 
-    band = _qrs_band(ecg_mv)
-    sizes = np.sort(np.abs(band).astype(np.float32).reshape(-1, RATE_HZ), axis=1)
+    by_second = _qrs_band(ecg_mv)
+    band, sizes = by_second.ravel(), np.sort(np.abs(by_second), axis=1)
     noise, heights = sizes[:, RATE_HZ // 2], np.sort(sizes[:, -1])
     if heights[-1] < rules.min_qrs_mv / 2:
         return np.empty(0)
@@ -87,14 +99,15 @@ def _detect(ecg_mv: NDArray[np.float32], rules: BeatRules) -> NDArray[np.float64
     if not peaks.size:
         return np.empty(0)
 
-    padded = np.pad(band, QRS_REACH)
-    windows = sliding_window_view(padded, 2 * QRS_REACH + 1)[peaks]
-    qrs_mv = np.ptp(windows, axis=1)
+    peaks = _summits(band, peaks)
+    qrs_mv = np.ptp(sliding_window_view(np.pad(band, QRS_REACH), 2 * QRS_REACH + 1)[peaks], axis=1)
     usual_mv = _running_median(qrs_mv, 7)
     # In a pause, and in a lead with no heart in it, the detector settles for noise.
     is_beat = qrs_mv >= np.maximum(rules.min_qrs_mv, rules.min_qrs_fraction * usual_mv)
-    is_beat &= usual_mv >= rules.min_qrs_to_noise * _running_median(noise, 5)[peaks // RATE_HZ]
-    peaks = (peaks + windows.argmax(axis=1) - QRS_REACH)[is_beat]
+    least_mv = rules.min_qrs_to_noise * _running_median(noise, 5)[peaks // RATE_HZ]
+    # Fast, wide beats leave no quiet between them, but unlike noise they keep time.
+    is_beat &= usual_mv >= np.where(_is_regular(peaks), least_mv / 2, least_mv)
+    peaks = peaks[is_beat]
     peaks = peaks[(peaks > 0) & (peaks < band.size - 1)]
 
     # The vertex of the parabola through the three highest samples.
@@ -103,7 +116,31 @@ def _detect(ecg_mv: NDArray[np.float32], rules: BeatRules) -> NDArray[np.float64
     return (peaks + shift.clip(-0.5, 0.5)) / RATE_HZ
 
 
+def _summits(band: NDArray[np.float32], peaks: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The highest sample near each detection, or a far higher one in its refractory period.
+
+    In an irregular rhythm the detector fires on P waves, and is then blind to their QRS.
+    """
+    offsets = np.arange(-QRS_REACH, round(REFRACTORY_S * RATE_HZ) + 1)
+    padded = np.pad(band, (QRS_REACH, offsets[-1]), constant_values=-np.inf)
+    heights = sliding_window_view(padded, offsets.size)[peaks]
+    near, highest = heights[:, offsets <= QRS_REACH], heights.argmax(axis=1)
+    is_late = heights.max(axis=1) > 2 * near.max(axis=1)
+    return np.unique(peaks + offsets[np.where(is_late, highest, near.argmax(axis=1))])
+
+
+def _is_regular(peaks: NDArray[np.intp]) -> Flags:
+    if peaks.size < LEAST_REGULAR_BEATS:
+        return np.zeros(peaks.size, np.bool_)
+    rr = np.diff(peaks)
+    # In noise the detector fires as soon as it may, and so keeps time too.
+    change = np.where(rr[1:] > 1.5 * REFRACTORY_S * RATE_HZ, abs(np.diff(rr)) / rr[1:], 1)
+    return np.pad(_running_median(change, 7), 1, "edge") <= REGULAR_CHANGE
+
+
 def _running_median(values: NDArray[np.floating], reach: int) -> NDArray[np.floating]:
+    if values.size <= reach:
+        return np.full(values.size, np.median(values))
     windows = sliding_window_view(np.pad(values, reach, "reflect"), 2 * reach + 1)
     return np.sort(windows, axis=1)[:, reach]
 
@@ -119,19 +156,30 @@ def _median_shapes(
     in_reach = np.append(usable, False)  # serves the second before the first, too
     whole = in_reach[starts // RATE_HZ] & in_reach[(starts + width - 1) // RATE_HZ]
     starts, weights = starts[whole], _cubic_weights(fractions[whole])
-    bounds = np.searchsorted(times_s[whole], EPOCH_S * np.arange(len(shapes) + 1))
+    epochs = (times_s[whole] // EPOCH_S).astype(np.intp)
     windows = sliding_window_view(ecg_mv, width)
-    for epoch in np.flatnonzero(np.diff(bounds)):
-        at = slice(bounds[epoch], bounds[epoch + 1])
+    for group in np.unique(epochs // EPOCHS_AT_ONCE):
+        at = slice(*np.searchsorted(epochs, EPOCHS_AT_ONCE * np.array([group, group + 1])))
         rows = windows[starts[at]]
         rows -= rows.mean(axis=1, keepdims=True)
-        beats = sum(weights[tap, at, None] * rows[:, tap:][:, :SHAPE_SAMPLES] for tap in range(4))
-        ranked = np.sort(beats, axis=0)
-        shapes[epoch] = (ranked[(len(rows) - 1) // 2] + ranked[len(rows) // 2]) / 2
+        beats = np.einsum("tb,bts->bs", weights[:, at], sliding_window_view(rows, SHAPE_SAMPLES, 1))
+        shapes[np.unique(epochs[at])] = _medians(beats, epochs[at])
     shapes -= np.median(shapes, axis=1, keepdims=True)
     # A wrong unit can put a lead beyond float16.
     largest = np.finfo(np.float16).max
     return shapes.clip(-largest, largest).astype(np.float16)
+
+
+def _medians(rows: NDArray[np.float32], labels: NDArray[np.intp]) -> NDArray[np.float32]:
+    """The median of the rows that share each label. The labels are in order."""
+    _, firsts, group, counts = np.unique(
+        labels, return_index=True, return_inverse=True, return_counts=True
+    )
+    ranked = np.full((counts.size, rows.shape[1], counts.max()), np.inf, np.float32)
+    ranked[group, :, np.arange(labels.size) - firsts[group]] = rows
+    ranked.sort()
+    each = np.arange(counts.size)
+    return (ranked[each, :, (counts - 1) // 2] + ranked[each, :, counts // 2]) / 2
 
 
 def _cubic_weights(fractions: NDArray[np.float64]) -> NDArray[np.float32]:

@@ -5,14 +5,14 @@ Spindles are judged as by Lacourse's A7, on relative sigma power and a local bas
 are judged as by Massimini, on zero crossings and amplitudes, with YASA's band and limits.
 """
 
+import math
 from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import runs
-from sominfer.featurize.masks import Flags, bridge_gaps
+from sominfer.featurize.detectors.artefacts import local_median, runs
+from sominfer.featurize.masks import Flags
 from sominfer.featurize.rules import WaveRules
 
 RATE_HZ = 100
@@ -20,10 +20,11 @@ ROWS = ("spindles", "slow_waves")
 FRAME_HZ = 10  # spindles are judged this often, on the three frames around
 SLOW_RATE_HZ = 20
 BASELINE_S = 30
-CHUNK_S = 600
+CHUNK_S = 570  # with its margins it pads to 640 s, a fast length for the FFT
 MARGIN_S = 20  # covers half the baseline, and the filters' ringing
 MIN_SIGMA_UV = 0.5  # RMS. Rounding errors in a flat lead have a spectrum too
 MAX_CREST_S = 1.0
+EDGE_HZ = 1.5  # the width of the spindle filters' flanks
 
 
 def count_waves(eeg_uv: NDArray[np.float32], usable: Flags, rules: WaveRules) -> NDArray[np.uint8]:
@@ -39,13 +40,20 @@ def count_waves(eeg_uv: NDArray[np.float32], usable: Flags, rules: WaveRules) ->
             continue
         first, last = max(0, start - MARGIN_S), min(usable.size, stop + MARGIN_S)
         valid = usable[first:last]
-        # What a masked second holds would ring into its neighbours.
-        chunk = bridge_gaps(np.where(valid[:, None], by_second[first:last], np.nan).ravel())
-        spectrum = _spectrum(chunk)
+        spectrum = _spectrum(_bridged(by_second[first:last], valid))
         for row, find in enumerate((_spindles, _slow_waves)):
             found = np.bincount(find(spectrum, valid, rules), minlength=valid.size)
             counts[row, start:stop] = found[start - first : stop - first]
     return counts
+
+
+def _bridged(by_second: NDArray[np.float32], valid: Flags) -> NDArray[np.float32]:
+    """The samples with a line through masked seconds, which would ring into their neighbours."""
+    chunk = by_second.flatten()
+    for start, stop in RATE_HZ * np.transpose(runs(~valid)):
+        ends = [chunk[at] for at in (start - 1, stop) if 0 <= at < chunk.size]
+        chunk[start:stop] = np.linspace(ends[0], ends[-1], stop - start)
+    return chunk
 
 
 def _spectrum(chunk: NDArray[np.float32]) -> NDArray[np.complex64]:
@@ -56,37 +64,42 @@ def _spectrum(chunk: NDArray[np.float32]) -> NDArray[np.complex64]:
 
 
 def _band(
-    spectrum: NDArray[np.complex64], low_hz: float, high_hz: float, edge_hz: float, rate_hz: int
-) -> NDArray[np.float32]:
-    """A band of the padded chunk, at `rate_hz`."""
+    spectrum: NDArray[np.complex64], low_hz: float, high_hz: float, edge_hz: float
+) -> tuple[NDArray[np.complex64], int]:
+    """The spectrum up to the band's end and zero below it, and the seconds that it spans."""
     padded_s = 2 * (spectrum.size - 1) // RATE_HZ
     gain = _gain(padded_s, low_hz, high_hz, edge_hz)
-    return np.fft.irfft(spectrum[: gain.size] * gain, padded_s * rate_hz, norm="forward")
+    return spectrum[: gain.size] * gain, padded_s
 
 
 @lru_cache(maxsize=12)
 def _gain(seconds: int, low_hz: float, high_hz: float, edge_hz: float) -> NDArray[np.float32]:
     """A half at each limit, on a raised cosine that is `edge_hz` wide."""
-    hz = np.arange(round((high_hz + edge_hz) * seconds)) / seconds
+    hz = np.arange(round((high_hz + edge_hz / 2) * seconds)) / seconds
     inside = np.clip(np.minimum(hz - low_hz, high_hz - hz) / edge_hz + 0.5, 0, 1)
     return (np.sin(np.pi / 2 * inside) ** 2).astype(np.float32)
 
 
-def _frame_power(band: NDArray[np.float32], seconds: int) -> NDArray[np.float32]:
-    rows = band[: seconds * RATE_HZ].reshape(seconds * FRAME_HZ, -1)
-    power = np.einsum("ij,ij->i", rows, rows) / rows.shape[1]
+def _frame_power(
+    spectrum: NDArray[np.complex64], low_hz: float, high_hz: float, seconds: int
+) -> NDArray[np.float32]:
+    """A band's mean square. Moved down to 0 Hz, it has the same envelope in far fewer samples."""
+    band, padded_s = _band(spectrum, low_hz, high_hz, EDGE_HZ)
+    band = band[int((low_hz - EDGE_HZ / 2) * padded_s) :]
+    in_frame = math.ceil(band.size / padded_s / FRAME_HZ)
+    analytic = np.fft.ifft(band, padded_s * FRAME_HZ * in_frame, norm="forward")
+    rows = analytic.view(np.float32).reshape(-1, 2 * in_frame)[: seconds * FRAME_HZ]
+    power = np.einsum("ij,ij->i", rows, rows) * np.float32(2 / in_frame)
     return np.convolve(power, np.full(3, 1 / 3, np.float32), "same")
 
 
 def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -> NDArray[np.intp]:
     """The second of each spindle's peak."""
-    sigma_band = _band(spectrum, rules.spindle_low_hz, rules.spindle_high_hz, 1.5, RATE_HZ)
-    sigma = _frame_power(sigma_band, valid.size)
-    broad = _frame_power(_band(spectrum, 4.5, 30, 1.5, RATE_HZ), valid.size)
+    sigma = _frame_power(spectrum, rules.spindle_low_hz, rules.spindle_high_hz, valid.size)
+    broad = _frame_power(spectrum, 4.5, 30, valid.size)
     valid_frames = np.repeat(valid, FRAME_HZ)
-    raised = _above_local_median(
-        sigma / rules.spindle_ratio**2, sigma, valid_frames, BASELINE_S * FRAME_HZ // 2, 3
-    )
+    usual = local_median(sigma, valid_frames, BASELINE_S * FRAME_HZ, every=FRAME_HZ)
+    raised = sigma > rules.spindle_ratio**2 * usual
     inside = raised & (sigma > rules.spindle_fraction * broad) & (sigma > MIN_SIGMA_UV**2)
     # A spindle that wanes for a frame or two is still one spindle.
     starts, stops = runs(inside)
@@ -100,25 +113,12 @@ def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -
     return np.array(peaks, np.intp) // FRAME_HZ
 
 
-def _above_local_median(
-    levels: NDArray[np.float32], values: NDArray[np.float32], valid: Flags, reach: int, step: int
-) -> Flags:
-    """Whether each level exceeds the median of every `step`th valid value within `reach` of it.
-
-    Counting the values on either side of the level is many times as fast as finding the median.
-    """
-    padded = np.pad(np.where(valid, values, np.nan), reach, constant_values=np.nan)
-    votes = np.zeros(levels.size, np.int16)
-    for shifted in sliding_window_view(padded, levels.size)[reach % step :: step]:
-        votes += (shifted < levels).view(np.int8) - (shifted >= levels).view(np.int8)
-    return votes > 0
-
-
 def _slow_waves(
     spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules
 ) -> NDArray[np.intp]:
     """The second of each slow wave's trough. A wave is a negative half-wave and the next crest."""
-    slow = _band(spectrum, 0.2, 1.6, 0.2, SLOW_RATE_HZ)[: valid.size * SLOW_RATE_HZ]
+    band, padded_s = _band(spectrum, 0.2, 1.6, 0.2)
+    slow = np.fft.irfft(band, padded_s * SLOW_RATE_HZ, norm="forward")[: valid.size * SLOW_RATE_HZ]
     falls, rises = runs(slow < 0)
     starts, middles, stops = falls[:-1], rises[:-1], falls[1:]
     troughs = np.minimum.reduceat(slow, falls)[:-1]
