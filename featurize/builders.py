@@ -3,14 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize import masks
-from sominfer.featurize.forms import Form, Level, Spectrogram, Waveform
+from sominfer.featurize.detectors import heart, waves
+from sominfer.featurize.detectors.artefacts import gross_movement, mains_hum
+from sominfer.featurize.forms import ECG_BAND, EEG_BAND, Form, Heart, Level, Muscle, Oximetry, Spectrogram, Waveform, Waves
+from sominfer.featurize.muscle import emg_amplitude
+from sominfer.featurize.night import Beats
+from sominfer.featurize.oximetry import spo2_by_second, spo2_dropouts
+from sominfer.featurize.rules import HumRules, MovementRules
 from sominfer.featurize.masks import Extremes, Flags
 from sominfer.featurize.recording import Recording, Samples, sample_at
 from sominfer.featurize.spectrogram import power_db, window_starts
@@ -36,6 +42,7 @@ class Trace:
     usable: Flags
     masked_s: dict[str, int]  # by cause; each second counts once
     amplitude: float  # the median peak-to-peak value in a usable second, in the signal's unit
+    beats: Beats | None = None
 
 
 class Builder(ABC, Generic[F]):
@@ -77,6 +84,10 @@ class Builder(ABC, Generic[F]):
     def values(self, usable: Flags) -> NDArray[np.floating]:
         """The whole trace, (rows, rate * seconds)."""
 
+    def artefacts(self, usable: Flags) -> dict[str, Flags]:
+        """Faults of the signal as a whole, judged against its seconds that have no other."""
+        return {}
+
     def finish(self) -> Trace:
         faults = self.faults(self.extremes[-1])
         if len(self.extremes) > 1:
@@ -85,6 +96,7 @@ class Builder(ABC, Generic[F]):
             for cause, others in ("clipped", (active, reference)), ("flat", (active,)):
                 if cause in faults:
                     faults[cause] = np.any([one[cause] for one in (faults, *others)], axis=0)
+        faults |= self.artefacts(~np.any(list(faults.values()), axis=0))
         usable, masked_s = np.ones(self.seconds, np.bool_), {}
         for cause, flags in faults.items():
             if count := int(np.count_nonzero(flags & usable)):
@@ -101,14 +113,26 @@ class SpectrogramBuilder(Builder[Spectrogram]):
         super().__init__(recording, mix, form)
         self.margin_s = math.ceil(form.window_s)
         self.power = np.empty((form.bins, self.seconds), np.float16)
+        self.hum = np.zeros(self.seconds, np.bool_)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         rate_hz = float(self.rate_hz)
         starts = window_starts(at.start, at.stop, rate_hz, self.form) - origin
         self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.form)
+        if self.form.hum_fraction < 1:
+            rules = HumRules(min_fraction=self.form.hum_fraction)
+            self.hum[at] = mains_hum(signal, edges, rate_hz, rules)
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.form)
+
+    def artefacts(self, usable: Flags) -> dict[str, Flags]:
+        found = {"mains hum": self.hum}
+        if self.form.movement_ratio:
+            amplitude = self.extremes[-1].high - self.extremes[-1].low
+            rules = MovementRules(amplitude_ratio=self.form.movement_ratio)
+            found["movement"] = gross_movement(amplitude, self.power, usable & ~self.hum, rules)
+        return found
 
     def values(self, usable: Flags) -> NDArray[np.floating]:
         return self.power
@@ -151,8 +175,111 @@ class LevelBuilder(Builder[Level]):
         return np.where(usable, self.means, 0)[None]
 
 
+class OximetryBuilder(Builder[Oximetry]):
+    """An oximeter may report less than once a second, so no second's extremes are measured."""
+
+    def __init__(self, recording: Recording, mix: Mix, form: Oximetry) -> None:
+        super().__init__(recording, mix, form)
+        self.margin_s = max(2, math.ceil(1 / self.rate_hz))
+        self.percent = np.empty(self.seconds, np.float32)
+
+    def add(self, raw: Mapping[int, Samples], from_s: int, start_s: int, stop_s: int) -> None:
+        origin = sample_at(from_s, self.rate_hz)
+        edges = sample_at(np.arange(start_s, stop_s + 1), self.rate_hz) - origin
+        self.transform(raw[self.mix.indices[0]], origin, edges, slice(start_s, stop_s))
+
+    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
+        self.percent[at] = spo2_by_second(signal, edges) * self.mix.weights[0] + self.mix.offset
+
+    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+        missing = np.isnan(self.percent)
+        return {"missing": missing, "drop-out": spo2_dropouts(self.percent, self.form)}
+
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        return np.where(usable, self.percent, 0)[None]
+
+    def finish(self) -> Trace:
+        # Some recorders write a fraction. No reading in percent lies between 0.5 and 1.
+        as_fraction = np.count_nonzero((self.percent > 0.5) & (self.percent <= 1.005))
+        if as_fraction and not (self.percent > self.form.min_percent).any():
+            self.percent *= 100
+        return super().finish()
+
+
+class MuscleBuilder(Builder[Muscle]):
+    FLOOR_UV = 0.01
+
+    def __init__(self, recording: Recording, mix: Mix, form: Muscle) -> None:
+        super().__init__(recording, mix, form)
+        self.rms_uv = np.empty(self.seconds, np.float32)
+
+    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
+        scale = self.mix.weights[0], self.mix.offset
+        self.rms_uv[at] = emg_amplitude(signal, edges, float(self.rate_hz), *scale)
+
+    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+        # An envelope at 1 Hz has no amplitude within a second, so a second is held to the last.
+        held = (extremes.high == extremes.low) & (np.diff(extremes.low, prepend=extremes.low[0]) == 0)
+        return {
+            "missing": np.isnan(extremes.low),
+            "clipped": extremes.clipped >= self.form.clipped_share,
+            "flat": masks.in_runs(held, self.form.flat_s),
+        }
+
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        return np.where(usable, 20 * np.log10(np.fmax(self.rms_uv, self.FLOOR_UV)), 0)[None]
+
+
+class LeadBuilder(Builder[F]):
+    """Keeps the whole lead at a detector's rate. It is masked as its spectrogram is by default."""
+
+    RATE_HZ = 100
+    rules = EEG_BAND
+
+    def __init__(self, recording: Recording, mix: Mix, form: F) -> None:
+        super().__init__(recording, mix, form)
+        self.resampler = Resampler(float(self.rate_hz), self.RATE_HZ)
+
+    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
+        self.resampler.add(signal[edges[0] : edges[-1]])
+
+    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+        return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.rules)
+
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        return np.zeros((1, self.seconds), np.float16)
+
+    def lead(self, unit_uv: float = 1.0) -> NDArray[np.float32]:
+        """The samples, (RATE_HZ * seconds,). They can be taken once."""
+        samples = self.resampler.finish(self.RATE_HZ * self.seconds)
+        samples *= np.float32(self.mix.weights[0] / unit_uv)
+        return samples
+
+
+class WavesBuilder(LeadBuilder[Waves]):
+    def values(self, usable: Flags) -> NDArray[np.floating]:
+        return waves.count_waves(self.lead(), usable, self.form).astype(np.float16)
+
+
+class HeartBuilder(LeadBuilder[Heart]):
+    rules = ECG_BAND
+
+    def finish(self) -> Trace:
+        lead = super().finish()
+        beats = heart.find_beats(self.lead(unit_uv=1000), lead.usable, self.form)
+        bpm, usable = heart.heart_rate(beats, lead.usable)
+        irregular_s = int(np.count_nonzero(lead.usable & ~usable))
+        masked_s = lead.masked_s | ({"no normal beat": irregular_s} if irregular_s else {})
+        values = bpm.astype(np.float16)[None]
+        return replace(lead, values=values, usable=usable, masked_s=masked_s, beats=beats)
+
+
 BUILDERS: dict[type[Form], type[Builder[Any]]] = {
     Spectrogram: SpectrogramBuilder,
     Waveform: WaveformBuilder,
     Level: LevelBuilder,
+    Oximetry: OximetryBuilder,
+    Muscle: MuscleBuilder,
+    Heart: HeartBuilder,
+    Waves: WavesBuilder,
 }

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from sominfer.featurize.rules import BeatRules, OximetryRules, WaveRules
 from sominfer.settings import Settings
 
 View = Literal["spectrogram", "waveform", "level"]
@@ -19,9 +20,18 @@ class Shape(NamedTuple):
 
 
 class Form(Settings):
-    """How a channel's samples become an array and a mask."""
+    """How a channel's samples become an array and a mask.
+
+    derived: it is what a detector finds in a lead that has a signal of its own too.
+    value_unit: of its array, where that is not the channel's.
+    optional_masks: settings that only mask more seconds, each with the value that turns it off.
+        A model accepts a store whatever they are.
+    """
 
     view: ClassVar[View]
+    derived: ClassVar[bool] = False
+    value_unit: ClassVar[str] = ""
+    optional_masks: ClassVar[dict[str, float]] = {}
 
     @property
     def least_hz(self) -> float:
@@ -39,6 +49,7 @@ class Spectrogram(Form):
     """Power density in dB re 1 µV²/Hz, one column a second."""
 
     view = "spectrogram"
+    optional_masks: ClassVar[dict[str, float]] = {"hum_fraction": 1, "movement_ratio": 0}
 
     low_hz: float = Field(default=0.5, gt=0)
     high_hz: float = Field(default=32.0, gt=0)
@@ -53,6 +64,12 @@ class Spectrogram(Form):
     min_uv: float = Field(default=1.0, ge=0, description="masked: an amplitude under min_uv")
     max_uv: float = Field(default=5000.0, gt=0, description="  or over max_uv in every second")
     disconnected_s: int = Field(default=5, ge=1, description="  for this long")
+    hum_fraction: float = Field(
+        default=0.999, gt=0.5, le=1, description="masked: more of the variance is mains hum; 1: off"
+    )
+    movement_ratio: float = Field(
+        default=4.0, ge=0, description="masked: fast, and this many times the usual size; 0: off"
+    )
 
     @property
     def bins(self) -> int:
@@ -80,6 +97,8 @@ class Spectrogram(Form):
             raise ValueError("high_hz must be low_hz plus a whole number of step_hz")
         if self.min_uv >= self.max_uv:
             raise ValueError("min_uv must be less than max_uv")
+        if 0 < self.movement_ratio <= 1:
+            raise ValueError("movement_ratio must be over 1, or 0 to mask no movement")
         return self
 
 
@@ -118,4 +137,70 @@ class Level(Form):
     high: float = Field(default=60000.0, le=60000, description="masked: a value over this")
 
 
-FORMS: dict[str, type[Form]] = {form.__name__: form for form in (Spectrogram, Waveform, Level)}
+class Oximetry(Form, OximetryRules):
+    """Each second's median in percent, with the oximeter's drop-outs masked."""
+
+    view = "level"
+
+    @property
+    def least_hz(self) -> float:
+        return 0.1
+
+    def summary(self) -> str:
+        return "percent, one value a second"
+
+
+class Muscle(Form):
+    """Each second's RMS above about 10 Hz, in dB re 1 µV."""
+
+    view = "level"
+    value_unit = "dB re 1 µV"
+
+    flat_s: int = Field(default=30, ge=2, description="masked: one value for this long")
+    clipped_share: float = Field(
+        default=0.25, gt=0, le=1, description="masked: this fraction of a second at the range's end"
+    )
+
+    def summary(self) -> str:
+        return "amplitude in dB, one value a second"
+
+
+class Heart(Form, BeatRules):
+    """An ECG lead's beats: their times, their shape, and the rate in each second."""
+
+    view = "level"
+    value_unit = "bpm"
+    derived = True
+
+    @property
+    def least_hz(self) -> float:
+        return 60.0
+
+    def summary(self) -> str:
+        return "beat times and shapes, and beats a minute"
+
+
+class Waves(Form, WaveRules):
+    """An EEG lead's spindles and slow waves, counted in each second."""
+
+    view = "level"
+    value_unit = "count"
+    derived = True
+
+    @property
+    def least_hz(self) -> float:
+        return 60.0
+
+    def shape(self, roles: int) -> Shape:
+        return Shape(2, 1, 1)
+
+    def summary(self) -> str:
+        return "counts in each second"
+
+
+EEG_BAND = Spectrogram()
+ECG_BAND = Spectrogram(high_hz=11, flat_s=3, min_uv=20, max_uv=50000, disconnected_s=10)
+
+FORMS: dict[str, type[Form]] = {
+    form.__name__: form for form in (Spectrogram, Waveform, Level, Oximetry, Muscle, Heart, Waves)
+}

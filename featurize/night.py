@@ -1,11 +1,12 @@
 """One recording's features: what ingest makes, the store keeps and the encoders read."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.scoring import Scoring
+from sominfer.featurize.scoring import EPOCH_S, Scoring
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,13 @@ class Beats:
     times_s: NDArray[np.float64]
     shapes: NDArray[np.float16]
 
+    def cut(self, start_s: int, stop_s: int) -> "Beats":
+        """Each epoch of the cut takes the shape of the epoch that holds its middle."""
+        first, last = np.searchsorted(self.times_s, [start_s, stop_s])
+        starts_s = np.arange(start_s, stop_s, EPOCH_S)
+        middles_s = (starts_s + np.minimum(starts_s + EPOCH_S, stop_s)) // 2
+        return Beats(self.times_s[first:last] - start_s, self.shapes[middles_s // EPOCH_S])
+
 
 @dataclass(frozen=True)
 class Night:
@@ -27,6 +35,7 @@ class Night:
     signals: (rows, rate * seconds), as each one's form says. All are finite.
     masks: (traces, seconds), True where a second is real and usable.
         What a signal holds under a False mask means nothing.
+    beats: for each signal of heartbeats, such as "heart".
     """
 
     seconds: int
@@ -34,3 +43,25 @@ class Night:
     masks: dict[str, NDArray[np.bool_]]
     beats: dict[str, Beats] = field(default_factory=dict)
     scoring: Scoring = field(default_factory=Scoring)
+
+    def cut(self, start_s: int, stop_s: int) -> "Night":
+        """These seconds, with every time counted from the first of them."""
+        signals = {}
+        for name, values in self.signals.items():
+            rate = values.shape[1] // self.seconds
+            signals[name] = values[:, rate * start_s : rate * stop_s]
+        return Night(
+            stop_s - start_s,
+            signals,
+            {name: mask[:, start_s:stop_s] for name, mask in self.masks.items()},
+            {name: beats.cut(start_s, stop_s) for name, beats in self.beats.items()},
+            self.scoring.cut(start_s, stop_s),
+        )
+
+    def only(self, names: Collection[str]) -> "Night":
+        return replace(
+            self,
+            signals={name: values for name, values in self.signals.items() if name in names},
+            masks={name: mask for name, mask in self.masks.items() if name in names},
+            beats={name: beats for name, beats in self.beats.items() if name in names},
+        )

@@ -59,7 +59,8 @@ class Recipe:
                     f'{origin}: its {name} has the form "{row["form"]}", which this sominfer does '
                     "not know. Upgrade sominfer."
                 )
-            form = validate(FORMS[row["form"]], block, f"{origin}: {name}")
+            kind = FORMS[row["form"]]
+            form = validate(kind, kind.optional_masks | block, f"{origin}: {name}")
             roles = tuple(map(Role, row["roles"]))
             kinds.append(SignalKind(name, row["title"], form, roles, row["unit"], row["prefixes"]))
         return cls(tuple(kinds))
@@ -104,6 +105,14 @@ class Recipe:
     def only(self, names: Collection[str]) -> Self:
         return replace(self, kinds=tuple(kind for kind in self.kinds if kind.name in names))
 
+    @property
+    def sources(self) -> dict[str, list[str]]:
+        """The first signal that is made from each set of channels, with all that are."""
+        by_roles: dict[tuple[str, ...], list[str]] = {}
+        for kind in self.kinds:
+            by_roles.setdefault(tuple(role.name for role in kind.roles), []).append(kind.name)
+        return {names[0]: names for names in by_roles.values()}
+
     def joined(self, others: Iterable["Recipe"]) -> Self:
         """With the signals that only the others have."""
         signals = dict(self.signals)
@@ -118,7 +127,9 @@ class Recipe:
             f"{name}.{key} is {value}, not {theirs[name].get(key)}"
             for name, block in self.blocks().items()
             for key, value in block.items()
-            if name in theirs and value != theirs[name].get(key)
+            if name in theirs
+            and value != theirs[name].get(key)
+            and key not in self.signals[name].form.optional_masks
         ]
 
     def as_yaml(self) -> str:

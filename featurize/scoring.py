@@ -1,6 +1,6 @@
 """A night's hypnogram, scored events and lights, whichever file they came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
@@ -61,3 +61,17 @@ class Scoring:
     lights_off_s: float | None = None
     lights_on_s: float | None = None
     automatic: bool = False
+
+    def cut(self, start_s: int, stop_s: int) -> "Scoring":
+        events = (
+            event._replace(onset_s=event.onset_s - start_s)
+            for event in self.events
+            if start_s <= event.onset_s + event.duration_s and event.onset_s < stop_s
+        )
+        return replace(
+            self,
+            stages=None if self.stages is None else self.stages[start_s:stop_s],
+            events=tuple(events),
+            lights_off_s=None if self.lights_off_s is None else self.lights_off_s - start_s,
+            lights_on_s=None if self.lights_on_s is None else self.lights_on_s - start_s,
+        )

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sominfer.featurize.forms import Form, Shape, Spectrogram, Waveform
+from sominfer.featurize.forms import ECG_BAND, EEG_BAND, Form, Heart, Muscle, Oximetry, Shape, Spectrogram, Waveform, Waves
 
 VOLTAGE = "µV"
-_FURTHER = r"(\d{1,3}|_(?!mask$)[a-z0-9]{1,24})"
+_FURTHER = r"(\d{1,3}|_(?!(?:mask|beats|shapes)$)[a-z0-9]{1,24})"
 PAPER = ("eeg", "ecg", "breathing")
 """The input of Wang et al. (2019), and all that store format 1 holds."""
 
@@ -80,10 +80,23 @@ _BREATHING = (
         "thorax", "Thor Res, Thorax, Thor, Chest, Thoracic, Thor Effort, Effort Tho, Ribcage, Resp"
     ),
 )
-_ECG_BAND = Spectrogram(high_hz=11, flat_s=3, min_uv=20, max_uv=50000, disconnected_s=10)
+_SPO2 = Role("spo2", "SpO2, SaO2, SpO2.1s, OSat, Sat, Saturation, Oxygen Saturation")
+_EOG = Role(
+    "eog",
+    "E1-M2, EOG(L), LOC-A2, LOC-M2, E1 minus M2, LOC minus A2, LOC minus M2, EOG-L, LOC, E1, "
+    "Lefteye, EOG, EOG horizontal, E2-M1, E2-M2, EOG(R), ROC-A1, ROC, E2",
+)
+_EMG = Role(
+    "emg", "Chin, Chin1-Chin2, Chin1 minus Chin2, LChin minus RChin, Submental, EMG, Chin1, EMG1"
+)
 
 SIGNALS: list[SignalKind] = [
-    SignalKind("eeg", "EEG", Spectrogram(), (_EEG,), VOLTAGE, "eeg", more_leads=True),
-    SignalKind("ecg", "ECG", _ECG_BAND, (_ECG,), VOLTAGE, "ecg|ekg", more_leads=True),
+    SignalKind("eeg", "EEG", EEG_BAND, (_EEG,), VOLTAGE, "eeg", more_leads=True),
+    SignalKind("ecg", "ECG", ECG_BAND, (_ECG,), VOLTAGE, "ecg|ekg", more_leads=True),
     SignalKind("breathing", "breathing", Waveform(), _BREATHING, prefixes="resp"),
+    SignalKind("spo2", "SpO2", Oximetry(), (_SPO2,), "%"),
+    SignalKind("eog", "EOG", Spectrogram(high_hz=16), (_EOG,), VOLTAGE, "eog", more_leads=True),
+    SignalKind("emg", "chin EMG", Muscle(), (_EMG,), VOLTAGE, "emg", more_leads=True),
+    SignalKind("heart", "heartbeats", Heart(), (_ECG,), VOLTAGE, "ecg|ekg", more_leads=True),
+    SignalKind("waves", "sleep waves", Waves(), (_EEG,), VOLTAGE, "eeg", more_leads=True),
 ]

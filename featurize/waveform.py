@@ -29,7 +29,8 @@ class Resampler:
         if self._stream:
             tail = np.full(max(self._hold, 64), self._last)
             self._parts.append(self._stream.resample_chunk(tail, last=True))
-        return np.concatenate(self._parts)[:length]
+        parts, self._parts = self._parts, []
+        return np.concatenate(parts)[:length]
 
 
 def robust_scale(

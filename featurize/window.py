@@ -1,10 +1,15 @@
 """The part of a recording that is the night itself."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from sominfer.featurize.forms import Waveform
+from sominfer.featurize.night import Night
+from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Scoring, Stage
+from sominfer.featurize.waveform import robust_scale
 
 
 class Window(NamedTuple):
@@ -32,6 +37,20 @@ def sleep_window(scoring: Scoring, seconds: int) -> Window:
     if off_s is not None or on_s is not None:
         return Window(start_s, stop_s, "lights")
     return Window(start_s, stop_s, "sleep" if asleep.size else "recording")
+
+
+def in_sleep_window(night: Night, recipe: Recipe) -> Night:
+    """The night cut to its window. Waveforms are scaled again, by what lies inside it alone."""
+    start_s, stop_s, _ = sleep_window(night.scoring, night.seconds)
+    if stop_s - start_s == night.seconds:
+        return night
+    night = night.cut(start_s, stop_s)
+    signals = dict(night.signals)
+    for name, values in night.signals.items():
+        if isinstance(form := recipe.signals[name].form, Waveform):
+            rows = zip(values.astype(np.float32), night.masks[name], strict=True)
+            signals[name] = np.array([robust_scale(*row, form.limit) for row in rows], np.float16)
+    return replace(night, signals=signals)
 
 
 def lights(scoring: Scoring, seconds: int) -> tuple[int | None, int | None]:

@@ -17,12 +17,14 @@ __all__ = [
     "fit",
     "ingest",
     "load",
+    "measures",
 ]
 
 if TYPE_CHECKING:
     from sominfer.errors import SominferError, SominferWarning
     from sominfer.pipeline.cohort.dataset import Dataset
     from sominfer.pipeline.ingest.update import ingest
+    from sominfer.pipeline.measures import measures
     from sominfer.prediction.predictor import Predictor, load
     from sominfer.tggm.estimators import TGGMClassifier, TGGMRegressor
     from sominfer.training.fit import fit
@@ -38,6 +40,7 @@ else:
         "fit": "sominfer.training.fit",
         "ingest": "sominfer.pipeline.ingest.update",
         "load": "sominfer.prediction.predictor",
+        "measures": "sominfer.pipeline.measures",
     }
 
     def __getattr__(name: str) -> object:

@@ -20,6 +20,7 @@ class Plan(Settings):
     """Everything but the data that decides a model's weights.
 
     modalities: the signals to use; by default all that the data has.
+    window: the part of each recording that is read. "sleep" is the sleep window, where known.
     frozen_encoder: a trained model whose encoder is taken as it is.
     cbin: train as CBIN; `cbin: true` takes its defaults.
     """
@@ -28,6 +29,7 @@ class Plan(Settings):
     covariates: tuple[Variable, ...] = ()
     graph: Literal["chain", "none"] = "chain"
     modalities: tuple[str, ...] | None = None
+    window: Literal["sleep", "recording"] = "sleep"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     split: Split = Split()
     model: Architecture = Architecture()

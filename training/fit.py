@@ -108,7 +108,7 @@ def fit_plan(
     used, test = split or (np.arange(len(data)), np.arange(0))
     seen = data.take(used)
     model = _untrained(seen, plan)
-    source = _source(seen, model)
+    source = _source(seen, model, plan.window)
     train, validation = _train_and_validation(seen, source, plan)
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
     feed = NightsDataModule(source, train, validation, plan.training, plan.seed, machine, warmup)
@@ -194,7 +194,7 @@ def _donor(folder: str, data: Dataset, modalities: list[str]) -> Model:
     return donor
 
 
-def _source(data: Dataset, model: Model) -> Source:
+def _source(data: Dataset, model: Model, window: str) -> Source:
     def name(row: int) -> str:
         return str(data.ids[row] or f"row {data.table.index[row]}")
 
@@ -203,7 +203,7 @@ def _source(data: Dataset, model: Model) -> Source:
         covariates=model.schema.encode_covariates(data.table, origin=data.origin),
         seconds=data.seconds if model.shapes else np.zeros(len(data), np.int64),
         shapes=model.shapes,
-        night=lambda row: data.night(row, model.modalities),
+        night=lambda row: data.night(row, model.modalities, window),
         name=name,
     )
 

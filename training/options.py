@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
 
     graph: Literal["chain", "none"]
     modalities: Sequence[str]
+    window: Literal["sleep", "recording"]
     split: SplitOptions
     model: ModelOptions
     frozen_encoder: str | PathLike[str]

@@ -1,6 +1,7 @@
 """Writing a model's `TrainingRecord`, and finding its experiment again."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -42,12 +43,13 @@ def start_record(
         return {split: sorted(set(of_row[splits[split]]) - {""}) for split in SPLITS}
 
     ids = person_hashes(data, data.persons, schema, distinct)
-    nights = filter(None, data.take(splits["train"]).entries)
+    nights = list(filter(None, data.take(splits["train"]).entries))
     return TrainingRecord(
         plan=plan.model_dump(mode="json"),
         settings=asdict(settled),
         cohorts=data.cohorts,
         traces=sorted({trace for night in nights for trace in night.usable if night.usable[trace]}),
+        stages=Counter(night.stages for night in nights if night.stages),
         people=by_split(person_hashes(data, data.people, schema, distinct)),
         populations={
             name: by_split(np.where(data.populations == name, ids, "").tolist())

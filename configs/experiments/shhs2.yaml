@@ -1,6 +1,9 @@
 # The SHHS2 experiment of Wang et al. (2019). The recordings need a data use agreement with the
 # National Sleep Research Resource; configs/cohorts/shhs2.yaml says where they go.
 cohorts: [configs/cohorts/shhs2.yaml]
+modalities: [eeg, ecg, breathing] # the paper's input,
+window: recording #                  from the first second to the last
+model: {encoder: patch}
 variables: # the SF-36 scores, each cut into low and high at its training mean
   - {name: pf_s2, binarize: mean, bounds: [0, 100]} # v1, physical functioning
   - {name: rp_s2, binarize: mean, bounds: [0, 100]} # v2, physical role limitation

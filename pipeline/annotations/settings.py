@@ -51,6 +51,16 @@ class Annotations(Settings):
     automatic: bool = False
     stage_missing: bool = False
 
+    def portable(self) -> Self:
+        """What holds for a new night too, whose files lie beside it. It names no folder."""
+        return self.model_copy(
+            update={
+                "source": (),
+                "pattern": tuple(text for text in self.pattern if "{id}" in text and "/" not in text),
+                "columns": self.columns.model_copy(update={"id": None}),
+            }
+        )
+
     @field_validator("stages")
     @classmethod
     def _are_stages(cls, given: dict[str, str]) -> dict[str, str]:

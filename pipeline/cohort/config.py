@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from sominfer import configs
-from sominfer.errors import SominferError, choices
+from sominfer.errors import SominferError, choices, listing
 from sominfer.featurize.recipe import Recipe
+from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.recordings.channels import Channels, as_list
 from sominfer.pipeline.recordings.find import Found, find_recordings
 from sominfer.pipeline.recordings.parts import check_pattern
@@ -27,6 +28,8 @@ class Cohort(Settings):
     preset: str | None = None
     channels: Channels = Channels()
     require: Annotated[tuple[str, ...], _OneOrMany] = ()
+    modalities: Annotated[tuple[str, ...], _OneOrMany] = ()
+    annotations: Annotations = Annotations()
     features: Location | None = None
     store: Location
     simulated: bool = False
@@ -43,21 +46,25 @@ class Cohort(Settings):
                     f"channels.{role}: unknown key. {choices(role, known.roles)} "
                     "A further lead is named like eeg2 or eeg_frontal"
                 )
-        for name in self.require:
-            if name not in known.signals:
-                raise ValueError(f'require: no signal "{name}". {choices(name, known.signals)}')
+        for key, names in (("require", self.require), ("modalities", self.modalities)):
+            for name in names:
+                if name not in known.signals:
+                    raise ValueError(f'{key}: no signal "{name}". {choices(name, known.signals)}')
+        if self.modalities and (absent := set(self.require) - set(self.modalities)):
+            raise ValueError(f"require: {listing(sorted(absent))} is not among the modalities")
         return self
 
     def recipe(self) -> Recipe:
         blocks = read_yaml(Path(self.features)) if self.features else {}
-        return Recipe.from_blocks(blocks, self.features, tuple(self.channels.root))
+        recipe = Recipe.from_blocks(blocks, self.features, tuple(self.channels.root))
+        return recipe.only(self.modalities) if self.modalities else recipe
 
     def find(self) -> Found:
         return find_recordings(self.source, self.files, self.exclude, self.join)
 
 
 def load_cohort(path: str | Path) -> Cohort:
-    """Read a cohort YAML. A preset supplies the roles that `channels` leaves out."""
+    """Read a cohort YAML. A preset supplies the keys that `channels` and `annotations` lack."""
     file = Path(path)
     study = study_folder(file)
     content = {"name": file.stem, **read_yaml(file)}
@@ -66,9 +73,11 @@ def load_cohort(path: str | Path) -> Cohort:
     content.setdefault("store", f"out/stores/{content['name']}.zarr")
     if (study / "configs/features.yaml").is_file():
         content.setdefault("features", "configs/features.yaml")
-    content["channels"] = content.get("channels") or {}
-    if content.get("preset") is not None and isinstance(content["channels"], dict):
-        content["channels"] = preset_channels(str(content["preset"]), file) | content["channels"]
+    preset = {} if content.get("preset") is None else _preset(str(content["preset"]), file)
+    for key in ("channels", "annotations"):
+        content[key] = content.get(key) or {}
+        if isinstance(content[key], dict):
+            content[key] = dict(preset.get(key, {})) | content[key]
     return validate(Cohort, content, file, study)
 
 
@@ -77,7 +86,11 @@ def is_cohort_file(source: Any) -> bool:
 
 
 def preset_channels(name: str, origin: Path) -> dict[str, Any]:
+    return dict(_preset(name, origin)["channels"])
+
+
+def _preset(name: str, origin: Path) -> dict[str, Any]:
     presets = {file.stem: file for file in sorted(PRESETS.glob("*.yaml"))}
     if name.casefold() not in presets:
         raise SominferError(f'{origin}: preset: there is no "{name}". {choices(name, presets)}')
-    return dict(read_yaml(presets[name.casefold()])["channels"])
+    return read_yaml(presets[name.casefold()])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from os import PathLike
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -15,6 +17,9 @@ from numpy.typing import ArrayLike, NDArray
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.window import in_sleep_window
+from sominfer.pipeline.annotations.settings import Annotations
+from sominfer.pipeline.cohort.lights import lights_columns, read_lights, with_lights
 from sominfer.pipeline.cohort.match_rows import recording_of_each
 from sominfer.pipeline.cohort.people import merge_people, people_of
 from sominfer.pipeline.recordings.channels import Channels
@@ -33,6 +38,7 @@ class CohortRecord(Settings):
     name: str = ""
     table_format: TableFormat = TableFormat()
     channels: Channels | None = None
+    annotations: Annotations = Annotations()
 
     @property
     def population(self) -> str:
@@ -108,7 +114,7 @@ class Dataset:
 
     def _fill(self, table: pd.DataFrame, origin: str, parts: Sequence[Part]) -> None:
         self.table, self.origin = table, origin
-        self.cohorts = tuple(part.record for part in parts)
+        self.cohorts = tuple(map(_with_annotations, parts))
         self._stores = [part.store for part in parts if part.store]
         self.simulated = any(store.simulated for store in self._stores)
         self.cohort_of = np.repeat(np.arange(len(parts)), [len(part.recordings) for part in parts])
@@ -123,6 +129,27 @@ class Dataset:
         qualified = np.where(homes > 1, self.populations + ": " + self.persons, self.persons)
         contents = [entry and entry.signal_hash for entry in self.entries]
         self.people = np.array(merge_people(qualified.tolist(), contents), dtype=object)
+        self.lights = np.full((len(table), 2), np.nan)
+        for cohort, record in enumerate(self.cohorts):
+            own = self.cohort_of == cohort
+            if any(lights_columns(table, record.table_format)):
+                self.lights[own] = self.take(own)._read_lights(record.table_format)
+
+    def _read_lights(self, how: TableFormat) -> NDArray[np.float64]:
+        spans = [
+            entry and (datetime.fromisoformat(entry.start) if entry.start else None, entry.seconds)
+            for entry in self.entries
+        ]
+        return read_lights(self.table, how, spans, self.origin)
+
+    def with_lights_as(self, formats: Iterable[TableFormat]) -> Self:
+        """Unless it has lights of its own: with those of the first format whose columns it has."""
+        how = next((how for how in formats if any(lights_columns(self.table, how))), None)
+        if how is None or not np.isnan(self.lights).all():
+            return self
+        other = copy.copy(self)
+        other.lights = self._read_lights(how)
+        return other
 
     def __len__(self) -> int:
         return len(self.table)
@@ -177,11 +204,16 @@ class Dataset:
         """The settings in which any store differs from a recipe, for the signals that both have."""
         return [found for store in self._stores for found in store.recipe.differences(recipe)]
 
-    def night(self, position: int, modalities: Collection[str] | None = None) -> Night | None:
-        name = self.ids[position]
-        return (
-            None if name is None else self._stores[self.cohort_of[position]].load(name, modalities)
-        )
+    def night(
+        self, position: int, modalities: Collection[str] | None = None, window: str = "recording"
+    ) -> Night | None:
+        """With the window "sleep", it is cut to that, and so may be shorter than `seconds`."""
+        if (name := self.ids[position]) is None:
+            return None
+        store = self._stores[self.cohort_of[position]]
+        night = store.load(name, modalities)
+        night = replace(night, scoring=with_lights(night.scoring, self.lights[position]))
+        return in_sleep_window(night, store.recipe) if window == "sleep" else night
 
     def take(self, positions: ArrayLike) -> Self:
         """The rows at these positions, or where a boolean mask is True."""
@@ -194,6 +226,7 @@ class Dataset:
             self.cohort_of[rows],
         )
         part.persons, part.people = self.persons[rows], self.people[rows]
+        part.lights = self.lights[rows]
         return part
 
     def with_table(self, df: pd.DataFrame) -> Self:
@@ -208,6 +241,13 @@ class Dataset:
         plain = copy.copy(self)
         plain._stores, plain.ids = [], np.full(len(self), None, dtype=object)
         return plain
+
+
+def _with_annotations(part: Part) -> CohortRecord:
+    if part.store is None:
+        return part.record
+    settings = validate(Annotations, part.store.annotations, part.store.location)
+    return part.record.model_copy(update={"annotations": settings})
 
 
 def as_dataset(data: pd.DataFrame | Dataset) -> Dataset:

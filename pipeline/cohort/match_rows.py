@@ -34,6 +34,8 @@ def read_labels(labels: Labels) -> pd.DataFrame:
     table = read_as(labels.table, labels)
     for name in {*codes_by_column(labels.missing), *labels.replace, *labels.rename} - {"*"}:
         need_column(table, name, labels.table)
+    for name in filter(None, (labels.lights_off, labels.lights_on)):
+        need_column(table, name, labels.table)
     refuse_duplicates(table, labels.key_columns, labels.table)
     return table
 

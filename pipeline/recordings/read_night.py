@@ -130,4 +130,6 @@ def _assemble(seconds: int, traces: dict[str, Trace], recipe: Recipe) -> Night:
             rows = [trace or absent for trace in found]
             night.signals[kind.name] = np.concatenate([trace.values for trace in rows])
             night.masks[kind.name] = np.stack([trace.usable for trace in rows])
+            if first.beats:
+                night.beats[kind.name] = first.beats
     return night

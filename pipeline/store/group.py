@@ -17,12 +17,16 @@ from pydantic import JsonValue
 
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.scoring import Scoring
 from sominfer.featurize.signals import SignalKind
 from sominfer.pipeline.store.layout import (
+    EVENTS,
     MASK,
     MASK_ROWS,
     METADATA,
+    STAGES,
     Entry,
+    SavedScoring,
     group_metadata,
     mask_place,
 )
@@ -30,11 +34,14 @@ from sominfer.pipeline.store.layout import (
 # Blosc's threads would make the bytes depend on timing, and do not survive a fork.
 blosc.use_threads = False
 
+NO_STAGE = -128
+
 
 class Array(NamedTuple):
     values: NDArray[Any]
     dimensions: tuple[str, ...]
     attributes: dict[str, JsonValue]
+    fill: JsonValue = "NaN"  # what zarr gives for a missing chunk, so never a true value
 
 
 def night_arrays(night: Night, recipe: Recipe) -> dict[str, Array]:
@@ -44,7 +51,51 @@ def night_arrays(night: Night, recipe: Recipe) -> dict[str, Array]:
         kind = recipe.signals[name]
         array, rows = mask_place(kind)
         arrays.setdefault(array, _mask(np.empty_like(mask), kind.traces)).values[rows] = mask
+    for name, beats in night.beats.items():
+        arrays[f"{name}_beats"] = Array(beats.times_s, (f"{name}_beat",), {"unit": "s"})
+        axes = ("epoch", "beat_sample")
+        arrays[f"{name}_shapes"] = Array(beats.shapes, axes, {"unit": "mV"}, "Infinity")
     return arrays
+
+
+def scoring_arrays(scoring: Scoring) -> dict[str, Array]:
+    arrays = {}
+    if scoring.stages is not None:
+        codes: JsonValue = {"unscored": -1, "wake": 0, "n1": 1, "n2": 2, "n3": 3, "rem": 4}
+        arrays[STAGES] = Array(scoring.stages, ("second",), {"codes": codes}, NO_STAGE)
+    if scoring.events:
+        rows: dict[tuple[str, str], int] = {}
+        values = [
+            (event.onset_s, event.duration_s, rows.setdefault((event.kind, event.label), len(rows)))
+            for event in scoring.events
+        ]
+        labels: JsonValue = [[kind, label] for kind, label in rows]
+        arrays[EVENTS] = Array(np.array(values, float), ("event", "field"), {"labels": labels})
+    return arrays
+
+
+def saved_scoring(scoring: Scoring, sources: list[str], warnings: list[str]) -> SavedScoring | None:
+    """None for a recording that has no annotations, not even unusable ones."""
+    if not (sources or warnings):
+        return None
+    arrays = scoring_arrays(scoring)
+    facts = (
+        content_hash(arrays),
+        [array.attributes for array in arrays.values()],
+        sorted(scoring.sought),
+        (scoring.lights_off_s, scoring.lights_on_s, scoring.automatic),
+    )
+    return SavedScoring(
+        sources=sources,
+        staged=scoring.stages is not None,
+        automatic=scoring.automatic,
+        events=len(scoring.events),
+        sought=sorted(scoring.sought),
+        lights_off_s=scoring.lights_off_s,
+        lights_on_s=scoring.lights_on_s,
+        warnings=warnings,
+        hash=xxhash.xxh3_128_hexdigest(json.dumps(facts).encode()),
+    )
 
 
 def _signal(kind: SignalKind, values: NDArray[np.float16]) -> Array:
@@ -52,12 +103,12 @@ def _signal(kind: SignalKind, values: NDArray[np.float16]) -> Array:
         return Array(values, (f"{kind.name}_bin", "second"), {"unit": "dB re 1 uV^2/Hz"})
     if kind.form.view == "waveform":
         return Array(values, ("trace", "sample"), {"rows": list(kind.traces)})
-    return Array(values, (f"{kind.name}_row", "second"), {"unit": kind.unit})
+    return Array(values, (f"{kind.name}_row", "second"), {"unit": kind.form.value_unit or kind.unit})
 
 
 def _mask(values: NDArray[np.bool_], rows: tuple[str, ...]) -> Array:
     dimension = "role" if rows == MASK_ROWS else f"{rows[0]}_trace"
-    return Array(values, (dimension, "second"), {"rows": list(rows)})
+    return Array(values, (dimension, "second"), {"rows": list(rows)}, False)
 
 
 def content_hash(arrays: dict[str, Array]) -> str:
@@ -69,12 +120,13 @@ def content_hash(arrays: dict[str, Array]) -> str:
 
 
 def write_group(folder: Path, arrays: dict[str, Array], entry: Entry) -> None:
-    """Write one recording into an empty folder, which the caller then renames into the store."""
+    """Write one recording into a new folder, which the caller then renames into the store."""
     for name, array in arrays.items():
         (folder / name).mkdir()
-        packed = blosc.compress(np.ascontiguousarray(array.values), b"lz4", 5, blosc.SHUFFLE)
-        checksum = google_crc32c.value(packed).to_bytes(4, "little")
-        (folder / name / f"c{'.0' * array.values.ndim}").write_bytes(packed + checksum)
+        if array.values.size:
+            packed = blosc.compress(np.ascontiguousarray(array.values), b"lz4", 5, blosc.SHUFFLE)
+            checksum = google_crc32c.value(packed).to_bytes(4, "little")
+            (folder / name / f"c{'.0' * array.values.ndim}").write_bytes(packed + checksum)
         (folder / name / METADATA).write_bytes(_metadata(array))
     (folder / METADATA).write_bytes(group_metadata(vars(entry)))
 
@@ -82,14 +134,15 @@ def write_group(folder: Path, arrays: dict[str, Array], entry: Entry) -> None:
 def _metadata(array: Array) -> bytes:
     values = array.values
     compression = {"typesize": values.itemsize, "cname": "lz4", "clevel": 5, "shuffle": "shuffle"}
+    chunk = [max(size, 1) for size in values.shape]
     metadata = {
         "zarr_format": 3,
         "node_type": "array",
         "shape": values.shape,
         "data_type": values.dtype.name,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": values.shape}},
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "fill_value": False if values.dtype == np.bool_ else "NaN",
+        "fill_value": array.fill,
         "codecs": [
             {"name": "bytes", "configuration": {"endian": "little"}},
             {"name": "blosc", "configuration": {**compression, "blocksize": 0}},

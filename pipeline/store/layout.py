@@ -4,11 +4,15 @@ STORE/zarr.json         the catalog, as attributes
 STORE/ID/SIGNAL/        float16, (rows, rate * seconds); absent with the signal
 STORE/ID/mask/          bool, (5, seconds): the rows of MASK_ROWS
 STORE/ID/SIGNAL_mask/   bool, (traces, seconds), for each other signal
+STORE/ID/SIGNAL_beats/  float64, (beats,): seconds from the start, for a signal of heartbeats
+STORE/ID/SIGNAL_shapes/ float16, (epochs, samples): the median beat of each 30 s, in mV
+STORE/ID/stages/        int8, (seconds,): -1 unscored, 0 wake, 1 to 3 N1 to N3, 4 REM
+STORE/ID/events/        float64, (events, 3): onset, duration, and a row of the attribute `labels`
 """
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Blocks, SavedRow
@@ -18,6 +22,21 @@ FORMAT = 2
 METADATA = "zarr.json"
 MASK = "mask"
 MASK_ROWS = ("eeg", "ecg", "airflow", "abdomen", "thorax")
+STAGES, EVENTS = "stages", "events"
+
+
+class SavedScoring(TypedDict):
+    """What a recording's annotations gave, beside the arrays of stages and events."""
+
+    sources: list[str]  # the files' names
+    staged: bool
+    automatic: bool
+    events: int
+    sought: list[str]
+    lights_off_s: float | None
+    lights_on_s: float | None
+    warnings: list[str]
+    hash: str
 
 
 @dataclass(frozen=True)
@@ -33,6 +52,24 @@ class Entry:
     amplitude: dict[str, float]  # the median peak-to-peak value in a second, in the signal's unit
     warnings: list[str]
     signal_hash: str  # of the features and masks, so equal for one recording under two names
+    start: str | None = None  # the local time of the first sample, in ISO 8601
+    scoring: SavedScoring | None = None
+
+    @property
+    def scoring_hash(self) -> str:
+        return self.scoring["hash"] if self.scoring else ""
+
+    @property
+    def doubts(self) -> list[str]:
+        """The warnings of its samples and of its annotations."""
+        return self.warnings + (self.scoring["warnings"] if self.scoring else [])
+
+    @property
+    def stages(self) -> str:
+        """Who staged it: "scorer", "automatic", or "" if nobody did."""
+        if not (self.scoring and self.scoring["staged"]):
+            return ""
+        return "automatic" if self.scoring["automatic"] else "scorer"
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Self:
@@ -48,6 +85,7 @@ class Catalog:
     channels: dict[str, Any]
     simulated: bool = False
     signals: dict[str, SavedRow] | None = None  # its rows of the table of signals, since format 2
+    annotations: dict[str, Any] = field(default_factory=dict)  # how they were read, without paths
     complete: bool = False
     entries: dict[str, Entry] = field(default_factory=dict)
     set_aside: dict[str, str] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from sominfer.errors import SominferError, listing
-from sominfer.featurize.night import Night
+from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.forms import Heart
+from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
 from sominfer.pipeline.recordings.channels import Channels
-from sominfer.pipeline.store.layout import Catalog, mask_place
+from sominfer.pipeline.store.layout import EVENTS, STAGES, Catalog, mask_place
 
 # zarr takes longer to open a short night's arrays than a training step takes to use them.
 MOST_KEPT_BYTES = 2**28
@@ -46,12 +48,14 @@ class FeatureStore:
         self._blocks = catalog.recipe
         self.recipe = Recipe.from_saved(catalog.recipe, catalog.signals, text)
         self.channels = Channels.model_validate(catalog.channels)
+        self.annotations = catalog.annotations
         self.simulated = catalog.simulated
         self.entries = catalog.entries
         self.set_aside = catalog.set_aside
         self.ids = list(catalog.entries)
         self._kept: dict[tuple[str, str], NDArray[Any]] = {}
         self._kept_bytes = 0
+        self._labels: dict[str, list[tuple[EventKind, str]]] = {}
 
     def __getstate__(self) -> dict[str, object]:
         state = {name: value for name, value in vars(self).items() if name != "_root"}
@@ -64,8 +68,8 @@ class FeatureStore:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the ids, the features and the recipe as it was saved. No path enters it."""
-        contents = [(name, entry.signal_hash) for name, entry in self.entries.items()]
+        """A hash of the ids, features, annotations and recipe as saved. No path enters it."""
+        contents = [(id, one.signal_hash + one.scoring_hash) for id, one in self.entries.items()]
         return xxhash.xxh3_128_hexdigest(to_json(self._blocks) + ascii(contents).encode())
 
     def load(self, id: str, modalities: Collection[str] | None = None) -> Night:
@@ -74,7 +78,8 @@ class FeatureStore:
             cause = self.set_aside.get(id, f"It has {listing(self.ids, 3)}.")
             raise SominferError(f'{self.location}: "{id}" is not in the store. {cause}')
         entry = self.entries[id]
-        night, masks = Night(entry.seconds, {}, {}), dict[str, NDArray[np.bool_]]()
+        night = Night(entry.seconds, {}, {}, {}, self.scoring(id))
+        masks: dict[str, NDArray[np.bool_]] = {}
         for name in entry.modalities:
             if modalities is not None and name not in modalities:
                 continue
@@ -89,7 +94,30 @@ class FeatureStore:
             usable = [entry.usable.get(trace, 0) for trace in kind.traces]
             if np.abs(night.masks[name].mean(1) - usable).max() > 1e-6:
                 raise self._damaged(id, array, "a chunk is missing or has changed")
+            if isinstance(kind.form, Heart):
+                times_s, shapes = (self._array(id, f"{name}_{part}") for part in ("beats", "shapes"))
+                night.beats[name] = Beats(times_s, shapes)
         return night
+
+    def scoring(self, id: str) -> Scoring:
+        if (saved := self.entries[id].scoring) is None:
+            return Scoring()
+        return Scoring(
+            self._array(id, STAGES) if saved["staged"] else None,
+            self._events(id) if saved["events"] else (),
+            frozenset(cast(list[EventKind], saved["sought"])),
+            saved["lights_off_s"],
+            saved["lights_on_s"],
+            saved["automatic"],
+        )
+
+    def _events(self, id: str) -> tuple[Event, ...]:
+        rows = self._array(id, EVENTS).tolist()
+        labels = self._labels[id]
+        return tuple(
+            Event(labels[int(row)][0], onset_s, duration_s, labels[int(row)][1])
+            for onset_s, duration_s, row in rows
+        )
 
     def _array(self, id: str, name: str) -> NDArray[Any]:
         if (id, name) in self._kept:
@@ -98,12 +126,13 @@ class FeatureStore:
             array = self._root[f"{id}/{name}"]
             assert isinstance(array, zarr.Array)
             values = np.asarray(array[...])
+            if name == EVENTS:
+                self._labels[id] = cast(list[tuple[EventKind, str]], array.attrs["labels"])
         except KeyError:
             raise self._damaged(id, name, "the array is missing") from None
         except (ValueError, RuntimeError) as error:
             raise self._damaged(id, name, f"zarr cannot decode it ({error})") from None
-        # zarr fills a missing chunk in silence, with NaN. As integers, float16 is far quicker.
-        if values.dtype == np.float16 and values.view(np.int16).max() > 0x7C00:
+        if _has_fill(name, values):
             raise self._damaged(id, name, "a chunk is missing")
         values.flags.writeable = False
         if self._kept_bytes + values.nbytes <= MOST_KEPT_BYTES:
@@ -116,3 +145,14 @@ class FeatureStore:
             f"{self.location}/{id}/{name}: damaged: {cause}. "
             f"Delete the folder {self.location}/{id} and ingest again."
         )
+
+
+def _has_fill(name: str, values: NDArray[Any]) -> bool:
+    """zarr fills a missing chunk in silence, with a value that the array never truly holds."""
+    if name.endswith("_shapes"):
+        return bool(np.isinf(values).any())
+    if values.dtype == np.float16:
+        return bool(values.view(np.int16).max() > 0x7C00)  # NaN, found far quicker as integers
+    if name == STAGES:
+        return bool(values.min() < Stage.UNSCORED)
+    return values.dtype == np.float64 and bool(np.isnan(values).any())

@@ -38,6 +38,7 @@ def register(commands: Any) -> None:
     pairs = {"action": "extend", "nargs": "+", "default": []}
     add("--known", metavar="NAME=VALUE", help="a known fact, such as age=63", **pairs)
     add("--channel", metavar="ROLE=LABEL", help="a channel to use, such as eeg=C4-M1", **pairs)
+    add("--annotations", type=Path, metavar="FILE", help="if not beside the recording", **pairs)
     add("--json", action="store_true", help="print JSON, for scripts")
     add("--plot", type=Path, metavar="PNG", help="draw the night and what the encoder weighed")
     add = parser.add_argument_group("for a table").add_argument
@@ -49,7 +50,8 @@ def register(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     is_table = args.source is not None and args.source.suffix.lower() in TABLES + COHORTS
-    misplaced = ("known", "channel", "json", "plot") if is_table else ("out", "signals", "id")
+    for_one = ("known", "channel", "annotations", "json", "plot")
+    misplaced = for_one if is_table else ("out", "signals", "id")
     for flag in misplaced:
         if getattr(args, flag):
             wanted = "one recording" if is_table else f"a table ({', '.join(TABLES)})"
@@ -75,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
         from sominfer.cli.reply import describe
         from sominfer.prediction.one_night import ask_about, plot, reply
 
-        person = ask_about(model, args.source, known, channels)
+        person = ask_about(model, args.source, known, channels, args.annotations)
         result = reply(model, person, *question)
         print(json.dumps(result, indent=2) if args.json else describe(result, args.next))
         if args.plot and person.night:

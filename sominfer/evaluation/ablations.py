@@ -72,8 +72,9 @@ def planned(model: Model, plan: Plan, train: Dataset, settings: Evaluation) -> l
             frozen_encoder=None,
         )
         add(context_of(model), train, covariates=context, graph="none", cbin=None)
+    sources = model.recipe.sources
     for left_out in leavable(model, plan, settings):
-        kept = tuple(name for name in model.modalities if name != left_out)
+        kept = tuple(name for name in model.modalities if name not in sources[left_out])
         add(without(left_out), train, modalities=kept)
     for fraction in settings.training_shares:
         # One order of people serves every fraction, so the smaller sets lie within the larger.
@@ -85,9 +86,13 @@ def planned(model: Model, plan: Plan, train: Dataset, settings: Evaluation) -> l
 
 
 def leavable(model: Model, plan: Plan, settings: Evaluation) -> list[str]:
-    """The modalities to leave out in turn. A frozen encoder cannot be retrained without one."""
-    possible = len(model.modalities) > 1 and plan.frozen_encoder is None
-    return model.modalities if possible and settings.leave_out_modalities else []
+    """The signals to leave out in turn, each with whatever is detected in it.
+
+    A frozen encoder cannot be retrained without one.
+    """
+    sources = list(model.recipe.sources)
+    possible = len(sources) > 1 and plan.frozen_encoder is None
+    return sources if possible and settings.leave_out_modalities else []
 
 
 def pinned(plan: Plan, schema: Schema, thresholds: bool) -> Plan:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress
 from typing import Literal, Self, get_args
 
@@ -29,6 +30,7 @@ from sominfer.prediction.rows import (
     Rows,
     by_length,
     only_traces,
+    scoring_doubts,
     signal_doubts,
     warn_of_ranges,
     warn_of_signals,
@@ -94,6 +96,11 @@ class Model:
         return list(self.recipe.signals)
 
     @property
+    def window(self) -> str:
+        """The part of a recording that it reads. A model of format 1 reads all."""
+        return str(self.record.plan.get("window", "recording"))
+
+    @property
     def traces(self) -> list[str]:
         """Those of its signals that some training night had. Other weights are untrained."""
         seen = self.record.traces
@@ -107,7 +114,9 @@ class Model:
                 "The store was made with another feature recipe than the model's: "
                 f"{listing(differences)}. Ingest the recordings again with the model's settings."
             )
-        nights = Nights(data.seconds, lambda row: data.night(row, self.modalities), data.origin)
+        lit = data.with_lights_as(self.record.formats)
+        load = partial(lit.night, modalities=self.modalities, window=self.window)
+        nights = Nights(data.seconds, load, data.origin)
         return self.prepare_nights(data.table, data.origin, nights, strict)
 
     @torch.no_grad()
@@ -126,6 +135,9 @@ class Model:
                 for i, night in zip(at, own, strict=True):
                     for doubt in signal_doubts(night, self.recipe, traces):
                         doubts[doubt].append(i)
+                    if night and self.window == "sleep":
+                        for doubt in scoring_doubts(night, bool(self.record.stages)):
+                            doubts[doubt].append(i)
                 for name, strange in encoder.strangers(batch.signals).items():
                     doubt = f"its {name} is unlike the training nights', so do not trust the answer"
                     for i in compress(at, strange.tolist()):

@@ -16,6 +16,8 @@ from sominfer.pipeline.recordings.channels import Channels, Match, match_channel
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.prediction import answers
 from sominfer.prediction.model import Model
+from sominfer.pipeline.cohort.lights import lights_columns
+from sominfer.prediction.raw_night import by_name, read_raw_night
 from sominfer.prediction.rows import Nights, Rows
 from sominfer.settings import validate
 from sominfer.tables.names import find_column
@@ -24,7 +26,6 @@ from sominfer.tables.recode import recode
 from sominfer.variables.columns import Column, Level
 
 KNOWN = "known"
-V = TypeVar("V")
 
 
 class PlainAnswer(TypedDict, total=False):
@@ -55,11 +56,16 @@ class Person(NamedTuple):
 
 
 def ask_about(
-    model: Model, source: object, known: Mapping[str, object], labels: Mapping[str, str]
+    model: Model,
+    source: object,
+    known: Mapping[str, object],
+    labels: Mapping[str, str],
+    annotations: Sequence[Path] = (),
 ) -> Person:
     """`source` is a recording's path, an mne.io.Raw or None. `labels` are channels, by role."""
     with recorded_doubts() as doubts:
-        table = _facts(model, known)
+        lights = _lights(model, known)
+        table = _facts(model, {name: known[name] for name in known if name not in lights})
         night, origin = None, "the question"
         if source is not None and not model.modalities:
             raise SominferError(
@@ -67,10 +73,15 @@ def ask_about(
                 f"Give a table, or only known facts among {listing(model.schema.columns)}."
             )
         if source is not None:
+            for file in annotations:
+                if not file.is_file():
+                    raise SominferError(f"{file}: no such annotation file. Check the path.")
             recording = open_recording(source)
-            night, origin = _night(model, recording, labels), recording.name
-        elif labels:
-            raise SominferError("A channel needs a recording. Name one after the model.")
+            night = read_raw_night(model, recording, labels, annotations, lights)
+            origin = recording.name
+        elif labels or annotations:
+            what = "A channel" if labels else "An annotation"
+            raise SominferError(f"{what} needs a recording. Name one after the model.")
         nights = Nights(np.array([night.seconds if night else 0]), lambda _: night, origin)
         return Person(model.prepare_nights(table, KNOWN, nights, strict=True), night, doubts)
 
@@ -111,14 +122,11 @@ def plot(model: Model, night: Night, file: Path) -> None:
     plot_night(night, model.recipe, weights, file)
 
 
-def _by_name(given: Mapping[str, V], valid: list[str], what: str) -> dict[str, V]:
-    found: dict[str, V] = {}
-    for text, value in given.items():
-        if (name := find_column(valid, text)) is None:
-            raise SominferError(f'{what}: "{text}" is not a name here. {choices(text, valid)}')
-        if found.setdefault(name, value) is not value and found[name] != value:
-            raise SominferError(f'{what}: "{name}" is given twice. Keep one.')
-    return found
+def _lights(model: Model, known: Mapping[str, object]) -> pd.DataFrame:
+    """One row, of the known facts that the training table's lights columns name."""
+    given = pd.DataFrame([dict(known)], dtype=object)
+    names = {name for how in model.record.formats for name in lights_columns(given, how)}
+    return given[[name for name in given if name in names]]
 
 
 def _facts(model: Model, known: Mapping[str, object]) -> pd.DataFrame:
@@ -126,62 +134,11 @@ def _facts(model: Model, known: Mapping[str, object]) -> pd.DataFrame:
     names = list(model.schema.columns)
     facts = {
         name: value
-        for name, value in _by_name(known, names, KNOWN).items()
+        for name, value in by_name(known, names, KNOWN).items()
         if str(value).casefold() not in ALWAYS_MISSING
     }
     table = pd.DataFrame([facts], columns=names, dtype=object)
     return recode(table, [how.after_renaming() for how in model.record.formats], KNOWN)
-
-
-def _night(model: Model, recording: Recording, labels: Mapping[str, str]) -> Night:
-    from sominfer.pipeline.recordings.read_night import extract_night
-
-    named = _by_name(labels, list(model.recipe.roles), "channel")
-    channels, match = _leads(model, recording, validate(Channels, named, "channel"))
-    if match.missing:
-        message = (
-            f"{recording.name}: {' '.join(match.missing.values())} The file has: "
-            f"{listing((channel.label for channel in recording.channels), 30)}. "
-            f"If one of them is right, add --channel {next(iter(match.missing))}=LABEL."
-        )
-        if named.keys() & match.missing.keys() or not match.candidates:
-            raise SominferError(message)
-        warn(message)
-    result = extract_night(recording, model.recipe, channels)
-    for doubt in result.warnings:
-        warn(f"{recording.name}: {doubt}")
-    return result.night
-
-
-def _leads(model: Model, recording: Recording, named: Channels) -> tuple[Channels, Match]:
-    """The leads of the training cohort that fits the file best, then those of the others."""
-    recipe = model.recipe
-    trained = {recipe.role_of(trace) for trace in model.traces}
-    cohorts = [cohort.channels or Channels() for cohort in model.record.cohorts]
-
-    def leads_of(some: Sequence[Channels]) -> tuple[Channels, Match]:
-        merged = {
-            name: tuple(dict.fromkeys(lead for one in some for lead in one.leads(role)))
-            for name, (role, _) in recipe.roles.items()
-        }
-        leads = {
-            name: own if name in trained else () for name, own in (merged | named.root).items()
-        }
-        channels = Channels.model_construct(leads)
-        return channels, match_channels(recording.channels, channels, recipe)
-
-    picks = {cohort: leads_of([cohort])[1].picks for cohort in cohorts}
-    ranked = sorted(picks, key=lambda cohort: -len(picks[cohort]))
-    best = picks[ranked[0]]
-    for other in (picks[cohort] for cohort in ranked[1:] if len(picks[cohort]) == len(best)):
-        for role in best.keys() & other.keys():
-            if best[role] != other[role]:
-                warn(
-                    f"{recording.name}: the training cohorts would take different leads for "
-                    f'{role}. "{best[role].label}" is used, as in the first that fits; for '
-                    f"another, add --channel {role}=LABEL."
-                )
-    return leads_of(ranked)
 
 
 def _plain(column: Column, answer: answers.Answer, coverage: float) -> PlainAnswer:

@@ -50,6 +50,7 @@ class Predictor:
         coverage: float = 0.9,
         known: Mapping[str, object] | None = None,
         channels: Mapping[str, str] | None = None,
+        annotations: Sequence[str | PathLike[str]] | str | PathLike[str] = (),
         signals: str | PathLike[str] | None = None,
         id: str | None = None,
     ) -> pd.DataFrame:
@@ -70,6 +71,8 @@ class Predictor:
             With one recording or with no `data`: the facts that are known of that person.
         channels : dict, optional
             With one recording: the label to take for a role, such as ``{"eeg": "C3-M2"}``.
+        annotations : path or list of paths, optional
+            With one recording: its hypnogram, if that does not lie beside it under its name.
         signals, id : optional
             With a table's file: the store of its recordings, and the column that names them if
             that is not as in training.
@@ -90,8 +93,12 @@ class Predictor:
         (12, 3)
         """
         model = self._model
-        if (known or channels) and (isinstance(data, pd.DataFrame | Dataset) or is_table(data)):
-            raise SominferError("known and channels go with one recording. Put facts in the table.")
+        files = [annotations] if isinstance(annotations, str | PathLike) else annotations
+        is_rows = isinstance(data, pd.DataFrame | Dataset) or is_table(data)
+        if is_rows and (known or channels or files):
+            raise SominferError(
+                "known, channels and annotations go with one recording. Put facts in the table."
+            )
         if is_table(data):
             asked = read_questions(model, Path(data), signals, id)
             answers = model.tabulate(model.ask(asked.data, targets), targets, method, coverage)
@@ -104,7 +111,7 @@ class Predictor:
         if isinstance(data, pd.DataFrame | Dataset):
             rows = self._rows(data, targets)
         else:
-            rows = ask_about(model, data, known or {}, channels or {}).rows
+            rows = ask_about(model, data, known or {}, channels or {}, list(map(Path, files))).rows
         return model.tabulate(rows, targets, method, coverage)
 
     def sample(self, data: pd.DataFrame | Dataset, n: int = 100, *, seed: int = 0) -> pd.DataFrame:

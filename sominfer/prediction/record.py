@@ -42,6 +42,7 @@ class TrainingRecord(BaseModel):
     study: the folders that those paths may start at, as seen from the model's own.
     settings: the training block with its defaults filled in.
     traces: those that some training night had, such as eeg and airflow.
+    stages: the number of training nights staged by a "scorer", and "automatic".
     people, recordings: hashes for each split.
     populations: for each, hashes of its own ids. Format 1 has none.
     rows_are_distinct: in a table that names nobody, whether its values tell the rows apart.
@@ -57,6 +58,7 @@ class TrainingRecord(BaseModel):
     settings: dict[str, float | int | None] = {}
     cohorts: tuple[CohortRecord, ...] = (CohortRecord(),)
     traces: list[str] | None = None
+    stages: dict[str, int] = {}
     people: BySplit = {}
     populations: dict[str, BySplit] = {}
     recordings: BySplit = {}

@@ -77,6 +77,8 @@ def signal_doubts(
         yield "no recording, so the answer rests on the known facts alone"
         return
     for name, kind in recipe.signals.items():
+        if name not in recipe.sources:  # its lead has been spoken for
+            continue
         if name not in night.masks:
             yield f"no {name} channel, which the model was trained with"
             continue
@@ -87,6 +89,16 @@ def signal_doubts(
                 yield f"{trace} is missing or has no usable second"
             elif fraction < POOR_FRACTION:
                 yield f"poor quality: under {POOR_FRACTION:.0%} of {trace} is usable"
+
+
+def scoring_doubts(night: Night, trained_with_stages: bool) -> Iterator[str]:
+    scoring = night.scoring
+    if scoring.stages is not None and scoring.automatic:
+        yield "its sleep stages are automatic, not a scorer's"
+    if scoring.stages is None and trained_with_stages:
+        lit = scoring.lights_off_s is not None or scoring.lights_on_s is not None
+        whole = "" if lit else ", so any wake before and after sleep is read too"
+        yield f"no hypnogram, which the model was trained with{whole}"
 
 
 def warn_of_signals(doubts: Mapping[str, list[int]], table: pd.DataFrame, origin: str) -> None:

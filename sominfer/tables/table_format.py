@@ -6,7 +6,7 @@ No pandas here: a cohort's settings travel to every ingest worker.
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -105,6 +105,9 @@ class TableFormat(Settings):
     missing: tuple[str, ...] | dict[str, tuple[str, ...]] = ()
     replace: dict[str, dict[str, str]] = Field(default_factory=dict)
     rename: dict[str, str] = Field(default_factory=dict)
+    lights_off: str | None = None
+    lights_on: str | None = None
+    lights_unit: Literal["s", "min", "h", "epoch"] | None = None  # if they are not clock times
 
     @field_validator("pattern", "person_pattern")
     @classmethod
