@@ -12,13 +12,24 @@ from numpy.typing import NDArray
 from sominfer.featurize import masks
 from sominfer.featurize.detectors import heart, waves
 from sominfer.featurize.detectors.artefacts import gross_movement, mains_hum
-from sominfer.featurize.forms import ECG_BAND, EEG_BAND, Form, Heart, Level, Muscle, Oximetry, Spectrogram, Waveform, Waves
+from sominfer.featurize.forms import (
+    ECG_BAND,
+    EEG_BAND,
+    Form,
+    Heart,
+    Level,
+    Muscle,
+    Oximetry,
+    Spectrogram,
+    Waveform,
+    Waves,
+)
+from sominfer.featurize.masks import Extremes, Flags
 from sominfer.featurize.muscle import emg_amplitude
 from sominfer.featurize.night import Beats
 from sominfer.featurize.oximetry import spo2_by_second, spo2_dropouts
-from sominfer.featurize.rules import HumRules, MovementRules
-from sominfer.featurize.masks import Extremes, Flags
 from sominfer.featurize.recording import Recording, Samples, sample_at
+from sominfer.featurize.rules import HumRules, MovementRules
 from sominfer.featurize.spectrogram import power_db, window_starts
 from sominfer.featurize.waveform import Resampler, robust_scale
 
@@ -121,7 +132,7 @@ class SpectrogramBuilder(Builder[Spectrogram]):
         self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.form)
         if self.form.hum_fraction < 1:
             rules = HumRules(min_fraction=self.form.hum_fraction)
-            self.hum[at] = mains_hum(signal, edges, rate_hz, rules)
+            self.hum[at] = mains_hum(signal, edges, rate_hz, rules, self.mix.weights[0])
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.form)
@@ -219,7 +230,9 @@ class MuscleBuilder(Builder[Muscle]):
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
         # An envelope at 1 Hz has no amplitude within a second, so a second is held to the last.
-        held = (extremes.high == extremes.low) & (np.diff(extremes.low, prepend=extremes.low[0]) == 0)
+        held = (extremes.high == extremes.low) & (
+            np.diff(extremes.low, prepend=extremes.low[0]) == 0
+        )
         return {
             "missing": np.isnan(extremes.low),
             "clipped": extremes.clipped >= self.form.clipped_share,

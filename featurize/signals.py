@@ -4,7 +4,18 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sominfer.featurize.forms import ECG_BAND, EEG_BAND, Form, Heart, Muscle, Oximetry, Shape, Spectrogram, Waveform, Waves
+from sominfer.featurize.forms import (
+    ECG_BAND,
+    EEG_BAND,
+    Form,
+    Heart,
+    Muscle,
+    Oximetry,
+    Shape,
+    Spectrogram,
+    Waveform,
+    Waves,
+)
 
 VOLTAGE = "µV"
 _FURTHER = r"(\d{1,3}|_(?!(?:mask|beats|shapes)$)[a-z0-9]{1,24})"

@@ -1,4 +1,4 @@
-"""An open recording's scoring: from its annotations, or else by YASA. Ingest and `infer` share it."""
+"""An open recording's scoring, from its annotations or else by YASA."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,7 +38,9 @@ def with_automatic_stages(read: Read, recording: Recording, extracted: Extracted
     eog, emg = (
         whole_lead(recording, picks[role])
         # An envelope, or a lead that is mostly off, would mislead the classifier.
-        if role in picks and picks[role].rate_hz >= 50 and extracted.traces[role].usable.mean() > 0.5
+        if role in picks
+        and picks[role].rate_hz >= 50
+        and extracted.traces[role].usable.mean() > 0.5
         else None
         for role in ("eog", "emg")
     )

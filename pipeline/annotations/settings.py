@@ -56,7 +56,9 @@ class Annotations(Settings):
         return self.model_copy(
             update={
                 "source": (),
-                "pattern": tuple(text for text in self.pattern if "{id}" in text and "/" not in text),
+                "pattern": tuple(
+                    text for text in self.pattern if "{id}" in text and "/" not in text
+                ),
                 "columns": self.columns.model_copy(update={"id": None}),
             }
         )

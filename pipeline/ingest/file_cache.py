@@ -29,7 +29,7 @@ class Stamps:
     """For each source file: its stamp, and its result, which is a hash or a reason to skip it."""
 
     def __init__(self, file: Path, settings: str) -> None:
-        self._file, self._settings = file, settings
+        self._file, self.settings = file, settings
         self._old: dict[str, tuple[Stamp, str, bool]] = {}
         self._new: dict[str, tuple[Stamp, str, bool]] = {}
         try:
@@ -49,7 +49,7 @@ class Stamps:
     def begin(self) -> None:
         """Drop what was not recalled. From here on lines are appended, so a kill loses none."""
         if self._new != self._old or not self._old:
-            lines = [self._settings, *([path, *rest] for path, rest in self._new.items())]
+            lines = [self.settings, *([path, *rest] for path, rest in self._new.items())]
             self._file.write_text("".join(json.dumps(line) + "\n" for line in lines), "ascii")
         else:
             os.truncate(self._file, self._file.read_bytes().rindex(b"\n") + 1)

@@ -2,22 +2,20 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
-from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort
 from sominfer.pipeline.ingest.executors import run_jobs
 from sominfer.pipeline.ingest.file_cache import Stamps
 from sominfer.pipeline.ingest.job import Job, Order, Outcome
-from sominfer.pipeline.recordings.find import stem
+from sominfer.pipeline.ingest.source import annotation_files, files_of, resolve, with_choices
 from sominfer.pipeline.store.layout import METADATA, Catalog, Entry
 from sominfer.pipeline.store.write import StoreWriter, open_writer
-from sominfer.settings import validate
 
 MOST_LINES = 10
 
@@ -30,6 +28,7 @@ class Summary:
     simulated: bool = False
     new: list[str] = field(default_factory=list)
     reused: list[str] = field(default_factory=list)
+    rescored: list[str] = field(default_factory=list)  # reused, but their annotations are new
     removed: list[str] = field(default_factory=list)
     set_aside: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -41,8 +40,10 @@ class Summary:
         total = len(self.new) + len(self.reused)
         kind = ("simulated " if self.simulated else "") + "recording" + "s" * (total != 1)
         skipped = f", {len(self.skipped)} skipped" if self.skipped else ""
+        rescored = f" ({len(self.rescored)} with new annotations)" if self.rescored else ""
         return (
-            f"{self.store}: {total} {kind}: {len(self.new)} new, {len(self.reused)} reused, "
+            f"{self.store}: {total} {kind}: {len(self.new)} new, "
+            f"{len(self.reused)} reused{rescored}, "
             f"{len(self.removed)} removed, {len(self.set_aside)} set aside{skipped}"
         )
 
@@ -53,6 +54,9 @@ def ingest(
     workers: int | None = None,
     scheduler: Any = None,
     join: str | Sequence[str] = (),
+    *,
+    modalities: str | Sequence[str] = (),
+    stage_missing: bool = False,
 ) -> Summary:
     """Compute the features of recordings into a Zarr store, reusing those that are up to date.
 
@@ -71,6 +75,10 @@ def ingest(
         A Dask scheduler to run on, or "slurm".
     join : str or list of str
         Patterns that say which files make one night, such as "{id}_part*" or "{id}/*".
+    modalities : list of str
+        The signals to store, such as ``["eeg", "spo2"]``. The default is all that are found.
+    stage_missing : bool
+        Stage the nights that have no hypnogram with YASA. Such stages are marked as automatic.
 
     Returns
     -------
@@ -83,7 +91,7 @@ def ingest(
     >>> si.ingest("edf", out="nights.zarr")
     nights.zarr: 12 recordings: 0 new, 12 reused, 0 removed, 0 set aside
     """
-    summary = update_store(source, out, workers, scheduler, join)
+    summary = update_store(source, out, workers, scheduler, join, modalities, stage_missing)
     if summary.set_aside:
         warn(f"{len(summary.set_aside)} set aside:\n{_lines(summary.set_aside)}")
     return summary
@@ -95,117 +103,88 @@ def update_store(
     workers: int | None,
     scheduler: Any,
     join: str | Sequence[str] = (),
+    modalities: str | Sequence[str] = (),
+    stage_missing: bool = False,
 ) -> Summary:
     if workers is not None and (not isinstance(workers, int) or workers < 1):
         raise SominferError(f"workers must be a whole number from 1 up, not {workers!r}.")
-    cohort, recordings, skipped = _resolve(source, join)
+    cohort, recordings, skipped = resolve(source, join)
+    cohort = with_choices(cohort, modalities, stage_missing)
     out = os.fspath(out or cohort.store)
     if not out or "://" in out:
         raise SominferError("Name a folder on a disk for the store, with --out or out=.")
     recipe = cohort.recipe()
     leads = cohort.channels.settled(recipe).model_dump(mode="json")
     settings = Catalog(recipe.blocks(), leads, cohort.simulated, recipe.rows())
+    portable = cohort.annotations.portable().model_dump(mode="json", exclude_defaults=True)
+    annotations = annotation_files(cohort, recordings)
     summary = Summary(Path(out), cohort.simulated, skipped=skipped)
     try:
-        with open_writer(Path(out), settings) as writer:
+        with open_writer(Path(out), replace(settings, annotations=portable)) as writer:
             before = set(writer.entries)
             if before and not before & recordings.keys() and not cohort.simulated:
                 raise SominferError(
                     f"{out}: none of its {len(before)} recordings is in this source, so all would "
                     "be removed. Check the source, or choose another --out, or delete the store."
                 )
-            order = Order(recipe, cohort.channels, cohort.require, str(writer.staging))
+            places = str(writer.staging), str(writer.root)
+            order = Order(recipe, cohort.channels, cohort.require, *places, cohort.annotations)
             stamps = Stamps(writer.side / "stamps", repr((__version__, settings, cohort.require)))
-            jobs = list(_pending(recordings, writer, stamps, summary))
+            scorings = Stamps(writer.side / "scorings", repr((stamps.settings, cohort.annotations)))
+            jobs = {
+                job.id: job
+                for job in _pending(recordings, annotations, writer, stamps, scorings, summary)
+            }
             stamps.begin()
-            with closing(run_jobs(jobs, order, workers, scheduler)) as outcomes:
+            scorings.begin()
+            with closing(run_jobs(list(jobs.values()), order, workers, scheduler)) as outcomes:
                 for outcome in _with_progress(outcomes, len(jobs)):
-                    _accept(outcome, recordings[outcome.id], writer, stamps, summary)
+                    _accept(outcome, jobs[outcome.id], writer, stamps, scorings, summary)
             _finish(writer, before, recordings, summary)
     except OSError as error:
         raise SominferError(
             f"{out}: cannot write the store: {error.strerror or error}. Check the free space and "
             "the permissions, then run this again: finished recordings are kept."
         ) from None
-    _warn_of_doubts(writer.entries, summary.new)
+    _warn_of_doubts(writer.entries, summary.new + summary.rescored)
     filled = {recipe.role_of(trace) for entry in writer.entries.values() for trace in entry.labels}
     for doubt in cohort.channels.doubts(recipe, filled):
         warn(doubt)
     return summary
 
 
-def _resolve(
-    source: Any, join: str | Sequence[str]
-) -> tuple[Cohort, dict[str, Any], dict[str, str]]:
-    """The settings, each id's path or Raw, and the files that were passed over."""
-    plain = Cohort(name="", source=(), store="")
-    if isinstance(source, Mapping):
-        _refuse_join(join)
-        return plain, {str(id): _path_or_raw(item) for id, item in source.items()}, {}
-    is_one = isinstance(source, str | os.PathLike) or not hasattr(source, "__iter__")
-    items = [source] if is_one else list(source)
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        _refuse_join(join)
-        named = {_id_of(item): _path_or_raw(item) for item in items}
-        if len(named) < len(items):
-            raise SominferError("Two recordings would share an id. Pass a mapping of id to Raw.")
-        return plain, named, {}
-    if not any(map(is_cohort_file, items)):
-        content = {"name": "", "store": "", "source": list(map(os.fspath, items)), "join": join}
-        cohort = validate(Cohort, content, "ingest")
-    elif len(items) == 1:
-        _refuse_join(join)
-        cohort = load_cohort(items[0])
-    else:
-        raise SominferError(f"{listing(items)}: a cohort YAML must be the only source of a store.")
-    found = cohort.find()
-    for warning in found.warnings:
-        warn(warning)
-    recordings = {id: _path_or_raw(path) for id, path in found.recordings.items()}
-    return cohort, recordings, {path.stem: reason for path, reason in found.skipped.items()}
-
-
-def _refuse_join(join: str | Sequence[str]) -> None:
-    if join:
-        raise SominferError(
-            "join is for folders and files. In a cohort YAML, add the key `join`. "
-            "In a mapping, give each id a list."
-        )
-
-
-def _files(source: Any) -> tuple[str, ...]:
-    """The paths of a source that is nothing but files."""
-    items = source if isinstance(source, tuple) else (source,)
-    return items if all(isinstance(item, str) for item in items) else ()
-
-
-def _path_or_raw(item: Any) -> Any:
-    if isinstance(item, list | tuple):
-        return tuple(map(_path_or_raw, item))
-    return str(Path(item).absolute()) if isinstance(item, str | os.PathLike) else item
-
-
-def _id_of(item: Any) -> str:
-    names = [item] if isinstance(item, str | os.PathLike) else getattr(item, "filenames", [])
-    return stem(Path(names[0]).name) if names and names[0] else "raw"
-
-
 def _pending(
-    recordings: dict[str, Any], writer: StoreWriter, stamps: Stamps, summary: Summary
+    recordings: dict[str, Any],
+    annotations: dict[str, tuple[str, ...]],
+    writer: StoreWriter,
+    stamps: Stamps,
+    scorings: Stamps,
+    summary: Summary,
 ) -> Iterator[Job]:
     """The recordings that must be read. The others go straight into the summary."""
     for id, source in recordings.items():
         stored = writer.entries.get(id)
-        files = _files(source)
+        files = files_of(source)
         known = stamps.recall("\n".join(files)) if files else None
         if id in ("", METADATA) or id.startswith((".", "__")) or "/" in id or "\\" in id:
             summary.set_aside[id] = f'{source}: Zarr does not allow the name "{id}". Rename it.'
         elif known and known[1]:
             summary.skipped[id] = known[0]
-        elif known and stored and known[0] == stored.signal_hash:
-            summary.reused.append(id)
         else:
-            yield Job(id, files[0], stored, files) if files else Job(id, source, stored)
+            same = bool(known and stored and known[0] == stored.signal_hash)
+            job = Job(id, files[0] if files else source, stored, files, annotations[id], same)
+            if (
+                stored
+                and same
+                and scorings.recall(_scoring_key(job)) == (stored.scoring_hash, False)
+            ):
+                summary.reused.append(id)
+            else:
+                yield job
+
+
+def _scoring_key(job: Job) -> str:
+    return "\n".join([job.id, *job.annotations])
 
 
 def _with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]:
@@ -218,7 +197,12 @@ def _with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]
 
 
 def _accept(
-    outcome: Outcome, source: Any, writer: StoreWriter, stamps: Stamps, summary: Summary
+    outcome: Outcome,
+    job: Job,
+    writer: StoreWriter,
+    stamps: Stamps,
+    scorings: Stamps,
+    summary: Summary,
 ) -> None:
     if outcome.entry is None:
         (summary.skipped if outcome.skipped else summary.set_aside)[outcome.id] = outcome.reason
@@ -226,10 +210,17 @@ def _accept(
         summary.reused.append(outcome.id)
     else:
         writer.put(outcome.id, outcome.entry, outcome.folder)
-        summary.new.append(outcome.id)
+        if job.stored and replace(job.stored, scoring=outcome.entry.scoring) == outcome.entry:
+            summary.reused.append(outcome.id)
+            summary.rescored.append(outcome.id)
+        else:
+            summary.new.append(outcome.id)
     if outcome.stamp:
         result = outcome.entry.signal_hash if outcome.entry else outcome.reason
-        stamps.record("\n".join(_files(source)), outcome.stamp, result, outcome.skipped)
+        stamps.record("\n".join(job.parts), outcome.stamp, result, outcome.skipped)
+        if outcome.entry:
+            scoring_hash = outcome.entry.scoring_hash
+            scorings.record(_scoring_key(job), outcome.scoring_stamp, scoring_hash, False)
 
 
 def _finish(
@@ -237,6 +228,7 @@ def _finish(
 ) -> None:
     summary.new.sort()
     summary.reused.sort()
+    summary.rescored.sort()
     summary.set_aside = dict(sorted(summary.set_aside.items()))
     keep = {*summary.new, *summary.reused}
     if not keep:
@@ -247,7 +239,7 @@ def _finish(
     # A store is moved and shared, so it names files without this machine's folders.
     reasons_by_id = dict(summary.set_aside)
     for id in reasons_by_id:
-        for file in _files(recordings[id]):
+        for file in files_of(recordings[id]):
             reasons_by_id[id] = reasons_by_id[id].replace(str(Path(file).parent) + os.sep, "")
     writer.commit(keep, reasons_by_id)
 
@@ -256,7 +248,7 @@ def _warn_of_doubts(entries: dict[str, Entry], new: Sequence[str]) -> None:
     """Warn of the recordings just read, once for all that share a doubt."""
     by_doubt, by_content = defaultdict(list), defaultdict(list)
     for id in new:
-        for doubt in entries[id].warnings:
+        for doubt in entries[id].doubts:
             by_doubt[doubt].append(id)
     commonest = sorted(by_doubt, key=lambda doubt: -len(by_doubt[doubt]))
     for doubt in commonest[: 2 * MOST_LINES]:

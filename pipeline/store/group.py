@@ -103,7 +103,9 @@ def _signal(kind: SignalKind, values: NDArray[np.float16]) -> Array:
         return Array(values, (f"{kind.name}_bin", "second"), {"unit": "dB re 1 uV^2/Hz"})
     if kind.form.view == "waveform":
         return Array(values, ("trace", "sample"), {"rows": list(kind.traces)})
-    return Array(values, (f"{kind.name}_row", "second"), {"unit": kind.form.value_unit or kind.unit})
+    return Array(
+        values, (f"{kind.name}_row", "second"), {"unit": kind.form.value_unit or kind.unit}
+    )
 
 
 def _mask(values: NDArray[np.bool_], rows: tuple[str, ...]) -> Array:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from sominfer.errors import SominferError, listing
+from sominfer.featurize.forms import Heart
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
-from sominfer.featurize.forms import Heart
 from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.store.layout import EVENTS, STAGES, Catalog, mask_place
@@ -95,7 +95,9 @@ class FeatureStore:
             if np.abs(night.masks[name].mean(1) - usable).max() > 1e-6:
                 raise self._damaged(id, array, "a chunk is missing or has changed")
             if isinstance(kind.form, Heart):
-                times_s, shapes = (self._array(id, f"{name}_{part}") for part in ("beats", "shapes"))
+                times_s, shapes = (
+                    self._array(id, f"{name}_{part}") for part in ("beats", "shapes")
+                )
                 night.beats[name] = Beats(times_s, shapes)
         return night
 

@@ -24,6 +24,17 @@ def register(commands: Any) -> None:
         help="the files of one night, such as '{id}_part*' or '{id}/*'; repeatable",
     )
     parser.add_argument(
+        "--modalities",
+        metavar="A,B",
+        default="",
+        help="store only these signals, such as eeg,ecg,breathing (default: all that are found)",
+    )
+    parser.add_argument(
+        "--stage-missing",
+        action="store_true",
+        help="stage the nights that have no hypnogram, with YASA",
+    )
+    parser.add_argument(
         "--workers",
         type=int,
         metavar="N",
@@ -47,7 +58,16 @@ def register(commands: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from sominfer.pipeline.ingest.update import update_store
 
-    summary = update_store(args.source, args.out, args.workers, args.scheduler, args.join)
+    modalities = [name.strip() for name in args.modalities.split(",") if name.strip()]
+    summary = update_store(
+        args.source,
+        args.out,
+        args.workers,
+        args.scheduler,
+        args.join,
+        modalities,
+        args.stage_missing,
+    )
     for reason in summary.set_aside.values():
         print(f"set aside: {reason}")
     skipped = sorted(summary.skipped.values())

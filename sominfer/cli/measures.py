@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sominfer.errors import count
+from sominfer.files import check_file
 
 
 def register(commands: Any) -> None:
@@ -24,6 +25,8 @@ def run(args: argparse.Namespace) -> None:
     from sominfer.pipeline.measures import measures
     from sominfer.tables.write import write_csv
 
+    if args.out:
+        check_file(args.out, [args.store])
     table = measures(args.store)
     write_csv(table.round(6), args.out or sys.stdout)
     if args.out:

@@ -2,25 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, NotRequired, TypedDict, TypeVar, cast
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
 import torch
 
-from sominfer.errors import SominferError, choices, listing, recorded_doubts, warn
+from sominfer.errors import SominferError, listing, recorded_doubts
 from sominfer.featurize.night import Night
-from sominfer.featurize.recording import Recording
 from sominfer.models.padding import pad
-from sominfer.pipeline.recordings.channels import Channels, Match, match_channels
+from sominfer.pipeline.cohort.lights import lights_columns
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.prediction import answers
 from sominfer.prediction.model import Model
-from sominfer.pipeline.cohort.lights import lights_columns
 from sominfer.prediction.raw_night import by_name, read_raw_night
 from sominfer.prediction.rows import Nights, Rows
-from sominfer.settings import validate
-from sominfer.tables.names import find_column
 from sominfer.tables.read import ALWAYS_MISSING
 from sominfer.tables.recode import recode
 from sominfer.variables.columns import Column, Level

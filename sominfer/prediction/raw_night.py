@@ -12,7 +12,11 @@ from sominfer.featurize.night import Night
 from sominfer.featurize.recording import Recording
 from sominfer.featurize.window import in_sleep_window
 from sominfer.pipeline.annotations.find import find_annotations
-from sominfer.pipeline.annotations.night import read_annotations, wants_stages, with_automatic_stages
+from sominfer.pipeline.annotations.night import (
+    read_annotations,
+    wants_stages,
+    with_automatic_stages,
+)
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.cohort.lights import lights_columns, read_lights, with_lights
 from sominfer.pipeline.recordings.channels import Channels, Match, match_channels
