@@ -13,7 +13,7 @@ def _stretch(seconds, seed, bpm, slow_uv, spo2, breath):
     t, slow_t = np.arange(100 * seconds) / 100, np.arange(10 * seconds) / 10
     from_beat = (t * bpm / 60 % 1 - 0.5) * 60 / bpm
     return {
-        "C4-M1": slow_uv * np.sin(2 * np.pi * 0.9 * t) + rng.normal(0, 10, t.size),
+        "C4-M1": slow_uv * np.sin(2 * np.pi * t) + rng.normal(0, 10, t.size),
         "ECG": 1000 * np.exp(-((from_beat / 0.015) ** 2)) + rng.normal(0, 5, t.size),
         "E1-M2": rng.normal(0, 15, t.size),
         "Chin": rng.normal(0, 10, t.size),

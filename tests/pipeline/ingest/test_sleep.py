@@ -45,7 +45,7 @@ def test_measures_give_the_planted_values_and_leave_the_unknown_empty(folder):
     assert (a.tst_min, a.n3_min, a.rem_latency_min, a.waso_min, a.odi3) == (8, 2, 6, 0, 0)
     assert a.ecg_hr_sleep_bpm == pytest.approx(75, abs=0.2)
     assert a.eeg_delta_n2_uv2 == pytest.approx(60**2 / 2, rel=0.05)
-    assert a.eeg_slow_waves_n3_per_min == pytest.approx(54, abs=1)
+    assert a.eeg_slow_waves_n3_per_min == pytest.approx(60, abs=1)
     assert np.isnan([a.ahi, b.tst_min, b.eeg_delta_n2_uv2]).all()
     assert b.window == "recording" and b.spo2_mean_pct == pytest.approx(95, abs=0.1)
 
