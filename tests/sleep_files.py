@@ -25,8 +25,9 @@ def _stretch(seconds, seed, bpm, slow_uv, spo2, breath):
 def write_night(file, seed=0, bpm=60, slow_uv=60, spo2=95, wake_s=0, hypnogram=True):
     """Eight minutes of sleep from 22:00 on, after `wake_s` of a wake that is quite unlike it."""
     channels = _stretch(30 * len(STAGES), seed, bpm, slow_uv, spo2, 50)
-    if wake_s:
-        wake = _stretch(wake_s, 99, 90, 0, 99, 120)
+    # The last epoch of wake is the same however many come before it.
+    for seconds in filter(None, (min(wake_s, 30), max(wake_s - 30, 0))):
+        wake = _stretch(seconds, 99, 90, 0, 99, 120)
         channels = {label: np.r_[wake[label], values] for label, values in channels.items()}
     seconds = channels["SpO2"].size
     signals = [

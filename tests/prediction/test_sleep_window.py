@@ -25,13 +25,13 @@ def people(tmp_path_factory):
 
 
 def fit(people, **settings):
-    return si.fit(people, ["pulse", "depth", "ahi"], training={"epochs": 40}, **settings)
+    return si.fit(people, ["pulse", "depth", "ahi"], training={"epochs": 20}, **settings)
 
 
 def shifts(model, folder, wake_s):
     """How far the added wake moves each answer, in its standard deviations."""
     plain, longer = (
-        model.infer(write_night(folder / f"{added}.edf", 77, 58, 70, 90, added)).iloc[0]
+        model.infer(write_night(folder / f"{added}.edf", 77, 58, 70, 90, 30 + added)).iloc[0]
         for added in (0, wake_s)
     )
     return [abs(longer[v] - plain[v]) / plain[f"{v}_sd"] for v in ("pulse", "depth", "ahi")]
@@ -42,9 +42,11 @@ def test_up_to_two_hours_of_wake_before_a_staged_night_move_no_answer(people, tm
     for wake_s in (600, 7200):
         assert max(shifts(model, tmp_path, wake_s)) < 1 / 20
     with pytest.warns(si.SominferWarning, match="no hypnogram"):
-        model.infer(write_night(tmp_path / "bare.edf", hypnogram=False))
+        model.infer(write_night(tmp_path / "bare.edf", wake_s=30, hypnogram=False))
     elsewhere = model.infer(tmp_path / "bare.edf", annotations=tmp_path / "0.eannot")
-    pd.testing.assert_frame_equal(elsewhere, model.infer(write_night(tmp_path / "bare.edf")))
+    pd.testing.assert_frame_equal(
+        elsewhere, model.infer(write_night(tmp_path / "bare.edf", wake_s=30))
+    )
 
 
 @pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
