@@ -4,7 +4,7 @@ import codecs
 import csv
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,10 @@ MODEL_FILES = ("model.json", "weights.safetensors", "README.md")
 PICTURES = {".png": b"\x89PNG", ".svg": b"<", ".pdf": b"%PDF"}
 
 _YAML = (".yaml", ".yml")
+_OTHER_TABLES = (".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+NOT_CSV = (*_YAML, *_OTHER_TABLES)
+"""Names under which a CSV table would be misread."""
+
 _RECORDINGS = (
     ".edf", ".bdf", ".rec", ".hea", ".dat", ".fif", ".fif.gz", ".vhdr", ".vmrk", ".eeg", ".set",
     ".fdt", ".gdf",
@@ -26,7 +30,7 @@ _BY_ENDING = {
     "an annotation file": (".xml", ".annot", ".eannot", ".st", ".hyp", ".arousal", ".apn"),
     "a file of settings": (*_YAML, ".json", ".dvc", "dvc.lock"),
     "a model's weights": (".safetensors", ".ckpt"),
-    "a table in another format": (".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq"),
+    "a table in another format": _OTHER_TABLES,
 }
 _PATH_KEYS = {
     "cohorts", "features", "frozen_encoder", "pretrained_encoder", "signals", "source", "store",
@@ -40,14 +44,13 @@ _SLEEP = {"n2", "r", "rem"}
 
 
 def what_is(path: Path, picture: bool) -> str | None:
-    """What a CSV table, or a picture, must not replace or be named like. None if it may."""
+    """What a CSV table, or a picture, must not replace. None if it may."""
     real = Path(os.path.realpath(path))
     for one in (path, real):
         if one.name in MODEL_FILES and (one.parent / MODEL_FILES[0]).exists():
             return "a part of a model"
         for what, endings in _BY_ENDING.items():
-            # A new file may have any name that is not sure to be misread.
-            if one.name.lower().endswith(endings) and (real.exists() or what.startswith("a table")):
+            if one.name.lower().endswith(endings) and real.exists():
                 return what
     if not real.is_file():
         return None
@@ -108,10 +111,12 @@ def named_by(inputs: Inputs) -> Iterator[Path]:
         yield path
         if path.suffix.lower() in _YAML:
             with suppress(SominferError):  # the command says what is wrong when it reads the file
-                waiting += _named_in(read_yaml(path), study_folder(path))
+                waiting += paths_in(read_yaml(path), study_folder(path))
 
 
-def _named_in(block: dict[str, object], study: Path, sources: Iterable[Path] = ()) -> list[Path]:
+def paths_in(block: Mapping[str, object], study: Path, sources: Iterable[Path] = ()) -> list[Path]:
+    """The files and folders that a cohort's or an experiment's settings name."""
+
     def located(key: str) -> Iterator[Path]:
         for text in _texts(block.get(key)):
             with suppress(ValueError):
@@ -121,7 +126,7 @@ def _named_in(block: dict[str, object], study: Path, sources: Iterable[Path] = (
     folders = list(located("source")) or list(sources)
     for key, inner in block.items():
         if isinstance(inner, dict):
-            paths += _named_in(inner, study, folders if key == "annotations" else ())
+            paths += paths_in(inner, study, folders if key == "annotations" else ())
     for pattern in _texts(block.get("pattern")):
         glob = re.sub(r"\*+", "*", pattern.replace("{id}", "*")).lstrip("/")
         paths += [file for folder in folders for file in folder.rglob(glob)]

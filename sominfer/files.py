@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sominfer.errors import SominferError, warn
-from sominfer.file_kinds import Inputs, named_by, store_around, what_is
+from sominfer.errors import SominferError, choices, listing, warn
+from sominfer.file_kinds import NOT_CSV, PICTURES, Inputs, named_by, store_around, what_is
 
 Written = Mapping[str, str | None]
 """Files by their path in a folder, each with its SHA-256 as it was written, if that is known."""
@@ -35,6 +35,7 @@ class FolderKind:
     recognise: which files are its own, in a folder that has no list of them.
     keeps_list: whether it leaves such a list, as `WRITTEN`.
     shares: whether it may be written into a folder that holds only other files.
+    accumulates: whether its earlier files stay until one of the same name is written.
     """
 
     noun: str
@@ -42,6 +43,7 @@ class FolderKind:
     recognise: Callable[[Path], Written] = lambda folder: {}
     keeps_list: bool = True
     shares: bool = False
+    accumulates: bool = False
 
 
 def check_file(out: Path, inputs: Inputs = (), picture: bool = False) -> None:
@@ -56,10 +58,23 @@ def check_file(out: Path, inputs: Inputs = (), picture: bool = False) -> None:
     if out.exists():
         _refuse_inputs([out], inputs)
     refuse_inside_store(out)
+    wanted = listing(PICTURES) if picture else ".csv"
     if what := what_is(out, picture):
-        verb = "is {}, so it is left alone" if out.exists() else "is the name of {}"
-        wanted = ".png" if picture else ".csv"
-        raise SominferError(f"{out}: {verb.format(what)}. Name another file, ending in {wanted}.")
+        raise SominferError(
+            f"{out}: is {what}, so it is left alone. Name another file, ending in {wanted}."
+        )
+    if picture and out.suffix.lower() not in PICTURES:
+        raise SominferError(f"{out}: not a picture's name. {choices(out.suffix, PICTURES)}")
+    if not picture and out.suffix.lower() in NOT_CSV:
+        raise SominferError(f"{out}: the table is written as CSV. Name a file ending in .csv.")
+    check_writable(out.parent)
+
+
+def check_new(out: Path) -> None:
+    """Refuse any place that is taken. This is for a file that its user will go on to edit."""
+    if os.path.lexists(out):
+        raise SominferError(f"{out}: already exists. Remove it, or choose another name.")
+    refuse_inside_store(out)
     check_writable(out.parent)
 
 
@@ -90,8 +105,8 @@ def check_writable(folder: Path) -> None:
         raise SominferError(f"{folder}: cannot write in {existing}. Name another place.")
 
 
-def refuse_inside_store(out: Path) -> None:
-    if store := store_around(out):
+def refuse_inside_store(out: Path, may_be_one: bool = False) -> None:
+    if store := store_around(out.resolve().parent if may_be_one else out):
         raise SominferError(
             f"{out}: is part of the store {store}, which is left alone. Name a place outside it."
         )
@@ -159,15 +174,21 @@ def _draft_in(folder: Path, purpose: str) -> Iterator[Path]:
 def _commit(draft: Path, folder: Path, kind: FolderKind) -> None:
     names, own = _files_in(draft), _own_files(folder, kind)
     _refuse_others(folder, names, own)
+    new = {name: sha256(draft / name) for name in names}
+    earlier = {name: own[name] for name in own if name in new or not kind.accumulates}
+    edited = {
+        name
+        for name, digest in earlier.items()
+        if digest and sha256(folder / name) not in (digest, new.get(name))
+    }
     if kind.keeps_list:
-        listed = {"kind": kind.noun, "files": {name: sha256(draft / name) for name in names}}
-        (draft / WRITTEN).write_text(json.dumps(listed, indent=1) + "\n", "ascii")
-    edited = [name for name, digest in own.items() if digest and digest != sha256(folder / name)]
-    outdated = [name for name in own if name not in edited]
-    (draft / _OUTDATED).write_text(json.dumps(outdated), "ascii")
+        staying = {name: own[name] for name in own.keys() - earlier.keys() - {WRITTEN}}
+        listed = json.dumps({"kind": kind.noun, "files": staying | new}, indent=1, sort_keys=True)
+        (draft / WRITTEN).write_text(listed + "\n", "ascii")
+    (draft / _OUTDATED).write_text(json.dumps(sorted(earlier.keys() - edited)), "ascii")
     for name in _files_in(draft):
         _settle(draft / name, folder / name)
-    for name in set(edited) & set(names):
+    for name in sorted(edited & new.keys()):
         _keep_edited(folder / name)
     draft.rename(folder / _READY)
     _finish(folder)

@@ -1,6 +1,8 @@
 import importlib
+import itertools
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -36,3 +38,32 @@ def bench(shared):
 def this_machine_only(monkeypatch):
     for name in ("SOMINFER_WORKERS", "SOMINFER_SCHEDULER"):
         monkeypatch.delenv(name, raising=False)
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def killed_at(monkeypatch):
+    """Runs a call as if killed: from its nth rename or removal on, none of them takes effect."""
+
+    def run(step, call, *arguments):
+        steps = itertools.count()
+
+        def mortal(change):
+            def changed(*given, **named):
+                if next(steps) >= step:
+                    raise Killed
+                return change(*given, **named)
+
+            return changed
+
+        with monkeypatch.context() as patch, suppress(Killed):
+            for name in ("rename", "replace", "unlink", "rmdir"):
+                patch.setattr(os, name, mortal(getattr(os, name)))
+            call(*arguments)
+            return False
+        return True
+
+    return run

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sominfer.errors import count
+from sominfer.files import check_new, write_file
 from sominfer.pipeline.check.survey import Survey
 from sominfer.pipeline.check.text import label_list
 from sominfer.pipeline.recordings.channels import Channels, Lead, match_channels
@@ -16,9 +17,8 @@ _NO_EXCLUDE = '# exclude: ["*_test.edf"]'
 
 
 def save_draft(survey: Survey, file: Path) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("x", encoding="utf-8") as out:
-        out.write(draft(survey, file))
+    check_new(file)
+    write_file(file, draft(survey, file).encode())
 
 
 def draft(survey: Survey, file: Path | None) -> str:

@@ -14,7 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sominfer.errors import SominferError, count, duration
+from sominfer.files import check_folder, replacing_folder
 from sominfer.pipeline.qc.flags import flags_of, has_amplitude, quality_table
+from sominfer.pipeline.qc.folder import PAGE, TABLE, qc_folder
 from sominfer.pipeline.qc.night_plot import draw_night
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.tables.write import write_csv
@@ -29,6 +31,7 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
     store, asked = FeatureStore(location), list(dict.fromkeys(nights))
     if len(asked) > MOST_ASKED:
         raise SominferError(f"--night: at most {MOST_ASKED} at a time, not {len(asked)}.")
+    check_folder(out, qc_folder(asked))
     flags = flags_of(store)
     typical = [name for name in store.ids if name not in flags][:1]
     drawn = dict.fromkeys([*asked, *list(flags)[:MOST_DRAWN], *typical])
@@ -54,12 +57,13 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
         pictures=pictures,
         most=MOST_LISTED,
     )
-    write_csv(quality_table(store), out / "qc.csv")
-    (out / "qc.html").write_text(page, encoding="utf-8")
-    for name in asked:
-        (out / f"{name}.png").write_bytes(pictures[name])
+    with replacing_folder(out, qc_folder(asked)) as draft:
+        write_csv(quality_table(store), draft / TABLE)
+        (draft / PAGE).write_text(page, encoding="utf-8")
+        for name in asked:
+            (draft / f"{name}.png").write_bytes(pictures[name])
     lines = [f"  {name}: {'; '.join(reasons)}" for name, reasons in list(flags.items())[:10]]
-    files = ", ".join(str(out / f) for f in ["qc.html", "qc.csv", *(f"{n}.png" for n in asked)])
+    files = ", ".join(str(out / f) for f in [PAGE, TABLE, *(f"{n}.png" for n in asked)])
     kind = "simulated recording" if store.simulated else "recording"
     head = f"{count(len(store.ids), kind)}: {len(flags)} flagged, {len(store.set_aside)} set aside"
     return "\n".join([head, *lines, f"Wrote {files}"])

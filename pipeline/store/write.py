@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sominfer.errors import SominferError
+from sominfer.files import refuse_inside_store
 from sominfer.pipeline.store.layout import METADATA, Catalog, Entry
 
 _WORK = ".ingesting"
@@ -64,6 +65,7 @@ class StoreWriter:
 def open_writer(out: Path, catalog: Catalog) -> Iterator[StoreWriter]:
     """Lock a store, or make a new one. `catalog` has the settings that it will be left with."""
     root = out.resolve()
+    refuse_inside_store(out, may_be_one=True)
     _read_catalog(root)  # refuses a stranger's folder before anything is made beside it
     side = root.with_name(f".{root.name}.ingest")
     side.mkdir(parents=True, exist_ok=True)

@@ -42,6 +42,7 @@ def register(commands: Any) -> None:
 
 
 def _check(args: Namespace) -> int:
+    from sominfer.files import check_new
     from sominfer.pipeline.check import draft
     from sominfer.pipeline.check.survey import check_cohort, check_files
     from sominfer.pipeline.check.text import describe
@@ -52,8 +53,8 @@ def _check(args: Namespace) -> int:
     from_yaml = any(map(is_cohort_file, args.sources))
     if from_yaml and (len(args.sources) > 1 or args.out or any(options.values())):
         raise SominferError("A cohort YAML is checked alone, without options: it holds them all.")
-    if args.out and args.out.exists():
-        raise SominferError(f"{args.out}: already exists. Remove it, or choose another name.")
+    if args.out:
+        check_new(args.out)
     if from_yaml:
         survey = check_cohort(Path(args.sources[0]))
     else:

@@ -47,8 +47,9 @@ def run(args: argparse.Namespace) -> int:
         raise SominferError(f"--workers is {args.workers}. Give a number from 1 to {MOST_WORKERS}.")
 
     from sominfer.evaluation.report import files
+    from sominfer.files import check_folder
 
-    files.check_destination(args.out)
+    check_folder(args.out, files.REPORT_FOLDER, (args.model, args.source, args.signals))
 
     from sominfer.evaluation.evaluate import evaluate
     from sominfer.evaluation.report.wording import summary

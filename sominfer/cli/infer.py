@@ -62,15 +62,18 @@ def run(args: argparse.Namespace) -> None:
     if args.plot and args.source is None:
         raise SominferError("--plot needs a recording. Name one after the model.")
 
+    from sominfer.files import check_file
+
+    if args.out or args.plot:
+        check_file(args.out or args.plot, (args.source, args.signals), picture=bool(args.plot))
+
     from sominfer.prediction.saving import load_model
 
     model = load_model(args.model)
     if is_table:
-        from sominfer.prediction.fill_table import check_destination, fill_table, read_questions
+        from sominfer.prediction.fill_table import fill_table, read_questions
         from sominfer.tables.write import write_csv
 
-        if args.out:
-            check_destination(args.out, args.source)
         asked = read_questions(model, args.source, args.signals, args.id)
         write_csv(fill_table(model, asked, *question), args.out or sys.stdout)
     else:

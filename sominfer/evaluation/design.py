@@ -8,14 +8,16 @@ from typing import Literal
 import numpy as np
 
 from sominfer.errors import SominferError, SominferWarning, listing
+from sominfer.pipeline.cohort.config import load_cohort
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.plain_table import Asked, load_like
 from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import recognise
+from sominfer.prediction.untrusted import TRUSTED, is_trusted, lies_in
 from sominfer.tables.names import find_column
 from sominfer.training import record
-from sominfer.training.experiment import Plan, load_data
+from sominfer.training.experiment import Experiment, Plan, load_data
 from sominfer.training.splits import set_test_aside
 
 Kind = Literal["held-out", "external", "cross-validation", "training people"]
@@ -79,6 +81,7 @@ def _own_data(model: Model, folder: Path, signals: str | None = None) -> Dataset
     experiment = record.recorded_experiment(model.record, folder)
     if signals and experiment.cohorts:
         raise SominferError("--signals goes with a table. This model's cohorts name their stores.")
+    _refuse_urls(experiment.model_copy(update={"signals": None} if signals else {}), folder)
     try:
         data = load_data(experiment.model_copy(update={"signals": signals} if signals else {}))
     except SominferError as error:
@@ -92,6 +95,18 @@ def _own_data(model: Model, folder: Path, signals: str | None = None) -> Dataset
             f"{listing(changed)}). Train again, or name the table to evaluate this model on it."
         )
     return data
+
+
+def _refuse_urls(experiment: Experiment, folder: Path) -> None:
+    """Nothing is fetched on the word of a model's folder alone."""
+    brought = [one for one in experiment.cohorts if lies_in(Path(one), folder)]
+    stores = [load_cohort(one).store for one in brought]
+    for place in (experiment.table, experiment.signals, *experiment.cohorts, *stores):
+        if place and "://" in place and not is_trusted(folder):
+            raise SominferError(
+                f"{folder}: its data is at {place}, which is not fetched unasked. If you trust "
+                f"that address, name it with --signals, or set {TRUSTED}={folder}."
+            )
 
 
 def _reread(model: Model, folder: Path) -> Dataset:

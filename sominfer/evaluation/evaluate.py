@@ -21,6 +21,7 @@ from sominfer.evaluation.metrics import Positions
 from sominfer.evaluation.questions import choose_questions
 from sominfer.evaluation.results import Results, Trial
 from sominfer.evaluation.trials import Examiner, Job, run_jobs
+from sominfer.files import current
 from sominfer.prediction.model import Model
 from sominfer.prediction.saving import WEIGHTS, load_model
 from sominfer.settings import study_folder, validate
@@ -163,7 +164,7 @@ def _provenance(model: Model, folder: Path, design: Design, settings: Evaluation
     libraries = ("torch", "pytorch-lightning", "numpy", "scikit-learn")
     return {
         "hashes": {
-            "weights": hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:16],
+            "weights": hashlib.sha256(current(folder, WEIGHTS).read_bytes()).hexdigest()[:16],
             "trained_on": facts.hashes,
             "evaluated_on": design.data.fingerprint,
         },

@@ -67,13 +67,6 @@ def fill_table(
     return _merge(model, asked.saved, rows.table, answers.map(_text), bool(targets), rows.origin)
 
 
-def check_destination(out: Path, source: Path) -> None:
-    if out.exists() and source.exists() and out.samefile(source):
-        raise SominferError(f"{out}: is the table being read, so it is left alone. Name another.")
-    if out.is_dir() or out.suffix.lower() in {*TABLES, *COHORTS} - {".csv", ".txt"}:
-        raise SominferError(f"{out}: the answers are written as CSV. Name a file ending in .csv.")
-
-
 def _merge(
     model: Model,
     saved: pd.DataFrame,

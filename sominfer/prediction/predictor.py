@@ -187,13 +187,16 @@ class Predictor:
         return self._model.ask(data.with_table(recode(data.table, formats, data.origin)), targets)
 
 
-def load(folder: str | PathLike[str]) -> Predictor:
+def load(folder: str | PathLike[str], *, trust: bool = False) -> Predictor:
     """Open a saved model.
 
     Parameters
     ----------
     folder : path
         What `sominfer train --out` or `Predictor.save` wrote, in this release or an earlier one.
+    trust : bool
+        Let the model import its encoder from its own folder, and allocate whatever it asks for.
+        By default the folder is only data.
 
     Returns
     -------
@@ -203,4 +206,4 @@ def load(folder: str | PathLike[str]) -> Predictor:
     --------
     >>> model = si.load("model")
     """
-    return Predictor(load_model(Path(folder)))
+    return Predictor(load_model(Path(folder), trust))

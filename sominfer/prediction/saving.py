@@ -3,42 +3,42 @@
 import hashlib
 import json
 import re
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors import torch as safetensors
 from torch import Tensor
 
 from sominfer import __version__
 from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
+from sominfer.file_kinds import MODEL_FILES
+from sominfer.files import FolderKind, Written, current, replacing_folder
 from sominfer.models.encoders.base import PlugIn
 from sominfer.models.spec import Architecture
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
+from sominfer.prediction.untrusted import Allowance, is_trusted, refuse_own_code
 from sominfer.variables.schema import Schema
 
 FORMAT = 2
-MANIFEST, WEIGHTS, CARD = "model.json", "weights.safetensors", "README.md"
+MANIFEST, WEIGHTS, CARD = MODEL_FILES
+_CHECKSUM = "manifest_sha256"
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse a place that holds anything but a model, or what a cut-off save left of one."""
-    if folder.is_dir():
-        if all(file.name.endswith(".partial") for file in folder.iterdir()):
-            return
-        try:
-            _manifest(folder)
-            return
-        except SominferError:
-            pass
-    if folder.exists():
-        raise SominferError(
-            f"{folder}: exists and is not a sominfer model, so it is left alone. "
-            "Name a new folder, or an empty one."
-        )
+def _files_of_model(folder: Path) -> Written:
+    """Only the card is there to be edited."""
+    try:
+        return {MANIFEST: None, WEIGHTS: None, CARD: _manifest(folder).get("card_sha256")}
+    except SominferError:
+        return {}
+
+
+MODEL_FOLDER = FolderKind("a sominfer model", MODEL_FILES, _files_of_model, keeps_list=False)
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -53,12 +53,17 @@ def save_model(model: Model, folder: Path) -> None:
     write_model(folder, description, model.network.state_dict(), model.card)
 
 
-def load_model(folder: Path) -> Model:
+def load_model(folder: Path, trust: bool = False) -> Model:
+    """Without `trust`, no code is run from the folder, and the weights bound what is allocated."""
     saved, weights, card = read_model(folder)
+    trust = trust or is_trusted(folder)
+    allowance = nullcontext() if trust else Allowance(sum(w.numel() for w in weights.values()))
     try:
+        for encoder in () if trust else _encoders_named(saved):
+            refuse_own_code(folder, encoder)
         recipe = Recipe.from_saved(saved["recipe"] or {}, saved.get("signals"), folder / MANIFEST)
         shape = saved["architecture"]
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), allowance:
             model = Model.build(
                 Schema.model_validate(saved["schema"]),
                 Architecture(**shape | {"hidden": tuple(shape["hidden"])}),
@@ -75,7 +80,7 @@ def load_model(folder: Path) -> Model:
         model.network.load_state_dict(weights)
     except SominferError:
         raise
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise SominferError(
             f"{folder / MANIFEST}: does not describe these weights ({error}). "
             "Restore the file as it was saved."
@@ -85,28 +90,30 @@ def load_model(folder: Path) -> Model:
     return model
 
 
+def _encoders_named(saved: dict[str, Any]) -> set[str]:
+    """Its own, and those that a report would train again."""
+    settings = (saved["training"].get(key) or {} for key in ("plan", "experiment"))
+    blocks = (saved["architecture"], *(one.get("model") or {} for one in settings))
+    return {str(block.get("encoder")) for block in blocks}
+
+
 def write_model(
     folder: Path, description: dict[str, Any], weights: dict[str, Tensor], card: str
 ) -> None:
-    """Write every file aside, then rename them. Other files in the folder stay."""
-    check_destination(folder)
+    """Whole or not at all. Other files in the folder stay."""
     packed = safetensors.save({name: w.detach().cpu().contiguous() for name, w in weights.items()})
     manifest = {
         "sominfer_model": FORMAT,
         "written_by": __version__,
         "weights_sha256": hashlib.sha256(packed).hexdigest(),
+        "card_sha256": hashlib.sha256(card.encode()).hexdigest(),
         **description,
     }
-    files = {
-        MANIFEST: json.dumps(manifest, indent=1).encode(),
-        WEIGHTS: packed,
-        CARD: card.encode(),
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / f"{name}.partial").write_bytes(content)
-    for name in files:
-        (folder / f"{name}.partial").replace(folder / name)
+    manifest[_CHECKSUM] = _checksum(manifest)
+    with replacing_folder(folder, MODEL_FOLDER) as draft:
+        (draft / MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
+        (draft / WEIGHTS).write_bytes(packed)
+        (draft / CARD).write_bytes(card.encode())
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str]:
@@ -117,19 +124,39 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str]:
             f"{folder}: has model format {manifest['sominfer_model']}, and this sominfer reads up "
             f"to {FORMAT}. Upgrade sominfer."
         )
-    packed = (folder / WEIGHTS).read_bytes() if (folder / WEIGHTS).is_file() else b""
-    if hashlib.sha256(packed).hexdigest() != manifest.get("weights_sha256"):
+    has_checksum = manifest["sominfer_model"] > 1 or _CHECKSUM in manifest
+    if has_checksum and manifest.get(_CHECKSUM) != _checksum(manifest):
         raise SominferError(
-            f"{folder / WEIGHTS}: missing, damaged or from another model. Copy the folder again."
+            f"{folder / MANIFEST}: damaged or edited, since its checksum differs. "
+            "Copy the folder again."
         )
-    card = (folder / CARD).read_text("utf-8") if (folder / CARD).is_file() else ""
-    return manifest, safetensors.load(packed), card
+    packed = _content(folder, WEIGHTS)
+    damaged = f"{folder / WEIGHTS}: missing, damaged or from another model. Copy the folder again."
+    if hashlib.sha256(packed).hexdigest() != manifest.get("weights_sha256"):
+        raise SominferError(damaged)
+    try:
+        weights = safetensors.load(packed)
+    except SafetensorError:
+        raise SominferError(damaged) from None
+    return manifest, weights, _content(folder, CARD).decode(errors="replace")
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    """Of the values, so that other line ends or indentation do no harm."""
+    content = {key: value for key, value in manifest.items() if key != _CHECKSUM}
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _content(folder: Path, name: str) -> bytes:
+    """Nothing, unless it is a plain file: a link may lead to a device that never ends."""
+    file = current(folder, name)
+    return file.read_bytes() if file.is_file() else b""
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError):
+        manifest = json.loads(_content(folder, MANIFEST))
+    except (OSError, ValueError, RecursionError):
         manifest = None
     if not (isinstance(manifest, dict) and isinstance(manifest.get("sominfer_model"), int)):
         raise SominferError(

@@ -11,6 +11,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from sominfer.errors import SominferError
+from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.simulation.people import draw_person
 from sominfer.simulation.scorer import write_nsrr_xml
 from sominfer.simulation.signals import Rates, Wave, simulate_night
@@ -46,6 +47,18 @@ RANGES = {
 }
 
 
+def _files_of_cohort(folder: Path) -> Written:
+    """Release 0.1 left no list of its files."""
+    if not (folder / MARKER).is_file():
+        return {}
+    nights = [*folder.glob("edf/simulated*-??????.edf"), *folder.glob("edf/simulated*-nsrr.xml")]
+    return dict.fromkeys([*_NAMES, *(f"edf/{file.name}" for file in nights)])
+
+
+_NAMES = (MARKER, "labels.csv", "truth.csv")
+COHORT_FOLDER = FolderKind("a simulated cohort", _NAMES, _files_of_cohort)
+
+
 def simulate(
     out: str | Path, people: int = 1000, seed: int = 0, minutes: float = 10, quiet: bool = True
 ) -> pd.DataFrame:
@@ -54,9 +67,15 @@ def simulate(
     Nights last `minutes` on average. A person depends on the seed and their number alone, so a
     larger cohort begins with the smaller one. Ids hold the seed, so two seeds share no one.
     """
-    out = Path(out)
     _check(people, seed, minutes)
-    _clear(out, needed_bytes=int(people * minutes * 60 * BYTES_PER_SECOND))
+    with replacing_folder(Path(out), COHORT_FOLDER) as draft:
+        _check_room(draft, out, needed_bytes=int(people * minutes * 60 * BYTES_PER_SECOND))
+        return _write_cohort(draft, people, seed, minutes, quiet)
+
+
+def _write_cohort(out: Path, people: int, seed: int, minutes: float, quiet: bool) -> pd.DataFrame:
+    (out / MARKER).write_text(NOTICE)
+    (out / "edf").mkdir()
 
     def record(number: int) -> tuple[dict[str, object], dict[str, object]]:
         rng = np.random.default_rng([seed, number])
@@ -90,25 +109,14 @@ def _check(people: int, seed: int, minutes: float) -> None:
             raise SominferError(f"--{name} is {value}. Give a number from {low:,} to {high:,}.")
 
 
-def _clear(out: Path, needed_bytes: int) -> None:
-    """Make room, removing only what an earlier simulation wrote."""
-    if out.exists() and not (out / MARKER).is_file() and (out.is_file() or any(out.iterdir())):
-        raise SominferError(
-            f"{out}: exists, and is not a simulated cohort. Give --out a new or empty folder."
-        )
-    out.mkdir(parents=True, exist_ok=True)
-    earlier = [*out.glob("edf/simulated*-*.edf"), *out.glob("labels.csv"), *out.glob("truth.csv")]
-    earlier += out.glob("edf/simulated*-*-nsrr.xml")
-    free_bytes = shutil.disk_usage(out).free + sum(file.stat().st_size for file in earlier)
+def _check_room(draft: Path, out: str | Path, needed_bytes: int) -> None:
+    """An earlier cohort stays until the new one is whole, so its room does not count."""
+    free_bytes = shutil.disk_usage(draft).free
     if needed_bytes > free_bytes:
         raise SominferError(
             f"{out}: the cohort needs {needed_bytes / 1e9:,.1f} GB, and {free_bytes / 1e9:,.1f} GB "
             "is free. Lower --people or --minutes, or choose another disk."
         )
-    (out / MARKER).write_text(NOTICE)
-    (out / "edf").mkdir(exist_ok=True)
-    for file in earlier:
-        file.unlink()
 
 
 def _write_edf(path: Path, signals: dict[str, Wave], seconds: int) -> None:

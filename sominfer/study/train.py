@@ -1,15 +1,16 @@
 """What `sominfer train` does with an experiment: split, fit, write the card and save."""
 
-import os
 import signal
 from pathlib import Path
 from typing import Any
 
 from sominfer.errors import SominferError
 from sominfer.evaluation.report.card import model_card
+from sominfer.file_kinds import Inputs, paths_in
+from sominfer.files import check_folder, check_writable, refuse_inside_store
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import relative, with_paths
-from sominfer.prediction.saving import check_destination, save_model
+from sominfer.prediction.saving import MODEL_FOLDER, save_model
 from sominfer.settings import read_yaml, study_folder, validate
 from sominfer.training import record
 from sominfer.training.experiment import Experiment, load_data
@@ -36,7 +37,7 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     experiment = validate(Experiment, content, origin, study)
     written = validate(Experiment, content, origin)
     check_launch(machine)
-    _check_folders(out, machine)
+    _check_folders(out, machine, paths_in(content, study))
     data = load_data(experiment)
     split = set_test_aside(data, experiment.split, experiment.seed)
 
@@ -55,19 +56,18 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     return 0
 
 
-def _check_folders(out: Path, machine: Machine) -> None:
+def _check_folders(out: Path, machine: Machine, inputs: Inputs) -> None:
     """Find out now, not after hours of training, that the model cannot be saved."""
-    check_destination(out)
+    check_folder(out, MODEL_FOLDER, inputs)
     for flag, folder in (("--checkpoints", machine.checkpoints), ("--logs", machine.logs)):
         if folder and folder.resolve().is_relative_to(out.resolve()):
             raise SominferError(
                 f"{flag} {folder} is inside the model's folder, which DVC deletes before a rerun. "
                 "Name a folder outside it."
             )
-    for folder in filter(None, (out, machine.checkpoints, machine.logs)):
-        existing = next(one for one in (folder, *folder.absolute().parents) if one.exists())
-        if not (existing.is_dir() and os.access(existing, os.W_OK)):
-            raise SominferError(f"{folder}: cannot write in {existing}. Name another place.")
+    for folder in filter(None, (machine.checkpoints, machine.logs)):
+        refuse_inside_store(folder)
+        check_writable(folder)
 
 
 def _summary(model: Model, out: Path) -> str:

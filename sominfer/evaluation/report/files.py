@@ -1,62 +1,58 @@
 """The report's folder: the page, and the same figures for scripts and for DVC."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from sominfer.errors import SominferError
 from sominfer.evaluation.report.page import render
 from sominfer.evaluation.report.wording import Report, lead_metrics
+from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.tables.write import write_csv
 
 PAGE, EVERYTHING, METRICS = "report.html", "report.json", "metrics.json"
+_TABLES = (
+    "variables", "metrics", "gains", "subsets", "known", "reliability", "calibration", "coverage",
+    "groups", "learning", "history", "excluded",
+)  # fmt: skip
+_PLOTS = tuple(f"plots/{name}.csv" for name in ("known", "calibration", "history"))
 
 
-def check_destination(folder: Path) -> None:
-    """Find out before any training that the report can be written, and will harm nothing."""
-    existing = next(one for one in (folder, *folder.absolute().parents) if one.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise SominferError(f"{folder}: cannot write in {existing}. Name another folder.")
-    # DVC deletes a stage's files before a rerun, and leaves their folders.
-    files = (one for one in folder.rglob("*") if one.is_symlink() or not one.is_dir())
-    if not _is_report(folder) and any(one.name != f"{EVERYTHING}.partial" for one in files):
-        raise SominferError(
-            f"{folder}: holds files and is not a sominfer report, so it is left alone. "
-            "Name a new folder, or an empty one."
-        )
-
-
-def _is_report(folder: Path) -> bool:
+def _files_of_report(folder: Path) -> Written:
+    """Release 0.1 left no list of its files, but they follow from its report.json."""
     try:
         content = json.loads((folder / EVERYTHING).read_bytes())
-    except (OSError, ValueError):
-        return False
-    return isinstance(content, dict) and "sominfer_report" in content
+        tables = [f"tables/{name}.csv" for name, rows in content["tables"].items() if rows]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return {}
+    names = (PAGE, EVERYTHING, METRICS, *_PLOTS, *tables)
+    return dict.fromkeys(names) if "sominfer_report" in content else {}
+
+
+REPORT_FOLDER = FolderKind(
+    "a sominfer report",
+    (PAGE, EVERYTHING, METRICS, *_PLOTS, *(f"tables/{name}.csv" for name in _TABLES)),
+    _files_of_report,
+)
 
 
 def write_report(report: Report, folder: Path) -> None:
-    """Replace an earlier report's files. Any others in the folder stay."""
-    texts = {  # the file that marks the folder comes first, so a cut-off run can be repeated
+    """Replace an earlier report's files, all or none. Any others in the folder stay."""
+    texts = {
         EVERYTHING: json.dumps(report, indent=1, allow_nan=False),
         METRICS: json.dumps(_metrics(report), indent=1, allow_nan=False),
         PAGE: render(report),
     }
-    check_destination(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in texts.items():
-        (folder / f"{name}.partial").write_text(text + "\n", "utf-8", "replace")
-        (folder / f"{name}.partial").replace(folder / name)
-    for name, records in report["tables"].items():
-        file = folder / "tables" / f"{name}.csv"
-        if records:
-            write_csv(pd.DataFrame(records).assign(simulated=report["simulated"]), file)
-        else:
-            file.unlink(missing_ok=True)
-    for name, table in _plots(report).items():
-        write_csv(table, folder / "plots" / f"{name}.csv")
+    with replacing_folder(folder, REPORT_FOLDER) as draft:
+        for name, text in texts.items():
+            (draft / name).write_text(text + "\n", "utf-8", "replace")
+        for name, records in report["tables"].items():
+            if records:
+                table = pd.DataFrame(records).assign(simulated=report["simulated"])
+                write_csv(table, draft / "tables" / f"{name}.csv")
+        for name, table in _plots(report).items():
+            write_csv(table, draft / "plots" / f"{name}.csv")
 
 
 def _metrics(report: Report) -> dict[str, Any]:

@@ -1,0 +1,119 @@
+"""Writing a folder: only its own files are replaced, and all of them or none."""
+
+import itertools
+import json
+import os
+import shutil
+
+import pytest
+
+from sominfer.errors import SominferError, SominferWarning
+from sominfer.files import WRITTEN, FolderKind, current, replacing, replacing_folder
+
+KIND = FolderKind("a result", ("a.txt",))
+OLD = {"a.txt": "old", "deep/b.txt": "old", "gone.txt": "old"}
+NEW = {"a.txt": "new", "deep/b.txt": "new", "added.txt": "new"}
+
+
+def write(folder, files, kind=KIND):
+    with replacing_folder(folder, kind) as draft:
+        for name, text in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_text(text)
+
+
+def visible(folder):
+    files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*.txt")}
+    return {name: file.read_text() for name, file in files.items() if not name.startswith(".")}
+
+
+def test_outdated_files_go_and_the_users_stay(tmp_path):
+    write(tmp_path, OLD)
+    (tmp_path / "deep/mine.txt").write_text("mine")
+    write(tmp_path, NEW)
+    assert visible(tmp_path) == NEW | {"deep/mine.txt": "mine"}
+
+
+def test_a_users_file_under_a_name_that_is_needed_stops_all_of_it(tmp_path):
+    write(tmp_path, OLD)
+    (tmp_path / "added.txt").write_text("mine")
+    with pytest.raises(SominferError, match=r"added\.txt: was not written by this command"):
+        write(tmp_path, NEW)
+    assert visible(tmp_path) == OLD | {"added.txt": "mine"}
+
+
+def test_an_output_that_was_edited_is_kept(tmp_path):
+    write(tmp_path, OLD)
+    for name in ("a.txt", "gone.txt"):
+        (tmp_path / name).write_text("edited")
+    with pytest.warns(SominferWarning, match=r"kept as a\.edited\.txt"):
+        write(tmp_path, NEW)
+    assert visible(tmp_path) == NEW | {"a.edited.txt": "edited", "gone.txt": "edited"}
+
+
+def test_a_failed_write_leaves_what_was_there(tmp_path):
+    write(tmp_path, OLD)
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(OSError), replacing_folder(tmp_path, KIND) as draft:
+        (draft / "a.txt").write_text("new")
+        raise OSError("No space left on device")
+    with pytest.raises(OSError), replacing(tmp_path / "a.txt") as draft:
+        draft.write_text("ne")
+        raise OSError("No space left on device")
+    assert visible(tmp_path) == OLD
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_kill_at_any_step_leaves_one_whole_output(tmp_path, killed_at):
+    for step in itertools.count():
+        folder = tmp_path / str(step)
+        write(folder, OLD)
+        was_killed = killed_at(step, write, folder, NEW)
+        assert len(set(visible(folder).values())) <= 1
+        found = {name: current(folder, name).read_text() for name in OLD.keys() & NEW.keys()}
+        assert len(set(found.values())) == 1
+        write(folder, {"a.txt": "last"})
+        assert sorted(file.name for file in folder.rglob("*") if file.is_file()) == [
+            WRITTEN,
+            "a.txt",
+        ]
+        if not was_killed:
+            break
+    assert step > 8
+
+
+def test_a_folder_that_dvc_has_emptied_is_written_again(tmp_path):
+    write(tmp_path, OLD)
+    for file in [*tmp_path.rglob("*.txt"), tmp_path / WRITTEN]:
+        file.unlink()
+    write(tmp_path, NEW)
+    assert visible(tmp_path) == NEW
+
+
+def test_nothing_outside_the_folder_is_touched(tmp_path):
+    folder, theirs = tmp_path / "out", tmp_path / "theirs"
+    write(folder, OLD)
+    shutil.move(folder / "deep", theirs)
+    listed = {"kind": KIND.noun, "files": {"../theirs/b.txt": None, str(theirs / "b.txt"): None}}
+    (folder / "a.txt").unlink()
+    (folder / WRITTEN).write_text(json.dumps(listed))
+    write(folder, {"a.txt": "new"})
+    (folder / "deep").symlink_to(theirs)
+    with pytest.raises(SominferError, match="is a link out of"):
+        write(folder, NEW)
+    assert visible(theirs) == {"b.txt": "old"}
+
+
+def test_another_commands_folder_is_refused(tmp_path):
+    write(tmp_path, OLD)
+    with pytest.raises(SominferError, match="holds a result"):
+        write(tmp_path, {"page.txt": "new"}, FolderKind("a page", (), shares=True))
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    with replacing(tmp_path / "pipe") as draft:
+        draft.write_text("answers")
+    assert os.read(reader, 100) == b"answers"
+    os.close(reader)
