@@ -1,8 +1,11 @@
 description: Apnea-ECG Database, in which eight records also have breathing
-tested: no real file
+tested: the 70 real ECG headers, without samples
 channels:
   eeg: []
   ecg: [ECG]
   airflow: [Resp N]
   abdomen: [Resp A]
   thorax: [Resp C]
+  spo2: [SpO2]
+  eog: []
+  emg: []

@@ -6,3 +6,6 @@ channels:
   airflow: [Airflow]
   abdomen: [Abdo Effort]
   thorax: [Thor Effort]
+  spo2: [SpO2, SaO2]
+  eog: [LOC minus A2, LOC minus M2, ROC minus A1, ROC minus M1]
+  emg: [EMG1 minus EMG2, EMG1 minus EMG3]

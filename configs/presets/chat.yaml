@@ -6,3 +6,6 @@ channels:
   airflow: [Airflow]
   abdomen: [ABD]
   thorax: [Chest]
+  spo2: [SpO2, SaO2]
+  eog: [E1 minus M2, E2 minus M1]
+  emg: [Lchin minus Cchin, Rchin minus Cchin, Lchin minus Rchin]

@@ -6,3 +6,6 @@ channels:
   airflow: [Flow]
   abdomen: [Abdo]
   thorax: [Thor]
+  spo2: [SpO2]
+  eog: [EOG-L, EOG-R]
+  emg: [EMG]

@@ -6,3 +6,6 @@ channels:
   airflow: [Resp oro-nasal]
   abdomen: []
   thorax: []
+  spo2: []
+  eog: [EOG horizontal]
+  emg: [EMG submental]

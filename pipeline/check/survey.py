@@ -139,7 +139,7 @@ def _read_headers(cohort: Cohort) -> Survey:
             continue
         montages.setdefault(_signature(match), Montage(match)).add(name, recording, match)
         assumed = [doubt for pick in match.picks.values() for doubt in pick.warnings]
-        for doubt in dict.fromkeys([*recording.warnings, *assumed]):
+        for doubt in dict.fromkeys([*recording.warnings, *assumed, *match.unused]):
             survey.doubts[doubt].append(name)
     survey.montages = sorted(montages.values(), key=lambda montage: -len(montage.seconds))
     filled = {role for montage in survey.montages for role in montage.match.candidates}

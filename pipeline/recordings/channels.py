@@ -1,6 +1,7 @@
 """Which channel of a file fills each role, decided from its header alone."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,7 @@ from sominfer.errors import listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import MAX_RATE_HZ, Channel
 from sominfer.featurize.signals import VOLTAGE, Role, SignalKind
+from sominfer.pipeline.recordings.lookalikes import lookalike_warnings, roles_like
 from sominfer.pipeline.recordings.units import (
     SATURATION_UNITS,
     microvolts,
@@ -22,6 +24,9 @@ from sominfer.pipeline.recordings.units import (
 from sominfer.settings import Settings
 
 MAX_ROLES = 128
+# What an amplifier may write round any label: Nihon Kohden's "POL", Natus's "EEG" before an
+# airflow, a data set's "PSG_", and the name of a common reference.
+_DECORATION = re.compile(r"^(?:(?:pol|psg|eeg)[\s_:-]+)+|[\s_:-]+(?:ref|le|avg|ar)$")
 
 
 class Lead(Settings):
@@ -114,6 +119,8 @@ class Match:
     candidates: dict[str, tuple[Pick, ...]]  # best first; a later one stands in for a dead one
     missing: dict[str, str]  # role -> why nothing fills it
     refused: dict[str, str]  # role -> why a better lead, which the file has, cannot be used
+    unused: list[str]  # warnings of channels that might fill a missing role
+    likely: list[str]  # the missing roles that some channel's label suggests
 
     @property
     def picks(self) -> dict[str, Pick]:
@@ -129,13 +136,15 @@ def match_channels(
 
 @lru_cache(maxsize=64)
 def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> Match:
-    match = Match({}, {}, {})
+    match = Match({}, {}, {}, [], [])
+    tried: set[int] = set()
     labels = tuple(channel.label for channel in header)
     for role, (row, kind) in recipe.roles.items():
         leads = channels.leads(row)
         picks: dict[tuple[int, ...], Pick] = {}
         faults = []
         for lead, indices, doubt in _find(labels, leads, role, kind.prefixes):
+            tried.update(indices)
             try:
                 picks.setdefault(indices, _pick(role, lead, indices, header, kind, doubt))
             except ValueError as fault:
@@ -152,15 +161,35 @@ def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> M
         elif leads:
             absent = f'no channel for "{role}". Looked for: {listing(leads)}.'
             match.missing[role] = match.refused.get(role, absent)
+    empty = {role: recipe.roles[role][1] for role in match.missing}
+    match.unused.extend(lookalike_warnings(empty, header, tried))
+    suggested = {role for label in labels for role in roles_like(label) or ()}
+    match.likely.extend(role for role in empty if role in suggested)
     return match
 
 
+_Found = tuple[Lead, tuple[int, ...], tuple[str, ...]]
+
+
 @lru_cache(maxsize=320)
-def _find(
-    labels: tuple[str, ...], leads: tuple[Lead, ...], role: str, prefixes: str
-) -> list[tuple[Lead, tuple[int, ...], tuple[str, ...]]]:
-    """The leads that the file has, in order, each with its channels and any doubt about them."""
-    spellings = [_spellings(label, prefixes) for label in labels]
+def _find(labels: tuple[str, ...], leads: tuple[Lead, ...], role: str, prefixes: str) -> list[_Found]:
+    """The leads that the file has, in order, each with its channels and any doubt about them.
+
+    Those that match only without their accents and decoration come after all the others.
+    """
+    found = _having(labels, labels, leads, role, prefixes)
+    stripped = tuple(map(_undecorated, labels))
+    if stripped != tuple(label.casefold() for label in labels):
+        known = {indices for _, indices, _ in found}
+        loose = _having(labels, stripped, leads, role, prefixes)
+        found += [one for one in loose if one[1] not in known]
+    return found
+
+
+def _having(
+    labels: Sequence[str], read_as: Sequence[str], leads: Sequence[Lead], role: str, prefixes: str
+) -> list[_Found]:
+    spellings = [_spellings(label, prefixes) for label in read_as]
 
     def having(wanted: str) -> list[int]:
         plain, bare, _ = _spellings(wanted, prefixes)
@@ -179,6 +208,11 @@ def _find(
         )
         found += [(lead, (first, *(part[0] for part in parts[1:])), doubt) for first in parts[0]]
     return found
+
+
+def _undecorated(label: str) -> str:
+    letters = unicodedata.normalize("NFKD", label.casefold())
+    return _DECORATION.sub("", "".join(c for c in letters if not unicodedata.combining(c)))
 
 
 @lru_cache(maxsize=4096)
