@@ -54,6 +54,7 @@ class Trace:
     masked_s: dict[str, int]  # by cause; each second counts once
     amplitude: float  # the median peak-to-peak value in a usable second, in the signal's unit
     beats: Beats | None = None
+    beyond_range_s: int = 0  # seconds with samples outside the range that the header gives
 
 
 class Builder(ABC, Generic[F]):
@@ -116,7 +117,8 @@ class Builder(ABC, Generic[F]):
         ranges = np.sort((self.extremes[-1].high - self.extremes[-1].low)[usable])
         amplitude = ranges[ranges.size // 2] * abs(self.mix.weights[0]) if ranges.size else 0
         values = self.values(usable).astype(np.float16, copy=False)
-        return Trace(values, usable, masked_s, float(amplitude))
+        beyond_s = max(map(Extremes.beyond_range_s, self.extremes, self.channels))
+        return Trace(values, usable, masked_s, float(amplitude), beyond_range_s=beyond_s)
 
 
 class SpectrogramBuilder(Builder[Spectrogram]):

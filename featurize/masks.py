@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize.forms import Spectrogram, Waveform
-from sominfer.featurize.recording import Samples
+from sominfer.featurize.recording import Channel, Samples
 
 Flags = NDArray[np.bool_]
 
@@ -47,6 +47,13 @@ class Extremes:
             at_rail = (rows == lowest) & (lowest <= rails[0])
             at_rail |= (rows == highest) & (highest >= rails[1])
             self.clipped[at][touching] = np.count_nonzero(at_rail, axis=1) / width
+
+    def beyond_range_s(self, channel: Channel) -> int:
+        if channel.rails is None:
+            return 0
+        margin = 2 * channel.step  # WFDB's rails lie just inside its range
+        low, high = channel.rails[0] - margin, channel.rails[1] + margin
+        return int(np.count_nonzero((self.low < low) | (self.high > high)))
 
 
 def electrical_faults(

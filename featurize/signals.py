@@ -70,35 +70,68 @@ class SignalKind:
         return replace(self, name=self.name + found[1], title=title, roles=(Role(lead),))
 
 
+# A new label goes at the end of its list, so that a file keeps the lead that it had. Case, spacing
+# and punctuation do not count: "C4-A1" is also SOMNOmedics' "C4:A1" and Natus's "EEG C4-A1".
 _EEG = Role(
     "eeg",
     "C4-M1, C4-A1, C4 minus M1, C4 minus A1, EEG, EEG3, C3-M2, C3-A2, C3 minus M2, "
-    "C3 minus A2, C4, C3, Fpz-Cz, F4-M1, F4-A1, F3-M2, F3-A2, O2-M1, O2-A1, C3-O1",
+    "C3 minus A2, C4, C3, Fpz-Cz, F4-M1, F4-A1, F3-M2, F3-A2, O2-M1, O2-A1, C3-O1, "
+    "C4-M2, C4-A2, C3-M1, C3-A1, C4-M1M2, C3-M1M2, C4-LM, C3-LM, Cz-M1, Cz-A1, Cz-M2, Cz-A2, "
+    "EEG(sec), C4-P4, C3-P3, F4-C4, F3-C3, Cz-Oz, Fz-Cz, Cz, F4 minus M1, F4 minus A1, "
+    "F3 minus M2, F3 minus A2, F4, F3, O1-M2, O1-A2, Pz-Oz, O2, O1, EEG1, EEG2",
 )
 _ECG = Role(
     "ecg",
     "ECG, EKG, II, MLII, ECG2-ECG1, ECG1-ECG2, ECG L-ECG R, ECG L minus ECG R, "
-    "ECG1 minus ECG2, ECG1, EKG1, I, III, MCL1, MCL, V",
+    "ECG1 minus ECG2, ECG1, EKG1, I, III, MCL1, MCL, V, "
+    "ECGII, EKGII, Lead II, DII, EKG2-EKG1, EKG1-EKG2, EKG2-EKG, EKG-L minus EKG-R, ECG3-ECG1, "
+    "LL-RA, LA-RA, ECG LL minus ECG RA, ECG LA minus ECG RA, ECG2, EKG2, ECG3, ECGI, Lead I, "
+    "MLI, MLIII, CM5, CC5, V5, V4, V6, V2, V3, V1, aVF, aVR, aVL",
 )
 _BREATHING = (
     Role(
         "airflow",
         "New Air, New A/F, Airflow, Airflow-0, Airflow-1, Flow, Oro-nasal, Nasal Pressure, "
-        "Nasal Flow, Nasal, Cannula Flow, Cannula, Thermistor, Therm",
+        "Nasal Flow, Nasal, Cannula Flow, Cannula, Thermistor, Therm, "
+        "Flow Th, Flow Patient, Flow.40ms, Pressure Flow, Nasal Pres, Nasal Press, NasalP, PTAF, "
+        "NPT, Nas Pres, PFlow, TFlow, Flow_DR, Flow1, Flow2, A-Flow, Ther, Thermo, Thermocouple, "
+        "Oral Therm, Nasal Therm, Nasal-Oral, Resp N, Flux, Flusso, Fluss, Flujo, Pression nasale, "
+        "C-Flow, CPAP Flow, PAP Flow",
     ),
-    Role("abdomen", "Abdo Res, Abdomen, Abdo, Abd, Abdominal, Abdo Effort, Effort Abd"),
     Role(
-        "thorax", "Thor Res, Thorax, Thor, Chest, Thoracic, Thor Effort, Effort Tho, Ribcage, Resp"
+        "abdomen",
+        "Abdo Res, Abdomen, Abdo, Abd, Abdominal, Abdo Effort, Effort Abd, "
+        "RIP Abdom, RIP Abdomen, RIP Abd, Abd RIP, Abdom, Abdm, Abd Effort, Abdomen Effort, "
+        "Abdominal Effort, Effort Abdomen, Abdomen Belt, Resp A, Addome, Bauch",
+    ),
+    Role(
+        "thorax",
+        "Thor Res, Thorax, Thor, Chest, Thoracic, Thor Effort, Effort Tho, Ribcage, Resp, "
+        "RIP Thora, RIP Thorax, RIP Chest, Thor RIP, Tho, Thx, Chest Effort, Thorax Effort, "
+        "Thoracic Effort, Effort Thorax, Chest Belt, Resp C, Torace, Torax, Brust",
     ),
 )
-_SPO2 = Role("spo2", "SpO2, SaO2, SpO2.1s, OSat, Sat, Saturation, Oxygen Saturation")
+_SPO2 = Role(
+    "spo2",
+    "SpO2, SaO2, SpO2.1s, OSat, Sat, Saturation, Oxygen Saturation, Oxygen Saturatio, SO2, O2 Sat, "
+    "SaO2 SpO2, SaO2 finger, SpO2 Masimo, A-SpO2, SpO2 B-B",
+)
 _EOG = Role(
     "eog",
-    "E1-M2, EOG(L), LOC-A2, LOC-M2, E1 minus M2, LOC minus A2, LOC minus M2, EOG-L, LOC, E1, "
-    "Lefteye, EOG, EOG horizontal, E2-M1, E2-M2, EOG(R), ROC-A1, ROC, E2",
+    "E1-M2, E1-A2, EOG(L), LOC-A2, LOC-M2, EOG1-A2, EOG1-M2, EOGl-M2, EOGl-A2, LEOG-M2, "
+    "E1 minus M2, LOC minus A2, LOC minus M2, E1-M1, LOC-A1, LOC-M1, E1-Fpz, LOC, E1, LEOG, EOG1, "
+    "EOG Left, Left Eye, EOG, EOG horizontal, HEOG, ROC-LOC, LOC-ROC, E1-E2, "
+    "E2-M1, E2-M2, E2-A1, EOG(R), ROC-A1, ROC-M1, ROC-A2, ROC-M2, EOG2-A1, EOG2-A2, EOG2-M1, "
+    "EOGr-M1, EOGr-M2, EOGr-A1, REOG-M1, E2 minus M1, ROC minus A1, ROC minus M1, ROC, E2, REOG, "
+    "EOG2, EOG Right, Right Eye",
 )
+# Nox calls the chin's electrodes 1, 2 and F. EMG2 and EMG3 are as often the legs.
 _EMG = Role(
-    "emg", "Chin, Chin1-Chin2, Chin1 minus Chin2, LChin minus RChin, Submental, EMG, Chin1, EMG1"
+    "emg",
+    "Chin, Chin EMG, EMG Chin, Submental, Submentalis, Chin1-Chin2, Chin2-Chin1, Chin1-Chin3, "
+    "Chin3-Chin2, Chin1-ChinZ, ChinL-ChinR, LChin-RChin, LChin-CChin, CChin_L, Chin1 minus Chin2, "
+    "LChin minus RChin, ChinL minus ChinR, Mentalis, Menton, Kinn, 1-F, 2-F, Chin1, ChinL, LChin, "
+    "CChin, Chin2, ChinR, RChin, EMG, EMG1-EMG2, EMG1",
 )
 
 SIGNALS: list[SignalKind] = [

@@ -172,7 +172,9 @@ _Found = tuple[Lead, tuple[int, ...], tuple[str, ...]]
 
 
 @lru_cache(maxsize=320)
-def _find(labels: tuple[str, ...], leads: tuple[Lead, ...], role: str, prefixes: str) -> list[_Found]:
+def _find(
+    labels: tuple[str, ...], leads: tuple[Lead, ...], role: str, prefixes: str
+) -> list[_Found]:
     """The leads that the file has, in order, each with its channels and any doubt about them.
 
     Those that match only without their accents and decoration come after all the others.

@@ -14,7 +14,10 @@ _BELTS = ("abdomen", "thorax")
 # The first pattern that is found in a label's words says which roles the channel is like.
 _LIKE: tuple[tuple[str, tuple[str, ...]], ...] = (
     # What is derived from a signal, or describes its sensor.
-    (r"stat(us)?\b|\bimp|\boff\b|qual|pleth|ppg|puls|rate|\b(h ?r|dhr|pr|rr)\b|limit|\bflowlim", ()),
+    (
+        r"stat(us)?\b|\bimp|\boff\b|qual|pleth|ppg|puls|rate|\b(h ?r|dhr|pr|rr)\b|limit|\bflowlim",
+        (),
+    ),
     (r"phase|induct|snor|schnarch|ronfl|co2|leak|fuite", ()),
     (r"leg|tib|\b[lr]at\d?\b|plm|\b[lr]?arms?\b|jambe|bein|gamba|\b[ds]x\d", ()),
     (r"s[pa]? ?o ?2|\b(o ?2 ?|o)?sat|oxi|oxy", ("spo2",)),

@@ -44,11 +44,11 @@ def plan(
     if lacking or not match.candidates:
         causes = [match.missing.get(role, f'"{role}" has no leads.') for role in lacking]
         cause = " ".join(causes or match.refused.values()) or "no channel has a known label."
-        named = lacking or match.refused or recipe.roles
+        named = lacking or [*match.refused] or match.likely or recipe.roles
         raise SominferError(
             f"{recording.name}: {cause} "
             f"The file has: {listing((channel.label for channel in recording.channels), 30)}. "
-            f"Name the right label in the cohort YAML, under channels: {listing(named)}."
+            f"Name the right label in the cohort YAML: {listing(f'channels.{n}' for n in named)}."
         )
     if recording.seconds < 1:
         raise SominferError(
@@ -63,7 +63,7 @@ def extract_night(
 ) -> Extracted:
     match = plan(recording, recipe, channels, require)
     picks = match.picks
-    warnings = [*recording.warnings, *match.refused.values()]
+    warnings = [*recording.warnings, *match.refused.values(), *match.unused]
     # A role is judged by the first trace that is made from it.
     judged = {role: _trace_of(role, recipe) for role in picks}
     try:
@@ -83,6 +83,13 @@ def extract_night(
         raise unreadable(recording.name, error) from None
     traces = {name: traces[name] for name in recipe.traces if name in traces}
     warnings += [warning for pick in picks.values() for warning in pick.warnings]
+    warnings += [
+        f'"{picks[role].label}" has samples beyond the range that its header gives. They are used, '
+        "but the header's scale may be wrong too: check the amplitude on the quality page."
+        for role, name in judged.items()
+        # An oximeter's code for a drop-out may lie anywhere.
+        if traces[name].beyond_range_s and recipe.traces[name].unit != "%"
+    ]
     poor = [
         _verdict(name, recipe.traces[name], picks[role], traces[name]) + "."
         for role, name in judged.items()

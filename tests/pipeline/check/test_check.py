@@ -1,15 +1,9 @@
-from fractions import Fraction
-
 import pytest
 from cohort_files import USUAL, write_edf
 
 from sominfer.cli import main
-from sominfer.featurize.recording import Channel
 from sominfer.pipeline.check.survey import check_cohort, check_files
-from sominfer.pipeline.cohort.config import load_cohort
 from sominfer.pipeline.cohort.pool import load_cohorts
-from sominfer.pipeline.recordings.channels import match_channels
-from sominfer.pipeline.recordings.formats import open_recording
 
 OTHER_SITE = {"EKG_Off": "mV", "C4": "uV", "M1": "uV", "no: #1": "uV", "Flow": ""}
 
@@ -96,45 +90,6 @@ def test_unknown_labels_still_get_a_draft_to_fill_in(tmp_path, capsys):
 def test_a_wrong_option_is_named(clinic, capsys, options, message):
     assert main(["check", str(clinic), *options]) == 2
     assert message in capsys.readouterr().err
-
-
-def preset_picks(tmp_path, preset, header):
-    (tmp_path / "c.yaml").write_text(f"source: edf\npreset: {preset}\n")
-    match = match_channels(header, load_cohort(tmp_path / "c.yaml").channels)
-    return [pick.label for pick in match.picks.values()]
-
-
-@pytest.mark.parametrize(
-    ("preset", "decoys", "expected"),
-    [
-        ("shhs1", "EEG(sec), AIRFLOW", "EEG, ECG, NEW AIR, ABDO RES, THOR RES"),
-        ("shhs2", "EEG(sec)", "EEG, ECG, AIRFLOW, ABDO RES, THOR RES"),
-        ("mesa", "EEG1, EEG2, EKG_Off, Therm", "EEG3, EKG, Flow, Abdo, Thor"),
-        ("mros", "C3, A2", "C4 minus A1, ECG L minus ECG R, Airflow, Abdominal, Thoracic"),
-        ("mros", "C3, M2", "C4 minus M1, ECG L minus ECG R, Airflow, ABD, Chest"),
-        ("cfs", "C3", "C4 minus A1, ECG1 minus ECG2, AIRFLOW, ABDO EFFORT, THOR EFFORT"),
-        ("chat", "ECG2", "C4 minus M1, ECG3 minus ECG1, Airflow, ABD, Chest"),
-        ("slpdb", "BP", "EEG (O2-A1), ECG, Resp (nasal), Resp (abdominal), Resp (chest)"),
-        ("ucddb", "C3A2, Sum", "C4A1, ECG, Flow, abdo, ribcage"),
-        ("apnea-ecg", "SpO2", "ECG, Resp N, Resp A, Resp C"),
-    ],
-)
-def test_a_preset_picks_the_published_leads(tmp_path, preset, decoys, expected):
-    labels = f"{decoys}, {expected}".replace(" minus ", ", ").split(", ")
-    header = [Channel(label, Fraction(128), "uV") for label in labels]
-    assert preset_picks(tmp_path, preset, header) == expected.split(", ")
-
-
-@pytest.mark.parametrize(
-    ("preset", "file", "expected"),
-    [
-        ("shhs1", "edf-zoo/zero-data-records.edf", "EEG, ECG, NEW AIR, ABDO RES, THOR RES"),
-        ("sleep-edf", "psg-samples/sleepedf_SC4001E0_5min.edf", "EEG Fpz-Cz, Resp oro-nasal"),
-    ],
-)
-def test_a_preset_fits_a_real_header(shared, tmp_path, preset, file, expected):
-    header = open_recording(shared / "data" / file).channels
-    assert preset_picks(tmp_path, preset, header) == expected.split(", ")
 
 
 @pytest.mark.parametrize(("name", "recordings", "people"), [("eegmat", 72, 36), ("bidmc", 53, 46)])

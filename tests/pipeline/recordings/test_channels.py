@@ -142,7 +142,12 @@ def test_a_file_with_one_unknown_signal_gets_advice_about_that_role(tmp_path, la
 
 @pytest.mark.parametrize(
     ("unit", "reach", "stated", "warns"),
-    [("%", 100, None, False), ("", 127, None, False), ("V", 1, None, True), ("", 5, "fraction", False)],
+    [
+        ("%", 100, None, False),
+        ("", 127, None, False),
+        ("V", 1, None, True),
+        ("", 5, "fraction", False),
+    ],
 )
 def test_a_saturation_is_stored_in_percent(tmp_path, unit, reach, stated, warns):
     values = np.full(40, 96.0 if reach > 5 else 0.96)
@@ -204,13 +209,21 @@ def test_a_preset_picks_the_published_leads(tmp_path, name, decoys, expected):
     [
         ("edf-zoo/zero-data-records.edf", "shhs1", SHHS),
         ("psg-samples/sleepedf_SC4001E0_5min.edf", "sleep-edf", SLEEP_EDF),
-        ("psg-samples/nox_a1.edf", None, "C4-M1, ECG, Airflow, Abdomen, Chest, Saturation, E1-M2, 1-F"),
+        (
+            "psg-samples/nox_a1.edf",
+            None,
+            "C4-M1, ECG, Airflow, Abdomen, Chest, Saturation, E1-M2, 1-F",
+        ),
         (
             "psg-samples/Osas2002.edf",
             None,
             "EEG C4-M1, ECG, Resp oro-nasal, Resp abdomen, Resp chest, SaO2, -, EMG submental",
         ),
-        ("cpap-nights/DATALOG/20260309/20260310_000159_BRP.edf", None, "-, -, Flow.40ms" + ", -" * 5),
+        (
+            "cpap-nights/DATALOG/20260309/20260310_000159_BRP.edf",
+            None,
+            "-, -, Flow.40ms" + ", -" * 5,
+        ),
     ],
 )
 def test_a_real_header_gives_its_known_leads(shared, tmp_path, file, name, expected):
@@ -229,7 +242,8 @@ def test_the_slpdb_preset_uses_every_real_channel_but_the_circulations(shared, t
 
 
 @pytest.mark.parametrize(
-    "glob", ["bidmc/bidmc0?.hea", "eegmat/**/Subject00_?.edf", "epilepsy*/*/*1.edf", "cpap*/*/*9/*P.edf"]
+    "glob",
+    ["bidmc/bidmc0?.hea", "eegmat/**/Subject00_?.edf", "epilepsy*/*/*1.edf", "cpap*/*/*9/*P.edf"],
 )
 def test_a_clean_real_cohort_gets_no_warning_about_its_channels(shared, glob):
     files = list(shared.glob(f"data/{glob}"))
@@ -244,7 +258,8 @@ def test_the_ucddb_preset_reads_the_real_stage_codes(shared, tmp_path):
     folder = shared / "data/ucddb-eeg"
     (tmp_path / "c.yaml").write_text(
         f"source: {folder}/whole-night\npreset: ucddb\nmodalities: [eeg]\n"
-        f"channels: {{eeg: {{label: EEG, unit: 100 uV}}}}\nannotations: {{source: {folder}/stages}}\n"
+        f"channels: {{eeg: {{label: EEG, unit: 100 uV}}}}\n"
+        f"annotations: {{source: {folder}/stages}}\n"
     )
     night = FeatureStore(si.ingest(tmp_path / "c.yaml", workers=1)).load("ucddb018")
     codes = np.loadtxt(folder / "stages/ucddb018_stage.txt", dtype=int)

@@ -142,7 +142,9 @@ def test_beyond_the_headers_range_only_a_plateau_is_clipping(tmp_path):
     waves[640:] = waves[640:].clip(-200, 200)
     np.rint(waves).astype("<i2").tofile(tmp_path / "r.dat")
     (tmp_path / "r.hea").write_text("r 1 128 1280\nr.dat 16 1/uV 8 0 0 0 0 EEG\n")
-    assert night_of(tmp_path / "r.hea")[0].masks["eeg"][0].tolist() == [True] * 5 + [False] * 5
+    night, warnings = night_of(tmp_path / "r.hea")
+    assert night.masks["eeg"][0].tolist() == [True] * 5 + [False] * 5
+    assert any("beyond the range" in text for text in warnings)
 
 
 def test_a_cpap_machines_events_are_annotations_and_not_damage(shared):

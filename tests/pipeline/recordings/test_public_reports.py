@@ -13,6 +13,7 @@ CASES = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES.split())
 def test_a_case_has_a_right_outcome(bench, name, tmp_path, monkeypatch, capsys):
     case = getattr(bench("make_cases"), name)(tmp_path)
