@@ -17,6 +17,7 @@ from sominfer.pipeline.cohort.config import Cohort, load_cohort, preset_channels
 from sominfer.pipeline.recordings.channels import Match
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.pipeline.recordings.read_night import plan
+from sominfer.pipeline.store.layout import name_fault
 from sominfer.settings import validate
 
 if TYPE_CHECKING:
@@ -127,6 +128,9 @@ def _read_headers(cohort: Cohort) -> Survey:
     montages: dict[object, Montage] = {}
     files = tqdm(found.recordings.items(), "headers", delay=2, leave=False, disable=None)
     for name, path in files:
+        if fault := name_fault(name):
+            survey.set_aside[fault].append(name)
+            continue
         try:
             recording = open_recording(path)
             match = plan(recording, recipe, cohort.channels, cohort.require)

@@ -14,7 +14,7 @@ from sominfer.pipeline.ingest.executors import run_jobs
 from sominfer.pipeline.ingest.file_cache import Stamps
 from sominfer.pipeline.ingest.job import Job, Order, Outcome
 from sominfer.pipeline.ingest.source import annotation_files, files_of, resolve, with_choices
-from sominfer.pipeline.store.layout import METADATA, Catalog, Entry
+from sominfer.pipeline.store.layout import Catalog, Entry, name_fault
 from sominfer.pipeline.store.write import StoreWriter, open_writer
 
 MOST_LINES = 10
@@ -166,8 +166,8 @@ def _pending(
         stored = writer.entries.get(id)
         files = files_of(source)
         known = stamps.recall("\n".join(files)) if files else None
-        if id in ("", METADATA) or id.startswith((".", "__")) or "/" in id or "\\" in id:
-            summary.set_aside[id] = f'{source}: Zarr does not allow the name "{id}". Rename it.'
+        if fault := name_fault(id):
+            summary.set_aside[id] = f"{source}: {fault}"
         elif known and known[1]:
             summary.skipped[id] = known[0]
         else:

@@ -172,7 +172,8 @@ def _wfdb_parts(paths: list[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
     Apnea-ECG has a01 (ECG), a01r (breathing) and a01er (both), and its labels say a01.
     """
     named = {path: named_files(path) for path in paths if path.name.lower().endswith(".hea")}
-    parts, known_as = {}, {}
+    parts: dict[Path, str] = {}
+    known_as: dict[Path, str] = {}
     for whole, files in named.items():
         for name in sorted(files):
             part = whole.parent / f"{stem(name)}.hea"

@@ -133,3 +133,10 @@ def mask_place(kind: SignalKind) -> tuple[str, slice]:
         return f"{kind.name}_mask", slice(None)
     first = MASK_ROWS.index(kind.traces[0])
     return MASK, slice(first, first + len(kind.traces))
+
+
+def name_fault(id: str) -> str | None:
+    """Why a recording cannot be stored under this id."""
+    if id in ("", METADATA) or id.startswith((".", "__")) or "/" in id or "\\" in id:
+        return f'Zarr does not allow the name "{id}". Rename it.'
+    return None

@@ -60,6 +60,12 @@ def test_check_and_ingest_both_say_so(folder, capsys):
         find_recordings([folder])
 
 
+def test_check_refuses_a_name_that_the_store_does(folder, capsys):
+    write_edf(folder / "__P02.edf", seconds=2)
+    assert main(["check", str(folder)]) == 1
+    assert 'does not allow the name "__P02"' in capsys.readouterr().out
+
+
 def test_what_usually_lies_beside_recordings_gets_no_warning(folder):
     beside = "._P01.edf .DS_Store P01.edf.xml P01.edf.md5 labels.csv.gz RECORDS a.dat b.eeg b.vmrk"
     for name in beside.split():
