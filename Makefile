@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: repro test lint venv
+.PHONY: repro test quick lint venv
 
 repro: venv
 	dvc repro
@@ -10,6 +10,9 @@ repro: venv
 
 test: venv
 	pytest -n 2 --dist loadgroup
+
+quick: venv
+	pytest -n 2 --dist loadgroup -m "not slow"
 
 lint: venv
 	ruff check .

@@ -1,6 +1,7 @@
 """Who is evaluated, and whether the data that the model was trained on is still at hand."""
 
 import warnings
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -196,12 +197,29 @@ def _drop_unlabelled(model: Model, design: Design) -> None:
 
 def _flag_gaps(model: Model, design: Design) -> None:
     test = design.test
-    for modality in model.modalities:
+    for modality in model.recipe.sources:
         if count := sum(not entry or modality not in entry.modalities for entry in test.entries):
             design.flags.append(
                 f"{count:,} of the {len(test):,} scored rows have no {modality} signal, and are "
                 "answered without it."
             )
+    if model.modalities and model.window == "sleep":
+        design.flags += _hypnogram_flags(model, test)
+
+
+def _hypnogram_flags(model: Model, test: Dataset) -> list[str]:
+    staged_by, flags = Counter(entry.stages for entry in test.entries if entry), []
+    if staged_by["automatic"] or model.record.stages.get("automatic"):
+        flags.append(
+            f"The sleep stages of {model.record.stages.get('automatic', 0):,} training nights and "
+            f"{staged_by['automatic']:,} scored rows are automatic, not a scorer's."
+        )
+    if staged_by[""] and model.record.stages:
+        flags.append(
+            f"{staged_by['']:,} of the {len(test):,} scored rows have no hypnogram, and are "
+            "answered without one."
+        )
+    return flags
 
 
 def _names(data: Dataset) -> list[str]:

@@ -84,6 +84,8 @@ class BestPossible:
                     f"{self._file}: no truth for {listing(absent, 3)}. best_possible needs every "
                     "row to be of the simulated cohort that this file belongs to."
                 )
-            self._oracle = Oracle(self._truth.loc[people], self._model.modalities, self._thresholds)
+            model = self._model
+            inputs = model.modalities + ["stages"] * bool(model.modalities and model.record.stages)
+            self._oracle = Oracle(self._truth.loc[people], inputs, self._thresholds)
             self._people = people
         return self._oracle

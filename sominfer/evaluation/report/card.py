@@ -87,9 +87,21 @@ def _inputs(model: Model) -> list[str]:
             rows.append([_text(kind.title), ", ".join([*traces, kind.form.summary()])])
         parts += [
             _table(["signal", "features"], rows),
+            _window(model),
             "model.json has the whole feature recipe, and the channel labels that are looked for.",
         ]
     return parts
+
+
+def _window(model: Model) -> str:
+    if model.window != "sleep":
+        return "It reads the whole recording."
+    scored, automatic = (model.record.stages.get(by, 0) for by in ("scorer", "automatic"))
+    return (
+        "It reads from lights-off to lights-on, or else from the first sleep to the last, where "
+        f"those are known. Of the training nights, {scored:,} have a scorer's stages and "
+        f"{automatic:,} automatic ones."
+    )
 
 
 def _training(model: Model) -> list[str]:
