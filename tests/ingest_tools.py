@@ -12,8 +12,9 @@ from sominfer.pipeline.recordings.read_night import extract_night
 
 
 def night_of(source, **channels):
-    """The night, and its warnings."""
-    result = extract_night(open_recording(source), Recipe(), Channels(channels))
+    """The night without what detectors find in it, and its warnings."""
+    recipe = Recipe().only([kind.name for kind in Recipe().kinds if not kind.form.derived])
+    result = extract_night(open_recording(source), recipe, Channels(channels))
     return result.night, result.warnings
 
 

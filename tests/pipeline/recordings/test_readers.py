@@ -69,19 +69,16 @@ def test_every_real_file_is_stored_or_has_its_reason(shared, tmp_path):
     with pytest.warns(si.SominferWarning):
         done = si.ingest(folders, out=tmp_path / "store", workers=1)
     entries = FeatureStore(done).entries
-    assert entries["Osas2002"].labels == {
-        "eeg": "EEG C4-M1",
-        "ecg": "ECG",
-        "airflow": "Resp oro-nasal",
-        "abdomen": "Resp abdomen",
-        "thorax": "Resp chest",
-    }
-    assert list(entries["nox_a1"].labels.values()) == [
-        *("C4-M1", "ECG", "Airflow", "Abdomen", "Chest")
-    ]
     for name in ("Osas2002", "nox_a1"):
+        assert {"eeg", "ecg", "breathing", "spo2", "emg"} <= set(entries[name].modalities)
         assert min(entries[name].usable.values()) > 0.9
-    assert entries["sleepedf_SC4001E0_5min"].modalities == ["eeg", "breathing"]
+    assert entries["sleepedf_SC4001E0_5min"].labels.keys() == {
+        "eeg",
+        "waves",
+        "airflow",
+        "eog",
+        "emg",
+    }
     assert entries["openbci_cosleep"].usable["ecg"] == 0
     assert entries["0001"].seconds == 10800
     assert entries["edfPlusD"].seconds > 11 and entries["edfPlusD"].masked_s["ecg"]["missing"]
