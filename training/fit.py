@@ -17,6 +17,8 @@ from sominfer.featurize.signals import PAPER
 from sominfer.models.encoders.build import BUILT_IN
 from sominfer.models.loss import subset_masks
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
+from sominfer.pipeline.cohort.people import warn_of_repeated_people
+from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.model import Model
 from sominfer.prediction.predictor import Predictor
 from sominfer.prediction.record import Split
@@ -88,6 +90,11 @@ def fit(
     plan = validate(Plan, given, "fit")
     if plan.split.test_cohorts or ("test" in plan.split.model_fields_set and plan.split.test):
         raise SominferError("fit: sets no test rows aside. Leave them out of the data instead.")
+    data = as_dataset(data)
+    how = data.cohorts[0].table_format
+    if how.person is None:
+        warn_of_repeated_people(data.table, how.id, data.origin)
+    data = looked_at(data, (*plan.variables, *plan.covariates))
     return Predictor(fit_plan(data, plan, quiet=not progress))
 
 

@@ -36,7 +36,7 @@ def start_record(
 ) -> TrainingRecord:
     """All that is known before the first step."""
     contents = [] if data.names_people else row_contents(data, schema)
-    distinct = len(set(contents)) == len(contents)
+    distinct = len(set(contents)) == len(set(zip(contents, data.people, strict=False)))
 
     def by_split(keys: Iterable[str]) -> BySplit:
         of_row = np.array(list(keys), dtype=object)

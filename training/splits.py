@@ -10,8 +10,8 @@ from pydantic import Field
 from sominfer.errors import SominferError, choices
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.settings import Settings
-from sominfer.training.sampler import Positions
 
+Positions = NDArray[np.int64]
 Fraction = Annotated[float, Field(ge=0, le=0.9)]
 
 

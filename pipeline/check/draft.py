@@ -109,9 +109,8 @@ def _labels(survey: Survey, place: Callable[[str], str]) -> Iterator[str]:
     yield _line(f"  pattern: {_text(labels.pattern)}", f"{name} is {match.row_names[row]}")
     person = f"person: {_text(labels.person)}" if labels.person else "# person: COLUMN"
     yield _line(f"  {person}", "keeps one person's rows on one side of a split")
-    codes = _list(survey.labels.suspects or ["-9"])
-    yield _line(f"  # missing: {codes}", 'cells that mean "absent"')
-    for note in survey.labels.text_among_numbers[:10]:
+    yield _line("  # missing: {COLUMN: [-9]}", 'cells that mean "absent"')
+    for note in (*survey.labels.text_among_numbers, *survey.labels.doubts)[:10]:
         yield _line(" ", note, 0)
     yield _line('  # replace: {COLUMN: {"90+": 90}}', "cells to read as something else")
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from sominfer.errors import SominferError
+from sominfer.pipeline.cohort.events import event_columns
 from sominfer.pipeline.cohort.match_rows import row_keys
 from sominfer.pipeline.cohort.people import guess_person
 from sominfer.tables.names import need_column
 from sominfer.tables.table_format import Labels, Pattern
-from sominfer.variables.columns import USUAL_MISSING_CODES
 
 
 def guess_naming(
@@ -28,7 +28,7 @@ def guess_naming(
         for width in (0, *_padded_widths(sample)):
             field = f"{{id:0{width}}}" if width else "{id}"
             cells = {key[0] for key in row_keys(table, [name], Pattern(field)) if key}
-            if not column and 2 * len(cells) <= len(table) - 2:
+            if not column and not event_columns(table) and 2 * len(cells) <= len(table) - 2:
                 break  # too many repeats for an id
             found = [max(p.keys() & cells, key=len, default="") for p in parts]
             around = [p[cell] for p, cell in zip(parts, found, strict=True) if cell]
@@ -75,14 +75,3 @@ def guess_labels(
     except ValueError as error:
         raise SominferError(f"--pattern: {error}.") from None
     return Labels(table=str(file), id=id, pattern=pattern, person=guess_person(table, id))
-
-
-def suspect_codes(table: pd.DataFrame, ids: Sequence[str | None]) -> dict[str, list[str]]:
-    """For each cell that often means "absent", the columns that hold it."""
-    found: dict[str, list[str]] = {}
-    for name in table.columns.difference([i for i in ids if i], sort=False):
-        cells = set(table[name].dropna())
-        for code in USUAL_MISSING_CODES:
-            if code in cells:
-                found.setdefault(code, []).append(name)
-    return found

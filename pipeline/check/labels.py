@@ -4,20 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.check import guess_labels
 from sominfer.pipeline.check.giveaways import MOST_COLUMNS, giveaways
 from sominfer.pipeline.cohort import match_rows
-from sominfer.pipeline.cohort.people import people_of
+from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, Part
+from sominfer.pipeline.cohort.people import doubt_of_people, people_of
+from sominfer.pipeline.values.copies import join_copies
+from sominfer.pipeline.values.findings import column_findings
 from sominfer.tables.names import need_column
 from sominfer.tables.read import read_table
 from sominfer.tables.recode import recode
 from sominfer.tables.table_format import Labels
+from sominfer.variables.columns import Variable
 
 
 @dataclass(frozen=True)
 class LabelCheck:
-    """`suspects` maps a cell that often means "absent" to the columns that hold it."""
+    """doubts: about the values of every column, since no experiment says which are used."""
 
     labels: Labels
     columns: list[str]
@@ -25,7 +31,7 @@ class LabelCheck:
     people: int
     text_among_numbers: list[str]
     giveaways: list[str]
-    suspects: dict[str, list[str]]
+    doubts: list[str]
 
 
 def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
@@ -38,7 +44,7 @@ def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
             f'Mend the id column, or the pattern "{labels.pattern}".'
         )
     matched = table.iloc[list(match.rows.values())]
-    people = len(set(people_of(matched, labels, list(match.rows), labels.table) or ()))
+    persons = people_of(matched, labels, list(match.rows), labels.table) or []
     recoded = recode(table, [labels], labels.table)
     cells = recoded.set_axis(table.columns, axis=1)
     ids = [
@@ -47,14 +53,26 @@ def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
         if name
     ]
     facts = cells.drop(columns=ids)
+    rows = Part(
+        CohortRecord(table_format=labels.table_format), None, [None] * len(persons), persons
+    )
+    data = Dataset.of_parts(cells.iloc[list(match.rows.values())], labels.table, [rows])
+    data, repeats = join_copies(data, [])
+    specs = [Variable(name=name) for name in facts.columns]
+    found = [*repeats, *column_findings(facts, specs, np.full(len(facts), "", dtype=object))]
+    doubts = [finding.text for finding in found]
+    if not (labels.person or labels.person_pattern) and (
+        doubt := doubt_of_people(table, labels.id)
+    ):
+        doubts.insert(0, doubt[0].upper() + doubt[1:])
     return LabelCheck(
         labels,
         list(recoded.columns),
         match,
-        people,
+        len(set(data.people)),
         match_rows.text_among_numbers(cells, ids),
         giveaways(facts) if facts.shape[1] <= MOST_COLUMNS else [],
-        guess_labels.suspect_codes(cells, ids),
+        doubts,
     )
 
 

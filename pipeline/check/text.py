@@ -32,8 +32,11 @@ def describe(survey: Survey) -> str:
         survey.notes,
         list(_labels(survey)),
     ]
-    text = "\n\n".join("\n".join(lines) for lines in parts if lines)
-    # A header may hold control characters, which a terminal would act on.
+    return printable("\n\n".join("\n".join(lines) for lines in parts if lines))
+
+
+def printable(text: str) -> str:
+    """A header or a cell may hold control characters, which a terminal would act on."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -87,13 +90,12 @@ def _labels(survey: Survey) -> Iterator[str]:
     people = "1 person" if found.people == 1 else f"{found.people:,} people"
     yield f"  matched: {count(len(match.rows), 'recording')} of {people}: {listing(pairs, 2)}"
     if not (found.labels.person or found.labels.person_pattern):
-        yield "  Each row counts as its own person. If some have several rows, set labels.person."
+        own = found.labels.id or found.labels.key_columns[0]
+        yield f'  People are told apart by "{own}". If one has several of those, set labels.person.'
     for side, names in (
         ("recordings with no row", match.without_row),
         ("rows with no recording", match.without_recording),
     ):
         yield f"  {side}: " + (f"{len(names):,}: {listing(names, 10)}" if names else "none")
-    for note in (*found.text_among_numbers[:MOST_GROUPS], *found.giveaways[:MOST_GROUPS]):
-        yield f"  {note}"
-    for code, columns in found.suspects.items():
-        yield f'  "{code}" is in {listing(columns, 4)}. If it means "absent", see labels.missing.'
+    for notes in (found.text_among_numbers, found.doubts, found.giveaways):
+        yield from (f"  {note}" for note in (*notes[:MOST_GROUPS], *_more(len(notes), "other")))

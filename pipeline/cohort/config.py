@@ -85,6 +85,10 @@ def is_cohort_file(source: Any) -> bool:
     return Path(source).suffix.lower() in (".yaml", ".yml")
 
 
+def is_experiment(file: Path) -> bool:
+    return bool(read_yaml(file).keys() & {"variables", "covariates", "cohorts", "table"})
+
+
 def preset_channels(name: str, origin: Path) -> dict[str, Any]:
     return dict(_preset(name, origin)["channels"])
 

@@ -129,6 +129,7 @@ class Dataset:
         qualified = np.where(homes > 1, self.populations + ": " + self.persons, self.persons)
         contents = [entry and entry.signal_hash for entry in self.entries]
         self.people = np.array(merge_people(qualified.tolist(), contents), dtype=object)
+        self.people_by_id = self.people  # before any are joined for their equal values
         self.lights = np.full((len(table), 2), np.nan)
         for cohort, record in enumerate(self.cohorts):
             own = self.cohort_of == cohort
@@ -194,8 +195,10 @@ class Dataset:
         cells = pd.util.hash_pandas_object(self.table.astype(str), index=False).to_numpy()
         hashes = {
             "table": _digest([*self.table.columns, cells.tobytes().hex()]),
-            "people": _digest(self.people),
+            "people": _digest(self.people_by_id),
         }
+        if (self.people != self.people_by_id).any():
+            hashes["copies"] = _digest(self.people)
         if self._stores:
             hashes["signals"] = _digest([*(s.fingerprint for s in self._stores), *self.ids])
         return hashes
@@ -227,6 +230,7 @@ class Dataset:
         )
         part.persons, part.people = self.persons[rows], self.people[rows]
         part.lights = self.lights[rows]
+        part.people_by_id = self.people_by_id[rows]
         return part
 
     def with_table(self, df: pd.DataFrame) -> Self:
@@ -235,6 +239,12 @@ class Dataset:
             raise SominferError(f"Expected a table of {len(self)} rows, not {len(df)}.")
         other = copy.copy(self)
         other.table = df
+        return other
+
+    def with_people(self, people: ArrayLike) -> Self:
+        """The same rows, with another name for the person of each."""
+        other = copy.copy(self)
+        other.people = np.array(people, dtype=object)
         return other
 
     def without_signals(self) -> Self:

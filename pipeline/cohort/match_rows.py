@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
+from sominfer.pipeline.cohort.events import one_row_each
 from sominfer.pipeline.recordings.find import SUFFIXES
 from sominfer.tables.decimals import is_number
 from sominfer.tables.file_types import cell_text
@@ -36,6 +37,7 @@ def read_labels(labels: Labels) -> pd.DataFrame:
         need_column(table, name, labels.table)
     for name in filter(None, (labels.lights_off, labels.lights_on)):
         need_column(table, name, labels.table)
+    table = one_row_each(table, labels.key_columns, labels.table)
     refuse_duplicates(table, labels.key_columns, labels.table)
     return table
 

@@ -1,17 +1,25 @@
 """Who is who: which rows and recordings belong to one person."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.cohort.match_rows import own_name, texts
+from sominfer.tables.names import find_column
 from sominfer.tables.table_format import Pattern, TableFormat
 
-_PERSON = re.compile(
-    r"patient|subject|person|participant|mrn|nsrrid|^(pid|subj|sub|pat)([ _-]?id)?$", re.IGNORECASE
+MOST_NIGHTS = 7
+_WHO = "patient|subject|person|participant"
+_ID = rf"(({_WHO}|pid|subj|sub|pat|mrn|nsrrid)([ _.-]?(id|no|nr|number|code))?|(record|study)?[ _]?id)"
+_PERSON_ID = re.compile(_ID, re.IGNORECASE)
+_PERSON = re.compile(rf"{_WHO}|mrn|nsrrid|^{_ID}$", re.IGNORECASE)
+_NIGHT = re.compile(
+    r"(?P<person>.*?\d+)([ _.-]*(night|visit|session|ses|run|psg|[nvt])[ _-]?\d\d?(_\D.*)?"
+    r"|[ _-]\d|[ _-]?[a-d]|[ _-]+(pre|post|baseline|bl|follow-?up|fu\d?))",
+    re.IGNORECASE,
 )
 
 
@@ -88,20 +96,59 @@ def copies(contents: Mapping[str, Hashable]) -> list[list[str]]:
 
 
 def guess_person(table: pd.DataFrame, id_column: str | None) -> str | None:
-    """A column named like a person's id, in which a few values repeat."""
+    """A column named like a person's id, in which values repeat."""
+    return next((name for name, cells in _like_people(table, id_column) if "" not in cells), None)
+
+
+def _like_people(table: pd.DataFrame, id_column: str | None) -> Iterator[tuple[str, list[str]]]:
+    """Such columns with their cells. An empty cell may stand for the one above, and so repeats."""
     for name in table.columns:
-        if name != id_column and _PERSON.search(name):
-            counts = Counter(texts(table, name))
-            if "" not in counts and len(table) / 4 < len(counts) < len(table):
-                return str(name)
+        if name != id_column and _PERSON.search(str(name)):
+            cells = texts(table, name)
+            names = set(cells) - {""}
+            # "patient_group" has a few levels too, so few values need a name that is beyond doubt.
+            fewest = 4 if _PERSON_ID.fullmatch(str(name)) else len(table) / 4
+            gaps = "" in cells and not (cells[0] and len(names) == len(table) - cells.count(""))
+            if min(fewest, len(table) / 4) < len(names) < len(table) and not gaps:
+                yield str(name), cells
+
+
+def doubt_of_people(table: pd.DataFrame, id_column: str | None) -> str | None:
+    """A sign that one person has several rows, in a table with no `person`."""
+    id_column = id_column and find_column(table.columns, id_column)
+    risk = "or one person may be in both training and test."
+    for name, cells in _like_people(table, id_column):
+        if "" not in cells:
+            return (
+                f'each row counts as its own person, but "{name}" repeats. If it says whose row '
+                f"it is, name it (--person, or labels.person), {risk}"
+            )
+        if _PERSON_ID.fullmatch(name):
+            return (
+                f'each row counts as its own person, but "{name}" is empty in row '
+                f"{listing(table.index[[not cell for cell in cells]], 5)}. If that stands for the "
+                f"person above, fill it in and name the column (--person, or labels.person), {risk}"
+            )
+    if id_column and (nights := _nights_of_one(texts(table, id_column))):
+        return (
+            f'each "{id_column}" counts as its own person, but {listing(nights, 3)} look like one '
+            "person's nights. If so, say whose each row is (--person, labels.person or "
+            f"labels.person_pattern), {risk}"
+        )
     return None
+
+
+def _nights_of_one(ids: Sequence[str]) -> list[str]:
+    """Ids such as P01_night1 and P01_night2, or 7a and 7b, if there are several such people."""
+    nights = defaultdict(list)
+    for name in dict.fromkeys(ids):
+        if found := _NIGHT.fullmatch(name):
+            nights[found["person"].casefold()].append(name)
+    several = [names for names in nights.values() if len(names) > 1]
+    return several[0] if len(several) > 1 and max(map(len, several)) <= MOST_NIGHTS else []
 
 
 def warn_of_repeated_people(table: pd.DataFrame, id_column: str | None, origin: str) -> None:
     """For a table whose rows are about to count as one person each."""
-    if column := guess_person(table, id_column):
-        warn(
-            f'{origin}: each row counts as its own person, but "{column}" repeats. If it '
-            "says whose row it is, name it (--person, or labels.person), or one person may be in "
-            "both training and test."
-        )
+    if doubt := doubt_of_people(table, id_column):
+        warn(f"{origin}: {doubt}")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.cohort.dataset import Dataset, open_store, table_part
+from sominfer.pipeline.cohort.events import one_row_each
 from sominfer.pipeline.cohort.match_rows import (
     recordings_by_key,
     refuse_duplicates,
@@ -30,6 +31,7 @@ def load_table(path: str | Path, signals: str | Path | None, how: TableFormat) -
     table, origin = read_as(path, how), str(path)
     id_column = how.id and need_column(table, how.id, origin)
     if id_column and signals is not None:
+        table = one_row_each(table, [id_column], origin)
         refuse_duplicates(table, [id_column], origin)
     if how.person is None:
         warn_of_repeated_people(table, id_column, origin)

@@ -11,7 +11,7 @@ from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.cohort import match_rows
 from sominfer.pipeline.cohort.config import Cohort, load_cohort
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, Part
-from sominfer.pipeline.cohort.people import copies, people_of, warn_of_repeated_people
+from sominfer.pipeline.cohort.people import people_of, warn_of_repeated_people
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.tables.recode import recode
 from sominfer.tables.table_format import Labels
@@ -21,7 +21,7 @@ from sominfer.tables.table_format import Labels
 class _Joined:
     cohort: Cohort
     labels: Labels
-    store: FeatureStore
+    store: FeatureStore | None
     table: pd.DataFrame
     persons: list[str]
     excluded: list[tuple[str, str]]
@@ -31,15 +31,19 @@ class _Joined:
         record = CohortRecord(
             name=self.cohort.name,
             table_format=self.labels.table_format,
-            channels=self.store.channels,
+            channels=self.store.channels if self.store else None,
         )
-        return Part(record, self.store, self.table["recording"].tolist(), self.persons)
+        names = self.table["recording"].tolist() if self.store else [None] * len(self.table)
+        return Part(record, self.store, names, self.persons)
 
 
-def load_cohorts(yaml_paths: Iterable[str | Path]) -> Dataset:
-    """One row for each stored recording that has labels, with `recording` and `cohort` added."""
+def load_cohorts(yaml_paths: Iterable[str | Path], stored: bool = True) -> Dataset:
+    """One row for each stored recording that has labels, with `recording` and `cohort` added.
+
+    stored: if False, no store is opened, and every file in a source counts as a recording.
+    """
     files = [Path(path) for path in yaml_paths]
-    joined = [_join(file) for file in files]
+    joined = [_join(file, stored) for file in files]
     if not joined:
         raise SominferError("No cohort was given. List at least one cohort YAML.")
     for position, (file, one) in enumerate(zip(files, joined, strict=True)):
@@ -48,7 +52,11 @@ def load_cohorts(yaml_paths: Iterable[str | Path]) -> Dataset:
                 raise SominferError(
                     f'{file}: a second cohort named "{one.cohort.name}". Rename one.'
                 )
-            if differences := one.store.recipe.differences(other.store.recipe):
+            if (
+                one.store
+                and other.store
+                and (differences := one.store.recipe.differences(other.store.recipe))
+            ):
                 raise SominferError(
                     f"{file}: its store was made with other feature settings than that of "
                     f"{other_file} ({listing(differences, 3)}), so they cannot be pooled. "
@@ -64,29 +72,30 @@ def load_cohorts(yaml_paths: Iterable[str | Path]) -> Dataset:
         for name, reason in one.excluded
     ]
     _warn_of_equal_ids(data)
-    _warn_of_copies(joined)
     return data
 
 
-def _join(file: Path) -> _Joined:
+def _join(file: Path, from_store: bool) -> _Joined:
     cohort = load_cohort(file)
     if cohort.labels is None:
         raise SominferError(
             f"{file}: no `labels` block, so there is nothing to learn. Add one with `table` and "
             "`id`; `sominfer check FOLDER --labels TABLE --out FILE` drafts it."
         )
-    labels, store = cohort.labels, FeatureStore(cohort.store)
+    labels, store = cohort.labels, FeatureStore(cohort.store) if from_store else None
+    usable = dict.fromkeys(store.ids if store else cohort.find().recordings)
+    set_aside = store.set_aside if store else {}
     table = match_rows.read_labels(labels)
-    match = match_rows.match_rows(table, labels, [*store.ids, *store.set_aside])
-    if not match.rows.keys() & set(store.ids):
+    match = match_rows.match_rows(table, labels, [*usable, *set_aside])
+    if not match.rows.keys() & usable.keys():
         raise SominferError(
             f"{file}: no row of {labels.table} names a stored recording. The table has "
-            f"{listing(match.row_names, 3)}; the store has {listing(store.ids, 3) or 'none'}. "
+            f"{listing(match.row_names, 3)}; the store has {listing(usable, 3) or 'none'}. "
             "Mend labels.id or labels.pattern; `sominfer check` on this file shows the result."
         )
     if not (labels.person or labels.person_pattern):
         warn_of_repeated_people(table, labels.id, labels.table)
-    stored = [name in store.entries for name in match.rows]
+    stored = [name in usable for name in match.rows]
     rows = table.iloc[list(match.rows.values())]
     people = people_of(rows, labels, list(match.rows), labels.table) or []
     rows = recode(rows, [labels], labels.table)
@@ -95,12 +104,8 @@ def _join(file: Path) -> _Joined:
         if name in rows.columns and rows[name].tolist() != cells:
             rows = rows.rename(columns={name: f"{name}_in_table"})
     excluded = [
-        *((name, f"set aside: {reason}") for name, reason in store.set_aside.items()),
-        *(
-            (name, "no row in the label table")
-            for name in match.without_row
-            if name in store.entries
-        ),
+        *((name, f"set aside: {reason}") for name, reason in set_aside.items()),
+        *((name, "no row in the label table") for name in match.without_row if name in usable),
         *((name, "no recording") for name in match.without_recording),
     ]
     if excluded:
@@ -137,18 +142,4 @@ def _warn_of_equal_ids(data: Dataset) -> None:
             f"The cohorts {listing(sorted(seen_in[doubtful[0]]))} both have the person "
             f"{listing(doubtful, 3)}, taken to be different people. If they are the same, give "
             "both cohorts the same labels.population; if not, different ones."
-        )
-
-
-def _warn_of_copies(parts: list[_Joined]) -> None:
-    contents = {
-        f"{part.cohort.name}: {name}": part.store.entries[name].signal_hash
-        for part in parts
-        for name in part.table["recording"]
-    }
-    groups = copies(contents)
-    if groups:
-        warn(
-            "The same recording is stored under several names, which count as one person: "
-            f"{listing((' = '.join(names) for names in groups), 3)}."
         )

@@ -9,8 +9,10 @@ from sominfer.errors import SominferError
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("check", help="read headers only, and say what ingest would do")
-    parser.add_argument("sources", metavar="SOURCE", nargs="+", help="cohort YAML, folder or files")
+    parser = commands.add_parser("check", help="say what ingest, or an experiment, would read")
+    parser.add_argument(
+        "sources", metavar="SOURCE", nargs="+", help="folder, files, cohort or experiment YAML"
+    )
     parser.add_argument("--labels", metavar="TABLE", type=Path, help="default: the folder's table")
     parser.add_argument("--id", metavar="COLUMN", help="the table's id column (default: a guess)")
     parser.add_argument("--pattern", help="a recording's name, such as 'shhs2-{id}'")
@@ -46,15 +48,17 @@ def _check(args: Namespace) -> int:
     from sominfer.pipeline.check import draft
     from sominfer.pipeline.check.survey import check_cohort, check_files
     from sominfer.pipeline.check.text import describe
-    from sominfer.pipeline.cohort.config import is_cohort_file
+    from sominfer.pipeline.cohort.config import is_cohort_file, is_experiment
 
     names = ("labels", "id", "pattern", "preset", "exclude", "join")
     options = {name: getattr(args, name) for name in names}
     from_yaml = any(map(is_cohort_file, args.sources))
     if from_yaml and (len(args.sources) > 1 or args.out or any(options.values())):
-        raise SominferError("A cohort YAML is checked alone, without options: it holds them all.")
+        raise SominferError("A YAML file is checked alone, without options: it holds them all.")
     if args.out:
         check_new(args.out)
+    if from_yaml and is_experiment(Path(args.sources[0])):
+        return _check_experiment(Path(args.sources[0]))
     if from_yaml:
         survey = check_cohort(Path(args.sources[0]))
     else:
@@ -73,6 +77,16 @@ def _check(args: Namespace) -> int:
     if not survey.usable:
         raise SominferError("As it stands, no recording would be stored. The reasons are above.")
     return 1 if survey.set_aside else 0
+
+
+def _check_experiment(file: Path) -> int:
+    from sominfer.study.check import check_experiment
+
+    found = check_experiment(file)
+    print(found.text)
+    if found.fault:
+        raise SominferError(found.fault)
+    return 0
 
 
 def _fetch(args: Namespace) -> int:

@@ -9,10 +9,14 @@ from typing import Literal
 import numpy as np
 
 from sominfer.errors import SominferError, SominferWarning, listing
+from sominfer.evaluation.doubts import copies_of_training_rows, scored_findings
 from sominfer.pipeline.cohort.config import load_cohort
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.plain_table import Asked, load_like
 from sominfer.pipeline.cohort.pool import load_cohorts
+from sominfer.pipeline.values.cells import Finding
+from sominfer.pipeline.values.copies import join_copies
+from sominfer.pipeline.values.findings import by_column, cohort_names, column_findings, texts
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import recognise
 from sominfer.prediction.untrusted import TRUSTED, is_trusted, lies_in
@@ -51,6 +55,7 @@ def choose_design(
         raise SominferError(f"{folder}: reads no signals. Leave --signals out.")
     asked = _read(model, source, signals) if source else None
     data = asked.data if asked else _own_data(model, folder, signals)
+    data, repeats = join_copies(data, model.schema.columns)
     own = not _changes(model, data)
     if folds:
         design = Design("cross-validation", data, data)
@@ -62,11 +67,13 @@ def choose_design(
                 "cross-validate with --folds 5."
             )
     else:
-        design = _strangers(model, data, own)
+        train, untrainable = None, ""
         try:
-            design.train = _held_out(model, data if own else _reread(model, folder)).train
+            train = _held_out(model, data if own else _reread(model, folder)).train
         except SominferError as error:
-            design.untrainable = str(error)
+            untrainable = str(error)
+        design = _strangers(model, data, own, train)
+        design.train, design.untrainable = train, untrainable
     if asked and asked.unnamed:
         design.flags.append(
             f'The table has no column "{asked.unnamed}", so nobody can tell whether the model was '
@@ -75,6 +82,7 @@ def choose_design(
     design.excluded += data.excluded
     _drop_unlabelled(model, design)
     _flag_gaps(model, design)
+    _flag_values(model, design, repeats)
     return design
 
 
@@ -115,7 +123,7 @@ def _reread(model: Model, folder: Path) -> Dataset:
         raise SominferError("The model was fitted from Python, and keeps no path to its data.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SominferWarning)
-        return _own_data(model, folder)
+        return join_copies(_own_data(model, folder), model.schema.columns)[0]
 
 
 def _changes(model: Model, data: Dataset) -> list[str]:
@@ -141,16 +149,36 @@ def _held_out(model: Model, data: Dataset) -> Design:
     """The split that training made of this very data."""
     plan = Plan.model_validate(model.record.plan)
     train, test = np.arange(len(data)), np.arange(0)
+    joined = model.record.hashes.get("copies")
+    if joined and joined != data.fingerprint.get("copies"):
+        raise SominferError(
+            f"{data.origin}: other rows count as copies than did in training, so the split cannot "
+            "be made again. Train again, or evaluate on another table."
+        )
     if model.record.rows["test"]:
-        train, test = set_test_aside(data, plan.split, plan.seed)
+        as_split = data if joined else data.with_people(data.people_by_id)
+        train, test = set_test_aside(as_split, plan.split, plan.seed)
     kind: Kind = "external" if plan.split.test_cohorts else "held-out"
-    return Design(kind, data, data.take(test), data.take(train))
+    # A model of format 1 was split with no regard to repeated rows.
+    copied = np.isin(data.people[test], data.people[train])
+    design = Design(kind, data, data.take(test[~copied]), data.take(train))
+    if copied.any():
+        design.flags.append(
+            f"{copied.sum():,} held-out rows copy a training row, and are left out."
+        )
+        design.excluded = [
+            (name, "in the training data") for name in _names(data.take(test[copied]))
+        ]
+    return design
 
 
-def _strangers(model: Model, data: Dataset, own: bool) -> Design:
+def _strangers(model: Model, data: Dataset, own: bool, train: Dataset | None) -> Design:
     """Leave out the people that the model has seen, unless there is nobody else."""
     splits, namesakes = recognise(model.record, model.schema, data)
-    seen = np.isin(data.people, data.people[np.isin(splits, ("train", "validation"))])
+    known = np.isin(splits, ("train", "validation"))
+    if train and not own:
+        known |= copies_of_training_rows(model.schema, data, train)
+    seen = np.isin(data.people, data.people[known])
     if own:
         seen = ~np.isin(data.people, _held_out(model, data).test.people)
     count, total = len(set(data.people[seen])), len(set(data.people))
@@ -220,6 +248,17 @@ def _hypnogram_flags(model: Model, test: Dataset) -> list[str]:
             "answered without one."
         )
     return flags
+
+
+def _flag_values(model: Model, design: Design, repeats: list[Finding]) -> None:
+    """One wild cell among the scored rows explains an absurd figure, so it is named at the top."""
+    plan = Plan.model_validate(model.record.plan)
+    specs = by_column((*plan.variables, *plan.covariates))
+    if design.kind == "cross-validation":
+        found = list(column_findings(design.test.table, specs, cohort_names(design.test)))
+    else:
+        found = scored_findings(model.schema, specs, design.test, design.train)
+    design.flags += texts([*repeats, *found])
 
 
 def _names(data: Dataset) -> list[str]:

@@ -8,6 +8,7 @@ from sominfer.errors import SominferError
 from sominfer.evaluation.report.card import model_card
 from sominfer.file_kinds import Inputs, paths_in
 from sominfer.files import check_folder, check_writable, refuse_inside_store
+from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import relative, with_paths
 from sominfer.prediction.saving import MODEL_FOLDER, save_model
@@ -38,7 +39,7 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     written = validate(Experiment, content, origin)
     check_launch(machine)
     _check_folders(out, machine, paths_in(content, study))
-    data = load_data(experiment)
+    data = looked_at(load_data(experiment), (*experiment.variables, *experiment.covariates))
     split = set_test_aside(data, experiment.split, experiment.seed)
 
     def deliver(model: Model) -> None:

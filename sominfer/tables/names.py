@@ -1,6 +1,9 @@
 """Finding a column by its name."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -11,12 +14,19 @@ UNNAMED = "the table"
 """What a message calls a table that came from no file."""
 
 
+@lru_cache(maxsize=2**16)
+def plain_text(text: str) -> str:
+    """Text as it looks, in one letter case: odd spaces are spaces, and unseen marks are gone."""
+    seen = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFC", text))
+    return " ".join(seen.replace("\u2019", "'").casefold().split())
+
+
 def find_column(columns: Iterable[Any], name: object) -> Any:
-    """The column called `name`, exactly or else apart from case and outer spaces; or None."""
+    """The column called `name`, exactly or else apart from case and spacing; or None."""
     columns = list(columns)
-    wanted = str(name).strip().casefold()
+    wanted = plain_text(str(name))
     found = [c for c in columns if c == name] or [
-        c for c in columns if str(c).strip().casefold() == wanted
+        c for c in columns if plain_text(str(c)) == wanted
     ]
     if len(found) > 1:
         raise SominferError(f'"{name}" matches several columns: {listing(found)}. Rename them.')

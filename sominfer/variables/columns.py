@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings
+from sominfer.tables.names import plain_text
 
 Kind = Literal["continuous", "binary", "categorical", "ordinal", "positive"]
 Level = bool | int | float | str
@@ -18,7 +19,6 @@ Floats = NDArray[np.float64]
 MAX_LEVELS = 64
 MAX_INFERRED_STEPS = 7
 MAX_MAGNITUDE = 1e30
-USUAL_MISSING_CODES = ("?", "-", "--", ".", "-9", "-99", "-999", "-9999", "999", "9999")
 DISCRETE = ("binary", "categorical", "ordinal")
 
 
@@ -126,7 +126,6 @@ def fit_column(cells: pd.Series, name: str, spec: Variable, origin: str, covaria
     filled = cells[~_blank(cells)]
     if filled.empty:
         raise SominferError(f'{origin}: "{name}" has no value in any training row. Leave it out.')
-    _warn_of_codes(filled, spec, origin)
     kind = spec.kind or _infer_kind(filled, spec, origin, covariate)
     column = Column(name=name, kind=kind, bounds=spec.bounds, had_gaps=len(filled) < len(cells))
     if not column.discrete or spec.binarize is not None:
@@ -161,20 +160,6 @@ def fit_column(cells: pd.Series, name: str, spec: Variable, origin: str, covaria
     return column.model_copy(
         update={"shares": shares, "center": float(numbers.mean()), "scale": scale}
     )
-
-
-def _warn_of_codes(filled: pd.Series, spec: Variable, origin: str) -> None:
-    """A usual code for "absent" that is text, or lies beyond all the column's other numbers."""
-    keys, usual = {_key(cell) for cell in filled.unique()}, set(map(_key, USUAL_MISSING_CODES))
-    others = [key for key in keys - usual if isinstance(key, float)]
-    for code in USUAL_MISSING_CODES:
-        key = _key(code)
-        among = isinstance(key, float) and others and min(others) < key < max(others)
-        if key in keys and not among and key not in map(_key, spec.levels or ()):
-            warn(
-                f'{origin}: "{code}" in "{filled.name}" is learnt as a real value. If it means '
-                '"absent", declare it as a missing-value code (--missing, or labels.missing).'
-            )
 
 
 def read_numbers(
@@ -278,7 +263,7 @@ def _key(cell: object, fold: bool = False) -> float | str:
             return number
     except ValueError:
         pass
-    return text.casefold() if fold else text
+    return plain_text(text) if fold else text
 
 
 def _numbers(cells: pd.Series) -> Floats:

@@ -2,7 +2,9 @@ import pytest
 from cohort_files import USUAL, write_edf
 
 from sominfer.cli import main
+from sominfer.errors import SominferError, SominferWarning
 from sominfer.pipeline.check.survey import check_cohort, check_files
+from sominfer.pipeline.cohort.match_rows import read_labels
 from sominfer.pipeline.cohort.pool import load_cohorts
 
 OTHER_SITE = {"EKG_Off": "mV", "C4": "uV", "M1": "uV", "no: #1": "uV", "Flow": ""}
@@ -68,6 +70,32 @@ def test_numbers_typed_with_their_unit_are_pointed_out(clinic):
     assert [note.split(" has a unit")[0] for note in notes] == ['"height"', '"sleep"']
 
 
+def test_several_nights_of_one_row_are_not_said_to_be_several_people(clinic, capsys):
+    write_edf(clinic / "psg-007b.edf", seed=5)
+    assert main(["check", str(clinic), "--id", "No", "--pattern", "psg-{id:03}*"]) == 0
+    text = capsys.readouterr().out
+    assert "4 recordings of 3 people" in text and "own person" not in text
+    assert '"Age" has "?" in row 5' in text
+
+
+REDCAP = "record_id,redcap_event_name,age,ess,psg_complete\n" + "".join(
+    f"{n},baseline,{40 + n},,0\n{n},night,,{n},2\n{n},call,{40 + n},,0\n" for n in (7, 8, 9)
+)
+
+
+def test_a_persons_events_are_joined_unless_they_disagree(clinic):
+    (clinic / "people.csv").write_text(REDCAP)
+    with pytest.warns(SominferWarning, match="were joined"):
+        labels = check_files([str(clinic)]).labels.labels
+        table = read_labels(labels)
+    assert table[["record_id", "age", "ess"]].to_numpy().tolist() == [
+        [str(n), str(40 + n), str(n)] for n in (7, 8, 9)
+    ]
+    (clinic / "people.csv").write_text(REDCAP.replace("call,48", "call,49"))
+    with pytest.raises(SominferError, match="age has different values in rows 5, 6, 7"):
+        read_labels(labels)
+
+
 def test_unknown_labels_still_get_a_draft_to_fill_in(tmp_path, capsys):
     write_edf(tmp_path / "edf/a.edf", {"Kanal 1": "uV"})
     assert main(["check", str(tmp_path / "edf"), "--out", str(tmp_path / "c.yaml")]) == 2
@@ -99,7 +127,7 @@ def test_a_shipped_cohort_fits_its_real_files(shared, tmp_path, name, recordings
     survey = check_cohort(tmp_path / f"configs/cohorts/{name}.yaml")
     assert (len(survey.labels.match.rows), survey.labels.people) == (recordings, people)
     assert not survey.set_aside
-    assert not survey.labels.text_among_numbers
+    assert not survey.labels.text_among_numbers and not survey.labels.doubts
     restated = [note.split('"')[1:4:2] for note in survey.labels.giveaways]
     assert restated == ([["Count quality", "Number of subtractions"]] if name == "eegmat" else [])
 

@@ -10,6 +10,7 @@ from sominfer.errors import SominferError, SominferWarning
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.plain_table import load_table
 from sominfer.pipeline.cohort.pool import load_cohorts
+from sominfer.pipeline.values.findings import looked_at
 from sominfer.tables.table_format import TableFormat
 
 pytestmark = pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
@@ -38,7 +39,8 @@ def test_a_cohort_has_a_row_for_each_recording_with_labels(folder):
 
 def test_nights_of_one_row_and_copies_of_one_night_are_one_person(folder):
     with pytest.warns(SominferWarning, match="n-012_1 = north: n-013_1"):
-        assert load_cohorts([folder / "north.yaml"]).people.tolist() == ["007", "007", "012", "012"]
+        data = looked_at(load_cohorts([folder / "north.yaml"]), [])
+    assert data.people.tolist() == ["007", "007", "012", "012"]
 
 
 def test_pooled_cohorts_share_columns_and_copies_but_not_ids(folder):

@@ -1,0 +1,74 @@
+"""What `sominfer check` says of an experiment: its table, its split and its doubts. No torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sominfer.errors import SominferError, count
+from sominfer.pipeline.check.text import printable
+from sominfer.pipeline.cohort.config import load_cohort
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.cohort.pool import load_cohorts
+from sominfer.pipeline.values.findings import by_column, cohort_names, look_at
+from sominfer.pipeline.values.summary import summary
+from sominfer.training.experiment import Experiment, load_data, load_experiment
+from sominfer.training.splits import set_test_aside
+from sominfer.variables.schema import Schema
+
+
+@dataclass(frozen=True)
+class ExperimentCheck:
+    """fault: why training would stop, if it would."""
+
+    text: str
+    doubts: list[str]
+    fault: str | None
+
+
+def check_experiment(file: Path) -> ExperimentCheck:
+    experiment = load_experiment(file)
+    declared = (*experiment.variables, *experiment.covariates)
+    data, ingested = _load(experiment)
+    data, found = look_at(data, declared)
+    lines, kinds, fault = [_size(data, "In all")], {}, None
+    cohorts = cohort_names(data)
+    if len(set(cohorts)) > 1:
+        lines += [_size(data.take(cohorts == name), f"  {name}") for name in dict.fromkeys(cohorts)]
+    try:
+        train, test = set_test_aside(data, experiment.split, experiment.seed)
+        lines.append(_size(data.take(test), "Held out for the report"))
+        used = data.table.iloc[train]
+        schema = Schema.fit(
+            used, experiment.variables, experiment.covariates, experiment.graph, data.origin
+        )
+        kinds = {column.name: column.kind for column in schema.variables}
+        kinds |= {column.name: f"{column.kind} covariate" for column in schema.covariates}
+        schema.encode(data.table, data.origin)
+        schema.encode_covariates(data.table, origin=data.origin)
+    except SominferError as error:
+        fault = str(error)
+    if not ingested:
+        lines.append("Not all is ingested yet, so copies among the recordings cannot be seen.")
+    doubts = [finding.text for finding in found]
+    lines += ["", *summary(data, [spec.name for spec in by_column(declared)], kinds), ""]
+    lines.append(f"{count(len(doubts), 'doubt')} about the values{':' if doubts else '.'}")
+    lines += [f"  {doubt}" for doubt in doubts]
+    return ExperimentCheck(printable("\n".join(lines)), doubts, fault)
+
+
+def _load(experiment: Experiment) -> tuple[Dataset, bool]:
+    """The data, and whether its stores are there. Without them, the files' names stand in."""
+    stores = [load_cohort(file).store for file in experiment.cohorts] or [experiment.signals]
+    if all(store is None or "://" in store or Path(store).exists() for store in stores):
+        return load_data(experiment), True
+    if experiment.cohorts:
+        return load_cohorts(experiment.cohorts, stored=False), False
+    return load_data(experiment.model_copy(update={"signals": None})), False
+
+
+def _size(data: Dataset, title: str) -> str:
+    people = len(np.unique(data.people))
+    return (
+        f"{title}: {count(len(data), 'row')} of {people:,} {'person' if people == 1 else 'people'}"
+    )

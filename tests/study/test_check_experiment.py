@@ -1,0 +1,150 @@
+"""The values are looked at by `check`, `train`, `si.fit` and the report."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from cohort_files import write_edf
+
+import sominfer as si
+from sominfer.cli import main
+from sominfer.prediction.saving import load_model
+from sominfer.simulation.people import SCORES, draw_person
+from sominfer.study import train as training
+
+QUICK = {"model": {"orders": 1, "hidden": [4]}, "training": {"epochs": 1}}
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def noise(rows, seed=0):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(random.normal(50, 5, (rows, 3)).round(2), columns=["a", "b", "c"])
+    return table.assign(smoker=random.integers(0, 2, rows))
+
+
+def experiment(table=None, **settings):
+    content = QUICK | {"variables": ["a", "b", "smoker"], "covariates": ["c"]}
+    if table is not None:
+        table.to_csv("t.csv", index=False)
+        content["table"] = "t.csv"
+    content["evaluation"] = {"bootstrap": 200, "training_shares": [], "baselines": []}
+    Path("e.yaml").write_text(json.dumps(content | settings))
+    return "e.yaml"
+
+
+def train(table, **settings):
+    assert main(["train", experiment(table, **settings), "--out", "model"]) == 0
+
+
+def report(*options):
+    assert main(["evaluate", "model", *options, "--out", "report", "--workers=1"]) == 0
+    return json.loads(Path("report/report.json").read_text())
+
+
+@pytest.mark.slow
+def test_check_shows_two_cohorts_side_by_side_before_ingest_and_without_torch():
+    for name, shift in (("north", 0), ("south", 1)):
+        ids = [f"{name}{n}" for n in range(8)]
+        for recording in ids:
+            write_edf(Path(name, f"{recording}.edf"), seconds=1)
+        ages = [41, 52, None, 63, 38, 70, 55, 47 - 48 * shift]
+        table = pd.DataFrame({"id": ids, "sex": np.arange(8) % 2 + shift, "age": ages})
+        table.to_csv(f"{name}.csv", index=False)
+        Path(f"{name}.yaml").write_text(f"source: {name}\nlabels: {{table: {name}.csv, id: id}}\n")
+    experiment(cohorts=["north.yaml", "south.yaml"], variables=["age"], covariates=["sex"])
+    script = "import sys, sominfer.cli as c; sys.exit(c.main() or 'torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, "check", "e.yaml"], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    text = " ".join(done.stdout.decode().split())
+    for expected in (
+        "16 rows of 16 people",
+        "age continuous north 1 of 8",
+        "north 0 of 8 0 (4), 1 (4) south 0 of 8 1 (4), 2 (4)",
+        '"age" has "-1" in row 9 (south: south7)',
+        '"sex" seems to have other codes or units in south than in north',
+    ):
+        assert expected in text.replace("-1.0", "-1")
+
+
+def test_check_stops_where_training_would(capsys):
+    assert main(["check", experiment(noise(20), variables=["a", "bb"])]) == 2
+    assert 'no column "bb"' in capsys.readouterr().err
+
+
+def test_fit_names_a_wild_cell_and_a_persons_repeated_rows():
+    table = noise(40).assign(subject=np.arange(40) // 2)
+    table.loc[11, "c"] = 5230
+    with pytest.warns(si.SominferWarning) as caught:
+        si.fit(table, ["a"], ["c"], progress=False, **QUICK)
+    people, wild = (str(w.message) for w in caught if w.category is si.SominferWarning)
+    assert '"subject" repeats' in people and '"c" has an extreme value: "5230" in row 11' in wild
+
+
+@pytest.mark.slow
+def test_copies_stay_on_one_side_of_the_split_and_of_every_fold(capsys):
+    train(pd.concat([noise(40)] * 3).sample(frac=1, random_state=0))
+    assert "80 rows repeat another" in capsys.readouterr().err
+    people = load_model(Path("model")).record.people
+    assert (len(people["train"]), len(people["test"])) == (32, 8)
+    assert not set(people["train"]) & set(people["test"])
+    for options, expected in (([], (8, 24)), (["--folds", "2"], (40, 120))):
+        found = report(*options)
+        assert (found["people"], found["rows"]) == expected
+        assert "repeat another" in found["flags"][0]
+
+
+def test_a_model_that_was_split_through_its_copies_is_not_scored_on_them(monkeypatch):
+    monkeypatch.setattr(training, "looked_at", lambda data, _: data)
+    train(pd.concat([noise(60), noise(60)[:30]]))
+    found = report()
+    left_out = len(found["tables"]["excluded"])
+    assert left_out > 5 and found["rows"] + left_out == 18
+    assert "copy a training row" in found["flags"][0]
+
+
+def test_training_rows_under_new_ids_are_left_out_of_an_external_table():
+    train(noise(40).assign(id=range(40)), id="id", split={"test": 0})
+    other = pd.concat([noise(40)[:10], noise(20, seed=1)]).assign(id=range(100, 130))
+    other.to_csv("other.csv", index=False)
+    excluded = report("other.csv")["tables"]["excluded"]
+    assert [row["id"] for row in excluded] == [str(n) for n in range(100, 110)]
+
+
+def test_the_report_names_a_wild_cell_and_another_coding_in_a_test_cohort(capsys):
+    test = noise(20, seed=1).replace({"smoker": {0: "No", 1: "Yes"}})
+    test.loc[3, "a"] = 5230
+    table = pd.concat([noise(40).assign(cohort="north"), test.assign(cohort="south")])
+    train(table, split={"test_cohorts": ["south"]})
+    for said in (capsys.readouterr().err, " ".join(report()["flags"])):
+        assert '"a" has an extreme value: "5230.0" in row 45' in said
+        assert '"smoker" seems to have other codes or units in south' in said
+
+
+def test_a_model_from_python_judges_an_external_table_by_what_it_keeps():
+    si.fit(noise(40), ["a", "b"], ["smoker"], progress=False, **QUICK).save("model")
+    other = noise(20, seed=1)
+    other.to_csv("same.csv", index=False)
+    assert report("same.csv")["flags"] == []
+    other.assign(smoker=other["smoker"] + 1, b=other["b"] * 2.54).to_csv("other.csv", index=False)
+    assert [flag.split('"')[1] for flag in report("other.csv")["flags"]] == ["b", "smoker"]
+
+
+def test_levels_that_look_the_same_are_one(capsys):
+    sites = ["North Clinic", "South", "North\u00a0Clinic", "\u200bSouth"] * 5
+    assert main(["check", experiment(noise(20).assign(site=sites), variables=["site"])]) == 0
+    assert "site binary" in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_demos_people_raise_no_alarm(capsys):
+    people = [draw_person(np.random.default_rng([0, number])) for number in range(1000)]
+    table = pd.DataFrame([{"age": one.age, "sex": one.sex, **one.scores} for one in people])
+    assert main(["check", experiment(table, variables=SCORES, covariates=["age", "sex"])]) == 0
+    assert "\n0 doubts" in capsys.readouterr().out
