@@ -8,11 +8,7 @@ import pandas as pd
 from sominfer.errors import SominferError, listing, warn
 from sominfer.tables.names import need_column
 
-_EVENT = re.compile(
-    r"redcap_(event_name|repeat_instrument|repeat_instance)|event( name)?|repeat (instrument|instance)"
-    r"|event_name|form|instrument",
-    re.IGNORECASE,
-)
+_EVENT = re.compile(r"(redcap_)?(event[ _]name|repeat[ _]inst(rument|ance))|event", re.IGNORECASE)
 # REDCap's own notes on each form. They differ between events, and say nothing of the person.
 _STATUS = re.compile(r".*_(complete|timestamp)|complete\?.*|redcap_.*", re.IGNORECASE)
 

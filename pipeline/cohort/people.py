@@ -13,7 +13,7 @@ from sominfer.tables.table_format import Pattern, TableFormat
 
 MOST_NIGHTS = 7
 _WHO = "patient|subject|person|participant"
-_ID = rf"(({_WHO}|pid|subj|sub|pat|mrn|nsrrid)([ _.-]?(id|no|nr|number|code))?|(record|study)?[ _]?id)"
+_ID = rf"(({_WHO}|pid|subj|sub|pat|mrn|nsrrid)([ _.-]?(id|no|nr|number))?|(record|study)?[ _]?id)"
 _PERSON_ID = re.compile(_ID, re.IGNORECASE)
 _PERSON = re.compile(rf"{_WHO}|mrn|nsrrid|^{_ID}$", re.IGNORECASE)
 _NIGHT = re.compile(

@@ -12,7 +12,7 @@ from sominfer.variables.columns import Column
 
 MOST_LEVELS = 12
 FEWEST_ROWS = 5
-CHANCE = 1e-3
+CHANCE = 1e-4
 # These tell cohorts apart, and so have other levels in each.
 _PLACE = re.compile(r"\b(cohort|site|cent(er|re)|clinic|hospital|study|device|year|visit|wave)\b")
 
@@ -52,14 +52,13 @@ def _other_levels(one: Cells, other: Cells) -> bool:
     if max(len(one.counts), len(other.counts)) <= 2:
         return not one.numeric or min(one.filled.sum(), other.filled.sum()) >= 4
     chances = _chance_of_lacking(one, other), _chance_of_lacking(other, one)
-    return max(chances) < 0.2 and chances[0] * chances[1] < CHANCE**2
+    return max(chances) < 0.2 and chances[0] * chances[1] < CHANCE
 
 
 def _chance_of_lacking(cells: Cells, other: Cells) -> float:
     """That `cells` would have none of the levels that only `other` has, if coded alike."""
-    shared = sum(count for level, count in other.counts.items() if level in cells.counts)
-    rows = cells.filled.sum()
-    return float(((shared + rows) / (other.filled.sum() + rows)) ** rows)
+    lacked = sum(count for level, count in other.counts.items() if level not in cells.counts)
+    return float((other.filled.sum() / (other.filled.sum() + cells.filled.sum())) ** lacked)
 
 
 def _other_unit(one: Cells, other: Cells) -> bool:

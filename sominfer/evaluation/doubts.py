@@ -17,7 +17,7 @@ TRAINING = "the training rows"
 def scored_findings(
     schema: Schema, specs: list[Variable], test: Dataset, train: Dataset | None
 ) -> list[Finding]:
-    """The scored rows are judged beside the training rows, or beside what the model keeps of them."""
+    """The scored rows are judged beside the training rows, or what the model keeps of them."""
     cohorts = np.where(cohort_names(test) == "", "the scored rows", cohort_names(test))
     found = []
     for spec in specs:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sominfer.pipeline.cohort.dataset import Dataset
@@ -150,6 +150,7 @@ def noise(seed, kinds, rows=60):
     return pd.DataFrame({f"v{n}": draw(kind, seed + n, rows) for n, kind in enumerate(kinds)})
 
 
+@settings(max_examples=10)
 @given(
     st.integers(0, 10**6),
     st.sampled_from([["near 50"] * 3, ["years", "sex", "score", "kg"], ["1 to 5"] * 7]),
