@@ -32,7 +32,7 @@ def emg_amplitude(
 
 @lru_cache(maxsize=8)
 def _not_muscle(width: int, rate_hz: float) -> NDArray[np.float32]:
-    """Orthonormal rows that span the cubics and the hum, or less in a frame that they would fill."""
+    """Orthonormal rows that span the cubics and the hum, or less in a frame that they fill."""
     rows = list(np.vander(np.linspace(-1, 1, width), min(4, width // 2)).T)
     for mains_hz in MAINS_HZ:
         if 2 * mains_hz < rate_hz:

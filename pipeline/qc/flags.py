@@ -6,13 +6,16 @@ import numpy as np
 import pandas as pd
 
 from sominfer.errors import duration, listing
+from sominfer.featurize.forms import Heart
 from sominfer.featurize.signals import VOLTAGE, SignalKind
 from sominfer.pipeline.cohort.people import copies
+from sominfer.pipeline.qc.sleep import Sleep, sleep_flags
 from sominfer.pipeline.store.layout import Entry
 from sominfer.pipeline.store.read import FeatureStore
 
 POOR_FRACTION = 0.8
 RARE_FRACTION = 0.1
+POOR_BEATS = 0.5  # of the lead's usable seconds. A short record loses some at either end
 # An outlier is both this many robust deviations from the median and this many times off, so that
 # a very uniform cohort does not flag trifles.
 DEVIATIONS = 4.0
@@ -20,6 +23,7 @@ LENGTH_FACTOR = 1.5
 AMPLITUDE_FACTOR = 3.0
 LEAST_TO_COMPARE = 5
 _FACTS = ("channel", "rate_hz", "usable", "masked", "swing_uv")
+_WHOLE = ("seconds", "sleep_s", "unscored_s", "events", "window_start_s", "window_stop_s")
 
 
 def has_amplitude(kind: SignalKind) -> bool:
@@ -27,9 +31,16 @@ def has_amplitude(kind: SignalKind) -> bool:
     return kind.unit == VOLTAGE and kind.form.view == "spectrogram"
 
 
-def quality_table(store: FeatureStore) -> pd.DataFrame:
+def judged_traces(store: FeatureStore) -> dict[str, SignalKind]:
+    """All but those whose mask only repeats their lead's."""
+    traces = store.recipe.traces.items()
+    return {name: k for name, k in traces if not k.form.derived or isinstance(k.form, Heart)}
+
+
+def quality_table(
+    store: FeatureStore, sleep: dict[str, Sleep], flags: dict[str, list[str]]
+) -> pd.DataFrame:
     """A row for each recording, stored or set aside."""
-    flags = flags_of(store)
     rows = []
     for name, entry in store.entries.items():
         row: dict[str, object] = {
@@ -47,17 +58,18 @@ def quality_table(store: FeatureStore) -> pd.DataFrame:
             }
             if has_amplitude(store.recipe.traces[role]):
                 row[f"{role}_swing_uv"] = entry.amplitude[role]
-        rows.append(
-            row | {"flags": "; ".join(flags.get(name, [])), "notes": " ".join(entry.warnings)}
-        )
+        row |= sleep[name]._asdict() if sleep else {}
+        row |= {"flags": "; ".join(flags.get(name, [])), "notes": " ".join(entry.doubts)}
+        rows.append(row)
     rows += [{"id": n, "status": "set aside", "notes": why} for n, why in store.set_aside.items()]
-    table = pd.DataFrame(rows).astype({"seconds": "Int64"}).assign(simulated=store.simulated)
-    first = ["id", "status", "flags", "seconds"]
-    by_role = [f"{trace}_{fact}" for trace in store.recipe.traces for fact in _FACTS]
-    return table[[*first, *(column for column in by_role if column in table), "notes", "simulated"]]
+    table = pd.DataFrame(rows).assign(simulated=store.simulated)
+    by_role = [f"{trace}_{fact}" for trace in judged_traces(store) for fact in _FACTS]
+    order = ["id", "status", "flags", "seconds", *by_role, *Sleep._fields, "notes", "simulated"]
+    table = table[[column for column in order if column in table]]
+    return table.astype({column: "Int64" for column in _WHOLE if column in table})
 
 
-def flags_of(store: FeatureStore) -> dict[str, list[str]]:
+def flags_of(store: FeatureStore, sleep: dict[str, Sleep]) -> dict[str, list[str]]:
     """Why each odd recording is odd. Those with the most reasons come first."""
     entries, flags = store.entries, defaultdict(list)
     for names in copies({name: entry.signal_hash for name, entry in entries.items()}):
@@ -67,9 +79,11 @@ def flags_of(store: FeatureStore) -> dict[str, list[str]]:
     lengths = {name: float(entry.seconds) for name, entry in entries.items()}
     for name, usual in _outliers(lengths, LENGTH_FACTOR).items():
         flags[name].append(f"lasts {duration(lengths[name])}, against a usual {duration(usual)}")
-    for role, kind in store.recipe.traces.items():
-        for name, reason in _of_role(entries, role, kind):
-            flags[name].append(reason)
+    found = []
+    for role, kind in judged_traces(store).items():
+        found += _of_beats(entries, role) if kind.form.derived else _of_role(entries, role, kind)
+    for name, reason in found + sleep_flags(sleep):
+        flags[name].append(reason)
     return dict(sorted(flags.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
@@ -96,6 +110,18 @@ def _of_role(entries: dict[str, Entry], role: str, kind: SignalKind) -> list[tup
             own = f"{role} has an amplitude of {amplitudes[name]:,.4g} µV"
             reason = f"{own}, against a usual {usual:,.4g}"
             found.append((name, reason))
+    return found
+
+
+def _of_beats(entries: dict[str, Entry], trace: str) -> list[tuple[str, str]]:
+    """What is wrong with the lead itself is said of its spectrogram."""
+    found = []
+    for name, entry in entries.items():
+        if lost_s := entry.masked_s.get(trace, {}).get("no normal beat"):
+            fraction = lost_s / (lost_s + entry.usable[trace] * entry.seconds)
+            if fraction > POOR_BEATS:
+                what = f'"{entry.labels[trace]}" has no normal beats for {fraction:.0%} of the time'
+                found.append((name, f"{what}: noise, an arrhythmia or no ECG"))
     return found
 
 

@@ -1,4 +1,4 @@
-"""A picture of one night's features, with what is masked and what the encoder weighed."""
+"""A picture of one night: stages, events, features, masks and the weights of the encoder."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,13 +9,23 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike, NDArray
 
-from sominfer.featurize.forms import Form, Spectrogram
+from sominfer.featurize.detectors import waves
+from sominfer.featurize.forms import Form, Heart, Oximetry, Spectrogram, Waves
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.signals import SignalKind
+from sominfer.featurize.window import sleep_window
+from sominfer.pipeline.qc.scoring_plot import (
+    TRACE,
+    draw_events,
+    draw_stages,
+    draw_window,
+    event_kinds,
+)
 
 _COLUMNS = 1200  # about one to a pixel, so that a long night costs no more to draw
 _MASKED = "#d1495b"
-_TRACE = "#27496d"
+_UNITS = ("hours", 3600), ("minutes", 60), ("seconds", 1)
 
 
 def draw_night(
@@ -25,40 +35,69 @@ def draw_night(
     title: str = "",
 ) -> Figure:
     """Every signal on one time axis. `attention` is (seconds,) for each signal."""
-    panels = [
-        (kind, row)
-        for kind in recipe.only(night.signals).kinds
-        for row in range(1 if isinstance(kind.form, Spectrogram) else kind.shape.rows)
-    ]
-    heights = [_height(kind.form) for kind, _ in panels] + [0.8] * bool(attention)
-    figure = Figure(figsize=(11, 1.0 + sum(heights)), dpi=100, layout="constrained")
+    scoring, panels = night.scoring, _panels(night, recipe)
+    staged, events = scoring.stages is not None, len(event_kinds(scoring.events))
+    heights = [0.85] * staged + [0.1 + 0.17 * events] * bool(events)
+    heights += [_height(kind.form) for kind, _ in panels] + [0.8] * bool(attention)
+    figure = Figure(figsize=(11, 1.0 + 1.15 * sum(heights)), dpi=100, layout="constrained")
     grid = figure.subplots(len(heights), 1, sharex=True, squeeze=False, height_ratios=heights)
     axes = list(grid[:, 0])
-    unit, unit_s = ("hours", 3600) if night.seconds > 7200 else ("minutes", 60)
-    end = night.seconds / unit_s
-    for ax, (kind, row) in zip(axes, panels, strict=False):
-        values, mask = night.signals[kind.name], night.masks[kind.name][row]
-        label = kind.title if len(kind.traces) == 1 else kind.traces[row]
-        if isinstance(kind.form, Spectrogram):
-            _spectrogram(ax, values, mask, kind.form, end)
-            label += "\n(Hz)"
-        elif kind.form.view == "waveform":
-            _waveform(ax, values[row], mask, end)
-        else:
-            _level(ax, values[row], mask, end)
-            label += f"\n({kind.unit})"
-        ax.set_ylabel(label, rotation=0, ha="right", va="center", parse_math=False)
+    unit, unit_s = next((unit, s) for unit, s in _UNITS if night.seconds > 2 * s or s == 1)
+    end, free = night.seconds / unit_s, iter(axes)
+    if scoring.stages is not None:
+        draw_stages(next(free), scoring.stages, scoring.automatic, end)
+    if events:
+        draw_events(next(free), scoring.events, night.seconds, end)
+    for kind, row in panels:
+        _signal(next(free), night, kind, row, end)
     if attention:
-        _weights(axes[-1], attention, night.seconds, end)
-    axes[-1].set(xlim=(0, end), xlabel=f"{unit} from the start")
+        _weights(next(free), attention, night.seconds, end)
+    for ax in axes:
+        ax.set_ylabel(ax.get_ylabel(), rotation=0, ha="right", va="center", parse_math=False)
+    window = sleep_window(scoring, night.seconds)
+    # A model is given the window alone, so the picture of its night starts there.
+    origin = " of the sleep window" if window.source != "recording" and not window.start_s else ""
+    axes[-1].set(xlim=(0, end), xlabel=f"{unit} from the start{origin}")
     axes[0].set_title(title, loc="left", parse_math=False)
-    key = [Patch(color=_MASKED, alpha=0.6, label="masked or absent")]
-    axes[0].legend(handles=key, loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False)
+    key = draw_window(axes, window, night.seconds, end)
+    key.append(Patch(color=_MASKED, alpha=0.6, label="masked or absent"))
+    axes[0].legend(handles=key, loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False, ncols=2)
     return figure
 
 
+def _panels(night: Night, recipe: Recipe) -> list[tuple[SignalKind, int]]:
+    """Each row of each mask. The leads of one sort, and what is derived from them, go together."""
+    kinds = recipe.only(night.signals).kinds
+    sorts = [kind.prefixes or kind.name for kind in kinds]
+    ordered = sorted(kinds, key=lambda kind: sorts.index(kind.prefixes or kind.name))
+    return [(kind, row) for kind in ordered for row in range(len(kind.traces))]
+
+
 def _height(form: Form) -> float:
-    return 0.75 + min(form.bins, 64) / 85 if isinstance(form, Spectrogram) else 0.55
+    return 0.45 + min(form.bins, 64) / 85 if isinstance(form, Spectrogram) else 0.5
+
+
+def _signal(ax: Axes, night: Night, kind: SignalKind, row: int, end: float) -> None:
+    values, mask = night.signals[kind.name], night.masks[kind.name][row]
+    label = kind.title if len(kind.traces) == 1 else kind.traces[row]
+    unit = kind.form.value_unit or kind.unit
+    if isinstance(kind.form, Spectrogram):
+        unit = "Hz"
+        _spectrogram(ax, values, mask, kind.form, end)
+    elif isinstance(kind.form, Waves):
+        unit = "a minute"
+        _rates(ax, values, mask, end)
+    elif kind.form.view == "waveform":
+        unit = ""
+        _waveform(ax, values[row], mask, end)
+    else:
+        _level(ax, values[row], mask, end)
+        if isinstance(kind.form, Oximetry):
+            ax.set_ylim(min(ax.get_ylim()[0], 85) if mask.any() else 85, 101)
+            ax.axhline(90, color="grey", linewidth=0.5)
+    # A whole night has an odd beat in most columns.
+    _shade(ax, mask, end, faintest=0 if isinstance(kind.form, Heart) else 0.25)
+    ax.set_ylabel(f"{label}\n({unit})" if unit else label)
 
 
 def _starts(length: int) -> NDArray[np.intp]:
@@ -73,12 +112,12 @@ def _means(values: NDArray[Any]) -> NDArray[np.floating]:
     return sums / np.diff(starts, append=values.shape[-1])
 
 
-def _shade(ax: Axes, mask: NDArray[np.bool_], end: float) -> None:
-    """A column's tint is as strong as its masked fraction, and never too faint to see."""
+def _shade(ax: Axes, mask: NDArray[np.bool_], end: float, faintest: float) -> None:
+    """A column's tint is as strong as its masked fraction."""
     fraction = _means(~mask)
     tint = np.zeros((1, len(fraction), 4))
     tint[..., :3] = [int(_MASKED[i : i + 2], 16) / 255 for i in (1, 3, 5)]
-    tint[..., 3] = np.where(fraction > 0, 0.25 + 0.35 * fraction, 0)
+    tint[..., 3] = np.where(fraction > 0, faintest + (0.6 - faintest) * fraction, 0)
     low, high = ax.get_ylim()
     ax.imshow(tint, extent=(0, end, low, high), aspect="auto", interpolation="nearest", zorder=3)
 
@@ -92,7 +131,6 @@ def _spectrogram(
     extent = (0, end, band.low_hz - band.step_hz / 2, band.high_hz + band.step_hz / 2)
     drawn = ax.imshow(image, extent=extent, origin="lower", aspect="auto", vmin=low, vmax=high)
     ax.figure.colorbar(drawn, cax=ax.inset_axes((1.008, 0, 0.012, 1)), label="dB")
-    _shade(ax, mask, end)
 
 
 def _envelope(
@@ -103,7 +141,7 @@ def _envelope(
     shown = np.where(usable, values.astype(np.float32), np.nan)
     starts = _starts(len(shown))
     low, high = np.fmin.reduceat(shown, starts), np.fmax.reduceat(shown, starts)
-    ax.fill_between(starts * end / len(shown), low, high, color=_TRACE, linewidth=0.6)
+    ax.fill_between(starts * end / len(shown), low, high, color=TRACE, linewidth=0.6)
     return low, high
 
 
@@ -111,13 +149,26 @@ def _waveform(ax: Axes, values: NDArray[np.float16], mask: NDArray[np.bool_], en
     low, high = _envelope(ax, values, mask, end)
     reach = 1.3 * float(np.nanpercentile(np.fmax(high, -low), 98)) if mask.any() else 0
     ax.set(ylim=(-(reach or 1), reach or 1), yticks=[])
-    _shade(ax, mask, end)
 
 
 def _level(ax: Axes, values: NDArray[np.float16], mask: NDArray[np.bool_], end: float) -> None:
     _envelope(ax, values, mask, end)
     ax.locator_params(axis="y", nbins=2)
-    _shade(ax, mask, end)
+
+
+def _rates(ax: Axes, counts: NDArray[np.float16], mask: NDArray[np.bool_], end: float) -> None:
+    """Counts are noisy, so each step is at least a minute, and a two-hundredth of the night."""
+    steps = max(1, min(mask.size // 60, 200))
+    starts = np.arange(steps) * mask.size // steps
+    usable_min = np.add.reduceat(mask, starts) / 60
+    edges = np.append(starts, mask.size) * end / mask.size
+    for name, row in zip(waves.ROWS, counts, strict=True):
+        totals = np.add.reduceat(np.where(mask, row, 0), starts, dtype=np.float64)
+        rates = totals / np.where(usable_min > 0, usable_min, np.nan)
+        ax.stairs(rates, edges, baseline=None, label=name.replace("_", " "), linewidth=0.9)
+    ax.set_ylim(0, max(1, ax.get_ylim()[1]))
+    ax.locator_params(axis="y", nbins=2)
+    _legend_beside(ax)
 
 
 def _weights(ax: Axes, attention: Mapping[str, ArrayLike], seconds: int, end: float) -> None:
@@ -128,6 +179,10 @@ def _weights(ax: Axes, attention: Mapping[str, ArrayLike], seconds: int, end: fl
         ax.stairs(relative, edges, baseline=None, label=name)
     ax.set_ylabel("weight\n(1 = even)")
     ax.set_ylim(0, max(2, ax.get_ylim()[1]))
+    _legend_beside(ax)
+
+
+def _legend_beside(ax: Axes) -> None:
     ax.legend(
         loc="upper left", bbox_to_anchor=(1, 1.1), frameon=False, fontsize="small", handlelength=1
     )

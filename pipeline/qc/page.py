@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
@@ -15,9 +15,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sominfer.errors import SominferError, count, duration
 from sominfer.files import check_folder, replacing_folder
-from sominfer.pipeline.qc.flags import flags_of, has_amplitude, quality_table
+from sominfer.pipeline.qc.flags import flags_of, has_amplitude, judged_traces, quality_table
 from sominfer.pipeline.qc.folder import PAGE, TABLE, qc_folder
 from sominfer.pipeline.qc.night_plot import draw_night
+from sominfer.pipeline.qc.sleep import Sleep, sleep_of
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.tables.write import write_csv
 
@@ -26,13 +27,22 @@ MOST_ASKED = 100
 MOST_LISTED = 200
 
 
+class RoleRow(NamedTuple):
+    role: str
+    recordings: int
+    usable: str
+    masked: str
+    leads: list[tuple[str, int]]
+
+
 def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
     """Write qc.csv, qc.html and a PNG of each night asked for. Returns a summary."""
     store, asked = FeatureStore(location), list(dict.fromkeys(nights))
     if len(asked) > MOST_ASKED:
         raise SominferError(f"--night: at most {MOST_ASKED} at a time, not {len(asked)}.")
     check_folder(out, qc_folder(asked))
-    flags = flags_of(store)
+    sleep = sleep_of(store)
+    flags = flags_of(store, sleep)
     typical = [name for name in store.ids if name not in flags][:1]
     drawn = dict.fromkeys([*asked, *list(flags)[:MOST_DRAWN], *typical])
     prefix = "Simulated: " if store.simulated else ""
@@ -49,16 +59,15 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
         stored=count(len(store.ids), "simulated recording" if store.simulated else "recording"),
         length=duration(sum(entry.seconds for entry in store.entries.values())),
         roles=_roles(store),
-        spreads=[_png(figure) for figure in _spreads(store, set(flags))],
+        sleep=_annotations(sleep),
+        spreads=[_png(figure) for figure in _spreads(store, sleep, set(flags))],
         flags=flags,
-        notes=Counter(n for entry in store.entries.values() for n in entry.warnings).most_common(
-            20
-        ),
+        notes=Counter(n for entry in store.entries.values() for n in entry.doubts).most_common(20),
         pictures=pictures,
         most=MOST_LISTED,
     )
     with replacing_folder(out, qc_folder(asked)) as draft:
-        write_csv(quality_table(store), draft / TABLE)
+        write_csv(quality_table(store, sleep, flags), draft / TABLE)
         (draft / PAGE).write_text(page, encoding="utf-8")
         for name in asked:
             (draft / f"{name}.png").write_bytes(pictures[name])
@@ -75,33 +84,50 @@ def _png(figure: Figure) -> bytes:
     return content.getvalue()
 
 
-def _roles(store: FeatureStore) -> list[dict[str, Any]]:
+def _roles(store: FeatureStore) -> list[RoleRow]:
     rows = []
-    for role in store.recipe.traces:
+    for role in judged_traces(store):
         having = [entry for entry in store.entries.values() if role in entry.labels]
         if not having:
             continue
         masked = sum((Counter(entry.masked_s.get(role, {})) for entry in having), Counter[str]())
         seconds = sum(entry.seconds for entry in having)
         leads = Counter(f"{e.labels[role]} at {e.rates_hz[role]:g} Hz" for e in having)
-        rows.append(
-            {
-                "role": role,
-                "recordings": len(having),
-                "usable": f"{sum(e.usable[role] * e.seconds for e in having) / seconds:.1%}",
-                "masked": ", ".join(f"{why} {duration(s)}" for why, s in masked.most_common()),
-                "leads": leads.most_common(6),
-            }
-        )
+        usable = sum(entry.usable[role] * entry.seconds for entry in having) / seconds
+        causes = ", ".join(f"{why} {duration(s)}" for why, s in masked.most_common())
+        rows.append(RoleRow(role, len(having), f"{usable:.1%}", causes, leads.most_common(6)))
     return rows
 
 
-def _spreads(store: FeatureStore, flagged: set[str]) -> list[Figure]:
+def _annotations(sleep: dict[str, Sleep]) -> dict[str, int]:
+    """How many recordings have each thing that any has."""
+    stages = Counter(one.stages for one in sleep.values())
+    windows = Counter(one.window for one in sleep.values())
+    counts = {
+        "A scorer's hypnogram": stages["scorer"],
+        "Automatic stages, by YASA": stages["automatic"],
+        "No hypnogram": stages[""],
+        "Scored events": sum(one.events is not None for one in sleep.values()),
+        "A sleep window by the lights": windows["lights"],
+        "A sleep window from first to last sleep": windows["sleep"],
+        "No sleep window": windows["recording"],
+    }
+    return {what: number for what, number in counts.items() if number}
+
+
+def _spreads(store: FeatureStore, sleep: dict[str, Sleep], flagged: set[str]) -> list[Figure]:
     """Each recording as a dot, in the order of the ids, where a site or a batch shows as a step."""
     entries = store.entries.values()
+    derived = {name for name, kind in store.recipe.traces.items() if kind.form.derived}
     measures = {
         "Length (minutes)": [entry.seconds / 60 for entry in entries],
-        "Usable fraction of the worst channel (%)": [100 * min(e.usable.values()) for e in entries],
+        "Usable fraction of the worst channel (%)": [
+            100 * min((e.usable[name] for name in e.usable.keys() - derived), default=np.nan)
+            for e in entries
+        ],
+        "Sleep (minutes)": [
+            np.nan if s.sleep_s is None else s.sleep_s / 60 for s in sleep.values()
+        ],
     }
     for name, kind in store.recipe.traces.items():
         if has_amplitude(kind):
@@ -125,11 +151,11 @@ def _spreads(store: FeatureStore, flagged: set[str]) -> list[Figure]:
         ax.spines[["top", "right"]].set_visible(False)
         if "%" in title:
             ax.set_ylim(-4, 104)
-        elif np.nanmax(values) > 30 * np.nanmin(values):
+        elif np.nanmax(values) > 30 * np.nanmin(values) > 0:
             ax.set_yscale("log")
             ax.yaxis.set(major_locator=LogLocator(), minor_formatter=NullFormatter())
             ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         else:
-            ax.set_ylim(0, 1.1 * np.nanmax(values))
+            ax.set_ylim(0, 1.1 * np.nanmax(values) or 1)
         figures.append(figure)
     return figures

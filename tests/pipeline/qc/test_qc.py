@@ -28,7 +28,8 @@ def folder(tmp_path_factory):
         )
     (folder / "edf/broken.edf").write_bytes(b"")
     store = str(folder / "s.zarr")
-    assert main(["ingest", str(folder / "edf"), "--out", store, "--workers", "1"]) == 1
+    options = ["--out", store, "--workers", "1", "--modalities", "eeg,ecg"]
+    assert main(["ingest", str(folder / "edf"), *options]) == 1
     assert main(["qc", store, "--out", str(folder / "qc"), "--night", "usual5"]) == 0
     return folder
 
@@ -48,6 +49,13 @@ def test_each_planted_fault_is_flagged_and_nothing_else(folder):
     assert all(reason in flags[name] for name, reason in expected.items())
     assert table.loc["broken", "status"] == "set aside"
     assert table.loc[f"'{HOSTILE}", "eeg_usable"] == pytest.approx(0.5, abs=0.11)
+
+
+def test_a_store_without_annotations_has_the_released_columns(folder):
+    facts = ["channel", "rate_hz", "usable", "masked", "swing_uv"]
+    by_role = [f"{role}_{fact}" for role in ("eeg", "ecg") for fact in facts]
+    columns = pd.read_csv(folder / "qc/qc.csv").columns.tolist()
+    assert columns == ["id", "status", "flags", "seconds", *by_role, "notes", "simulated"]
 
 
 def test_the_page_keeps_ids_as_text_and_draws_the_night_asked_for(folder):
