@@ -246,7 +246,7 @@ class MuscleBuilder(Builder[Muscle]):
 
 
 class LeadBuilder(Builder[F]):
-    """Keeps the whole lead at a detector's rate. It is masked as its spectrogram is by default."""
+    """Keeps the whole lead at a detector's rate. It has its spectrogram's masks but movement."""
 
     RATE_HZ = 100
     rules = EEG_BAND
@@ -254,12 +254,18 @@ class LeadBuilder(Builder[F]):
     def __init__(self, recording: Recording, mix: Mix, form: F) -> None:
         super().__init__(recording, mix, form)
         self.resampler = Resampler(float(self.rate_hz), self.RATE_HZ)
+        self.hum = np.zeros(self.seconds, np.bool_)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.resampler.add(signal[edges[0] : edges[-1]])
+        rate_hz, uv_per_unit = float(self.rate_hz), self.mix.weights[0]
+        self.hum[at] = mains_hum(signal, edges, rate_hz, HumRules(), uv_per_unit)
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.rules)
+
+    def artefacts(self, usable: Flags) -> dict[str, Flags]:
+        return {"mains hum": self.hum}
 
     def values(self, usable: Flags) -> NDArray[np.floating]:
         return np.zeros((1, self.seconds), np.float16)

@@ -5,8 +5,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import MAINS_HZ, frames
+from sominfer.featurize.detectors.artefacts import MAINS_HZ
 from sominfer.featurize.recording import Samples
+from sominfer.featurize.spectrogram import frames
 
 ENVELOPE_BELOW_HZ = 20
 FRAMES = 5  # a second. A cubic follows a frame of 0.2 s up to about 10 Hz

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import runs
 from sominfer.featurize.masks import Flags
 from sominfer.featurize.recording import Samples
 from sominfer.featurize.rules import OximetryRules
@@ -37,9 +36,14 @@ def spo2_dropouts(percent: NDArray[np.float32], rules: OximetryRules) -> Flags:
     dips = falls[before] & rises[after] & (after - before <= rules.island_s)
     for start, stop in zip(before[dips] + 1, after[dips] + 1, strict=True):
         dropped[start:stop] = True
-    ramps = np.zeros_like(dropped)
-    for start, stop in zip(*runs(steps < -rules.ramp_step), strict=True):
-        ramps[start + 1 : stop + 1] |= dropped[stop]
-    for start, stop in zip(*runs(steps > rules.ramp_step), strict=True):
-        ramps[start:stop] |= dropped[start]
-    return dropped | ramps
+    fall_ends = _ramp_ends(steps < -rules.ramp_step)
+    rise_starts = percent.size - 1 - _ramp_ends(steps[::-1] > rules.ramp_step)[::-1]
+    on_fall = np.append(False, steps < -rules.ramp_step) & dropped[fall_ends]
+    on_rise = np.append(steps > rules.ramp_step, False) & dropped[rise_starts]
+    return dropped | on_fall | on_rise
+
+
+def _ramp_ends(steep: Flags) -> NDArray[np.intp]:
+    """For each second, the first from it on that no steep step follows."""
+    level = np.flatnonzero(~np.append(steep, False))
+    return np.repeat(level, np.diff(level, prepend=-1))

@@ -45,8 +45,8 @@ def power_db(
     if first < 0 or last > samples.size:
         samples = np.pad(samples, (max(0, -first), max(0, last - samples.size)), "reflect")
     samples = samples[max(first, 0) :][: last - first]
-    frames = _near_zero(sliding_window_view(samples, length)[starts - first])
-    parts = (_windowed_basis(rate_hz, band) @ frames.T).reshape(band.bins, 2, -1)
+    rows = frames(samples, starts - first, length)
+    parts = (_windowed_basis(rate_hz, band) @ rows.T).reshape(band.bins, 2, -1)
     parts *= np.float32(uv_per_unit * math.sqrt(2 / (rate_hz * length * 3 / 8)))
     parts *= parts
     power = parts[:, 0] + parts[:, 1]
@@ -58,9 +58,14 @@ def power_db(
     return power
 
 
-def _near_zero(rows: Samples) -> NDArray[np.float32]:
-    """Each row minus its first sample. Integers are exact in float32; float64 is not."""
-    shifted: Samples = rows.astype(np.float64 if rows.dtype == np.float64 else np.float32)
+def frames(samples: Samples, starts: Samples, width: int) -> NDArray[np.float32]:
+    """(starts, width) samples, each row less its first, so that an offset costs no precision."""
+    windows, steps = sliding_window_view(samples, width), np.diff(starts)
+    # A slice is a view, which saves a pass over the samples.
+    is_even = steps.size and (steps == steps[0]).all()
+    rows = windows[starts[0] : starts[-1] + 1 : steps[0]] if is_even else windows[starts]
+    # Integers are exact in float32; float64 is not.
+    shifted: Samples = rows.astype(np.float64 if rows.dtype == np.float64 else np.float32, "C")
     shifted -= shifted[:, :1].copy()
     return shifted.astype(np.float32, copy=False)
 

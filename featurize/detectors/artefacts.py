@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sominfer.featurize.masks import Flags, in_runs
 from sominfer.featurize.recording import Samples
 from sominfer.featurize.rules import HumRules, MovementRules
+from sominfer.featurize.spectrogram import frames
 
 MAINS_HZ = (50, 60)
 MIN_HUM_RATE_HZ = 32  # a slower lead has too few samples in a second to tell hum from signal
@@ -56,14 +57,6 @@ def mains_hum(
                 is_hum |= faint & (fitted > MOSTLY_HUM * energy)
             hum[suspects] |= is_hum & (fundamental > energy / 2)
     return hum
-
-
-def frames(samples: Samples, starts: Samples, width: int) -> NDArray[np.float32]:
-    """(starts, width) samples, each row less its first, so that an offset costs no precision."""
-    rows = sliding_window_view(samples, width)[starts]
-    shifted = rows.astype(np.result_type(rows, np.float32), copy=False)
-    shifted -= shifted[:, :1].copy()
-    return shifted.astype(np.float32, copy=False)
 
 
 def _energy(rows: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -17,7 +17,7 @@ from sominfer.featurize.scoring import EPOCH_S
 RATE_HZ = 100
 SHAPE_BEFORE = 30  # samples before the R peak, and so its index in a shape
 SHAPE_SAMPLES = 80
-CHUNK_S = 600
+CHUNK_S = 1800
 OVERLAP_S = 10  # the detector's thresholds settle in this time
 QRS_REACH = 8  # samples on each side of a detection in which its peak is sought
 FILTER_REACH = 30  # samples. The filter's response is negligible beyond

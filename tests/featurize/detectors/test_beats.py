@@ -35,7 +35,7 @@ def beats_of(ecg, usable=None):
 
 
 @pytest.mark.parametrize("gain", [1, -1, 0.1])
-@pytest.mark.parametrize("seconds", [10, 1300])
+@pytest.mark.parametrize("seconds", [10, 1900])
 def test_planted_beats_are_found_within_3_ms_at_either_polarity(gain, seconds):
     times_s = rhythm_s(seconds)
     drift = np.sin(np.arange(100 * seconds, dtype=np.float32) / 70) + 4
