@@ -51,7 +51,7 @@ def main() -> int:
     sizes = sorted(parser.parse_args().files)
     with tempfile.TemporaryDirectory() as scratch:
         simulate(Path(scratch, "models"), people=12, minutes=2)
-        models = sorted(Path(scratch, "models/edf").iterdir())
+        models = sorted(Path(scratch, "models/edf").glob("*.edf"))
         print("files  wall s  CPU s  files a second (median of 3, files in the page cache)")
         for files in sizes:
             write_cohort(folder := Path(scratch, str(files)), files, models)

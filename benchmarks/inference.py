@@ -81,7 +81,7 @@ def night() -> None:
         data = si.Dataset(labels, si.ingest(folder / "short/edf", out=folder / "store"), "id")
         si.fit(data, SCORES, ["age", "sex"], training={"epochs": 2}).save(folder / "model")
         simulate(folder / "long", people=8, minutes=480)
-        files = sorted(folder.glob("long/edf/*"), key=lambda file: file.stat().st_size)
+        files = sorted(folder.glob("long/edf/*.edf"), key=lambda file: file.stat().st_size)
         edf = next(file for file in files if int(file.read_bytes()[236:244]) >= 8 * 3600)
         question = [folder / "model", edf, "--known", "age=63", "sex=F", "pain=50"]
         commands = {

@@ -82,7 +82,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         simulate(scratch / "simulated", people=50, minutes=args.minutes)
-        originals = sorted((scratch / "simulated/edf").iterdir())
+        originals = sorted((scratch / "simulated/edf").glob("*.edf"))
         columns = [measure(originals, scratch / str(n), n, args.workers) for n in args.counts]
     print("recordings".ljust(30) + "".join(f"{count:8}" for count in args.counts))
     for row in columns[0]:
