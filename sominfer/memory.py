@@ -1,6 +1,9 @@
 """Keep the C allocator from handing working memory back to the system between operations."""
 
+from functools import cache
 
+
+@cache
 def reuse_freed_memory() -> None:
     """Let this process keep up to 60 MiB that it has freed.
 

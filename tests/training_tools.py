@@ -104,9 +104,10 @@ def start(*arguments, signalled=None, **environment):
             f"t.BINModule.on_train_batch_end = t.signalling(*{signalled!r}); sys.exit(cli.main())"
         )
         arguments = ("-c", script, *arguments)
+    paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -30,7 +30,7 @@ from sominfer.training.datamodule import NightsDataModule, Source
 from sominfer.training.experiment import Plan
 from sominfer.training.module import BINModule
 from sominfer.training.options import Options
-from sominfer.training.progress import Display, Logs
+from sominfer.training.progress import Display
 from sominfer.training.sampler import Positions
 from sominfer.training.settings import Machine
 from sominfer.training.splits import hold_out
@@ -131,8 +131,6 @@ def fit_plan(
     checkpoint = machine.checkpoints and Checkpoint(machine.checkpoints, _identity(model, plan))
     if checkpoint:
         callbacks.append(Checkpointing(checkpoint, machine.checkpoint_seconds))
-    if machine.logs:
-        callbacks.append(Logs(machine.logs))
     first_rank = run(module, callbacks)
 
     kept_epoch = module.progress.best_epoch or feed.place.epoch

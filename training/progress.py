@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
+from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
 from tqdm import tqdm
 
 LINE_SECONDS = 10
@@ -54,33 +54,23 @@ class Display(Callback):
     on_exception = on_train_end  # type: ignore[assignment]
 
 
-class Logs(Callback):
-    """metrics.csv and TensorBoard events in FOLDER/version_N, each from the run's start."""
+def loggers_in(folder: Path) -> list[Logger]:
+    """For metrics.csv and TensorBoard's events, in FOLDER/version_N."""
+    table = CSVLogger(folder, name="", flush_logs_every_n_steps=1)
+    return [table, TensorBoardLogger(folder, "", table.version, default_hp_metric=False)]
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.written = folder, 0
-        self.loggers: list[CSVLogger | TensorBoardLogger] = []
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.is_global_zero:
-            table = CSVLogger(self.folder, name="")
-            events = TensorBoardLogger(self.folder, "", table.version, default_hp_metric=False)
-            self.loggers = [table, events]
+class LogHistory(Callback):
+    """Hands each round to the Trainer's loggers. `self.log` would omit those before a resume."""
+
+    logged = 0
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        for record in module.progress.history[self.written :]:
+        for record in module.progress.history[self.logged :]:
             names = ("epoch", "train_loss", "validation_loss")
             metrics = {name: record[name] for name in names if record[name] is not None}
-            for logger in self.loggers:
+            for logger in trainer.loggers:
                 logger.log_metrics(metrics, record["updates"])
-        self.written = len(module.progress.history)
-        for logger in self.loggers[:1]:
-            logger.save()
+        self.logged = len(module.progress.history)
 
-    def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        self.on_train_epoch_start(trainer, module)
-        self.on_exception()
-
-    def on_exception(self, *_: Any) -> None:
-        for logger in self.loggers:
-            logger.finalize("finished")
+    on_train_end = on_train_epoch_start

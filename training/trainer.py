@@ -14,8 +14,10 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sominfer.errors import SominferError
+from sominfer.memory import reuse_freed_memory
 from sominfer.training.launch import parallelism
 from sominfer.training.module import BINModule
+from sominfer.training.progress import LogHistory, loggers_in
 from sominfer.training.settings import Machine
 
 PRECISIONS: dict[str, Any] = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
@@ -27,6 +29,7 @@ def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
     accelerator = pick_accelerator(data.machine, signals=encoder is not None)
     # Tables gain nothing from threads, and lose much when the cores are busy.
     threads = 1 if encoder is None else torch.get_num_threads()
+    reuse_freed_memory()
     with _contained(threads, accelerator), _memory_advice(module):
         module.train()
         if encoder is not None:
@@ -39,13 +42,13 @@ def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
             **parallelism(data.machine),
             precision=PRECISIONS[data.machine.precision],
             accumulate_grad_batches=data.machine.accumulate,
-            callbacks=list(callbacks),
+            callbacks=[*callbacks, LogHistory()],
             max_epochs=-1,
             limit_val_batches=None if len(data.validation.rows) else 0,
             num_sanity_val_steps=0,
             use_distributed_sampler=False,
             inference_mode=False,
-            logger=False,
+            logger=loggers_in(data.machine.logs) if data.machine.logs else False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,

@@ -1,8 +1,6 @@
 """The command line. Each module adds its commands, and imports the heavy parts only to run."""
 
 import argparse
-import atexit
-import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -28,11 +26,6 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
-    if argv is None and args.run is infer.run:
-        # Searching the objects of torch's import for cycles, again and again and then at exit,
-        # would take longer than answering.
-        gc.set_threshold(1_000_000)
-        atexit.register(gc.freeze)
     with warnings.catch_warnings():
         show_other = warnings.showwarning
 

@@ -8,7 +8,6 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.encoders.base import Encoder
 from sominfer.models.factors.base import Factor, Moments
@@ -168,7 +167,6 @@ class BIN(nn.Module):
         encoder: Encoder | None = None,
     ) -> None:
         super().__init__()
-        reuse_freed_memory()
         self.encoder = encoder
         self.width = covariates + (0 if encoder is None else encoder.width)
         self.networks = nn.ModuleList(

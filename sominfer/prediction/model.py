@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.featurize.recipe import Recipe
+from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.network import BIN
@@ -123,6 +124,7 @@ class Model:
     def prepare_nights(
         self, table: pd.DataFrame, origin: str, nights: Nights, strict: bool
     ) -> Rows:
+        reuse_freed_memory()  # for the encoder, and for every question about these rows
         codes = self.schema.codes(table, strict, origin)
         covariates = torch.from_numpy(self.schema.encode_covariates(table, strict, origin))
         context, doubts = torch.empty(len(table), self.network.width), defaultdict(list)

@@ -3,11 +3,13 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import time
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from edfio import Edf, EdfSignal, Patient, Recording
 from tqdm import tqdm
 
 from sominfer.errors import SominferError
@@ -121,26 +123,24 @@ def _check_room(draft: Path, out: str | Path, needed_bytes: int) -> None:
 
 def _write_edf(path: Path, signals: dict[str, Wave], seconds: int) -> None:
     """Plain EDF with records of one second and, as in SHHS, 8 bits of each sample in use."""
-    records = []
+    channels = []
     for label, samples in signals.items():
-        _, low, high = RANGES[label]
+        unit, low, high = RANGES[label]
         steps = np.rint((samples - low) * (255 / (high - low)) - 128).clip(-128, 127)
-        records.append(steps.astype("<i2").reshape(seconds, -1))
-    count = len(signals)
-    units, lows, highs = zip(*(RANGES[label] for label in signals), strict=True)
-    fields: list[tuple[int, list[object]]] = [
-        (8, [0]),
-        (80, ["X X X Simulated", "Startdate X X X Simulated_by_sominfer"]),
-        (8, ["01.01.85", "22.00.00", 256 * (count + 1)]),
-        (44, [""]),
-        (8, [seconds, 1]),
-        (4, [count]),
-        (16, list(signals)),
-        (80, ["simulated"] * count),
-        (8, [*units, *lows, *highs, *[-128] * count, *[127] * count]),
-        (80, [""] * count),
-        (8, [record.shape[1] for record in records]),
-        (32, [""] * count),
-    ]
-    header = "".join(str(value).ljust(width) for width, values in fields for value in values)
-    path.write_bytes(header.encode("ascii") + np.hstack(records).tobytes())
+        channel = EdfSignal.from_digital(
+            steps.astype(np.int16),
+            len(samples) // seconds,
+            label=label,
+            transducer_type="simulated",
+            physical_dimension=unit,
+            physical_range=(low, high),
+            digital_range=(-128, 127),
+        )
+        channels.append(channel)
+    Edf(
+        channels,
+        patient=Patient(name="Simulated"),
+        recording=Recording(equipment_code="Simulated_by_sominfer"),
+        starttime=time(22),
+        data_record_duration=1,
+    ).write(path)

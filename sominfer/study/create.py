@@ -1,9 +1,13 @@
 """A new study folder: a DVC project with the settings that come with sominfer."""
 
+import os
 import shutil
 import subprocess
+import sys
 from importlib import resources
 from pathlib import Path
+
+from dvc.config import Config
 
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.recipe import Recipe
@@ -26,7 +30,6 @@ _PIPELINE = """\
 # `sominfer add FILE.yaml` writes the stages of a cohort or an experiment here.
 stages: {}
 """
-_DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _IGNORED = {
     ".gitignore": ["/data", "/out/", "/dvc_plots/"],
     ".dvcignore": ["__pycache__"],
@@ -47,12 +50,10 @@ def create_study(folder: Path, demo: bool = False) -> None:
             f"{folder}: already has {listing(reversed(taken), 3)}, which init would overwrite. "
             "Choose another folder, or extend this study with `sominfer add FILE.yaml`."
         )
+    folder.mkdir(parents=True, exist_ok=True)
+    _init_dvc(folder)
     for name, text in files.items():
         _append(folder / name, text)
-    if not (folder / ".dvc/config").exists():
-        _append(folder / ".dvc/config", _DVC_CONFIG)
-    if not _git_can_track(folder):
-        _append(folder / ".dvc/config.local", "[core]\n    no_scm = true\n")
     for name, lines in _IGNORED.items():
         file = folder / name
         present = file.read_text(errors="replace").splitlines() if file.exists() else []
@@ -62,6 +63,26 @@ def create_study(folder: Path, demo: bool = False) -> None:
         write_stages(folder, simulation_stage())
         for kind in ("cohorts", "experiments"):
             write_stages(folder, stages_for(folder / "configs" / kind / "simulated.yaml"))
+
+
+def _init_dvc(folder: Path) -> None:
+    tracked, is_new = _git_can_track(folder), not (folder / ".dvc").exists()
+    if is_new:
+        command = [sys.executable, "-P", "-m", "dvc", "init", "--subdir" if tracked else "--no-scm"]
+        environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            raise SominferError(f"{folder}: `dvc init` failed. Mend this:\n{done.stderr.strip()}")
+    config = Config(str(folder / ".dvc"))
+    if is_new:
+        with config.edit() as shared:
+            shared["core"] = {"analytics": "false", "check_update": "false"}
+    if not tracked:
+        # Local, because a copy of the study may come to lie where git does track it.
+        with config.edit("local") as local:
+            local["core"]["no_scm"] = "true"
 
 
 def _shipped_configs() -> dict[str, str]:
@@ -85,7 +106,7 @@ def _git_can_track(folder: Path) -> bool:
     if not shutil.which("git"):
         return False
     asked = subprocess.run(
-        ["git", "check-ignore", "dvc.yaml", "dvc.lock"],
+        ["git", "check-ignore", "dvc.yaml", "dvc.lock", ".dvc/config"],
         cwd=folder,
         capture_output=True,
         check=False,

@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,10 +12,16 @@ from sominfer.study import stages
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(scope="module")
+def new_study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("new") / "study"
+    assert main(["init", str(folder)]) == 0
+    return folder
+
+
 @pytest.fixture
-def study(tmp_path):
-    assert main(["init", str(tmp_path / "study")]) == 0
-    return tmp_path / "study"
+def study(new_study, tmp_path):
+    return shutil.copytree(new_study, tmp_path / "study")
 
 
 def add(file, *options):
