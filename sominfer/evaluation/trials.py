@@ -1,6 +1,9 @@
 """Trains the ablations, and puts the report's questions to them and to the model."""
 
+import os
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures.process import BrokenProcessPool
@@ -109,7 +112,14 @@ def _ask(
 
 def run_jobs(jobs: Sequence[Job], workers: int) -> list[Trial]:
     """Each job's result, in order. Small models keep one core busy, so they run side by side."""
-    pool = Parallel(min(workers, len(jobs)), return_as="generator", max_nbytes=None, batch_size=1)
+    pool = Parallel(
+        min(workers, len(jobs)),
+        return_as="generator",
+        max_nbytes=None,
+        batch_size=1,
+        initializer=_leave_with,
+        initargs=(os.getpid(),),
+    )
     print(
         f"Evaluating: {', '.join(name for name, _ in jobs[:12])}{', ...' * (len(jobs) > 12)}",
         file=sys.stderr,
@@ -126,6 +136,17 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> list[Trial]:
             "A worker was killed, probably for lack of memory. Try again with --workers 1."
         ) from None
     return done
+
+
+def _leave_with(parent: int) -> None:
+    """A parent that is killed cannot stop its workers, which would train on for nobody."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _quietly(job: Callable[[], Trial]) -> Trial:

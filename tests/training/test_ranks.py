@@ -5,8 +5,11 @@ and most pieces have no ECG.
 """
 
 import socket
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from torch.testing import assert_close
 from training_tools import SMALL, experiment, facts, finish, start, weights
@@ -38,11 +41,29 @@ def assert_matches_one_rank(file):
         assert two["validation_rows"] == 5
 
 
-def test_two_ranks_match_one_for_bin(study, tmp_path):
+def listening_addresses(process):
+    """Each address and port on which it, or a process that it started, listens before it ends."""
+    found, parent, deadline = set(), psutil.Process(process.pid), time.monotonic() + 300
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(psutil.Error):
+            for one in (parent, *parent.children(recursive=True)):
+                found |= {c.laddr for c in one.net_connections("tcp") if c.status == "LISTEN"}
+        time.sleep(0.1)
+    return found
+
+
+def test_two_ranks_match_one_for_bin_and_listen_on_loopback_alone(study, tmp_path, monkeypatch):
+    for name in ("MASTER_ADDR", "MASTER_PORT", "GLOO_SOCKET_IFNAME"):
+        monkeypatch.delenv(name)
     file = experiment(tmp_path, study)
     command = ("-m", "sominfer", "train", file, *CPU, "--accumulate", 2, "--out", "two")
-    statuses, output = finish(start(*command, SOMINFER_DEVICES="2"))
+    process = start(*command, SOMINFER_DEVICES="2")
+    addresses = listening_addresses(process)
+    statuses, output = finish(process)
     assert statuses == [0] and output.count("Saved two") == 1, output
+    assert len(addresses) >= 3  # where the ranks meet, and one for each
+    assert {address.ip for address in addresses} == {"127.0.0.1"}
+    assert [log.name for log in Path("two.run").glob("version_*")] == ["version_0"]
     assert_matches_one_rank(file)
 
 
