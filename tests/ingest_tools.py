@@ -1,10 +1,14 @@
 """What the ingest tests share: files to read, and features computed without sominfer."""
 
+import shutil
+from pathlib import Path
+
 import edfio
 import numpy as np
 from cohort_files import write_edf
 from scipy import signal
 
+import sominfer
 from sominfer.featurize.recipe import Recipe
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.recordings.formats import open_recording
@@ -56,3 +60,9 @@ def recordings(folder, count=4):
 def contents(store):
     files = (file for file in store.rglob("*") if file.is_file())
     return {str(file.relative_to(store)): file.read_bytes() for file in files}
+
+
+def copy_of_sominfer(folder):
+    """A package to change, which `python -m sominfer` runs when started in `folder`."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(Path(sominfer.__file__).parent, folder / "sominfer", ignore=ignored)

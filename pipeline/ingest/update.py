@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.ingest.executors import run_jobs
 from sominfer.pipeline.ingest.file_cache import Stamps
 from sominfer.pipeline.ingest.job import Job, Order, Outcome
+from sominfer.pipeline.ingest.software import feature_software
 from sominfer.pipeline.ingest.source import annotation_files, files_of, resolve, with_choices
 from sominfer.pipeline.store.layout import Catalog, Entry, name_fault
 from sominfer.pipeline.store.write import StoreWriter, open_writer
@@ -129,7 +129,8 @@ def update_store(
                 )
             places = str(writer.staging), str(writer.root)
             order = Order(recipe, cohort.channels, cohort.require, *places, cohort.annotations)
-            stamps = Stamps(writer.side / "stamps", repr((__version__, settings, cohort.require)))
+            key = repr((feature_software(), settings, cohort.require))
+            stamps = Stamps(writer.side / "stamps", key)
             scorings = Stamps(writer.side / "scorings", repr((stamps.settings, cohort.annotations)))
             jobs = {
                 job.id: job
