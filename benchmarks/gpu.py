@@ -142,6 +142,9 @@ def main(argv: list[str] | None = None) -> int:
     )
     failed = 0
     for test in TESTS:
+        if test is loss_and_gradient_match_the_cpu and device == "cpu":
+            print(f"skipped {test.__name__}: it needs a second device")
+            continue
         try:
             test(device)
             print(f"passed  {test.__name__}")
