@@ -13,7 +13,7 @@ stages:
   ingest-simulated:
     cmd:
       - sominfer add --check configs/cohorts/simulated.yaml
-      - sominfer ingest configs/cohorts/simulated.yaml --out out/stores/simulated.zarr --allow-set-aside
+      - sominfer ingest configs/cohorts/simulated.yaml --allow-set-aside
     deps:
       - out/simulated/edf
       - featurize
@@ -26,18 +26,27 @@ stages:
           persist: true
           cache: false
   qc-simulated:
-    cmd: sominfer qc out/stores/simulated.zarr --out out/qc/simulated
+    cmd: sominfer qc configs/cohorts/simulated.yaml --out out/qc/simulated
     deps:
       - out/stores/simulated.zarr
       - pipeline
     outs:
       - out/qc/simulated:
           cache: false
+  settings-simulated:
+    desc: Copy all but the evaluation block, so that changing it does not train again.
+    cmd: sominfer add --settings configs/experiments/simulated.yaml
+    params:
+      - configs/experiments/simulated.yaml:
+    outs:
+      - out/settings/simulated.json:
+          cache: false
   train-simulated:
     cmd:
       - sominfer add --check configs/experiments/simulated.yaml
       - sominfer train configs/experiments/simulated.yaml --out out/models/simulated --seed ${seed}
     deps:
+      - out/settings/simulated.json
       - configs/cohorts/simulated.yaml
       - out/stores/simulated.zarr
       - out/simulated/labels.csv
@@ -47,11 +56,12 @@ stages:
       - sominfer
     params:
       - seed
-      - configs/experiments/simulated.yaml:
     outs:
       - out/models/simulated
   evaluate-simulated:
-    cmd: sominfer evaluate out/models/simulated --out out/reports/simulated
+    cmd:
+      - sominfer add --check configs/experiments/simulated.yaml
+      - sominfer evaluate out/models/simulated --experiment configs/experiments/simulated.yaml --out out/reports/simulated
     deps:
       - out/models/simulated
       - configs/cohorts/simulated.yaml
@@ -60,6 +70,8 @@ stages:
       - out/simulated/truth.csv
       - training
       - sominfer
+    params:
+      - configs/experiments/simulated.yaml:
     outs:
       - out/reports/simulated
 metrics:

@@ -1,8 +1,10 @@
 """One training run under Lightning, on whatever machine it is given."""
 
+import atexit
 import logging
 import os
 import signal
+import socket
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,11 +13,18 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sominfer.errors import SominferError
 from sominfer.memory import reuse_freed_memory
-from sominfer.training.launch import parallelism
+from sominfer.training.launch import srun_tasks, under_torchrun
 from sominfer.training.module import BINModule
 from sominfer.training.progress import LogHistory, loggers_in
 from sominfer.training.settings import Machine
@@ -72,6 +81,48 @@ def pick_accelerator(machine: Machine, signals: bool) -> str:
             "use --accelerator cpu. A GPU needs a CUDA build of torch."
         )
     return "cuda"
+
+
+class LoopbackDDP(DDPStrategy):
+    """For ranks on one machine. Their sockets have no password, so no other may reach them."""
+
+    def setup_distributed(self) -> None:
+        loopback = socket.if_indextoname(1)
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+        self.set_world_ranks()
+        assert self.cluster_environment
+        address, rank = ("127.0.0.1", self.cluster_environment.main_port), self.global_rank
+        # Whatever its host, a TCPStore listens on every interface unless it is handed a socket.
+        listener = socket.create_server(address).detach() if rank == 0 else None
+        store = torch.distributed.TCPStore(
+            *address, self.world_size, is_master=rank == 0, master_listen_fd=listener
+        )
+        backend = self._get_process_group_backend()
+        torch.distributed.init_process_group(
+            backend, store=store, rank=rank, world_size=self.world_size
+        )
+        atexit.register(torch.distributed.destroy_process_group)
+        super().setup_distributed()
+
+
+def parallelism(machine: Machine) -> dict[str, Any]:
+    """The Trainer's arguments for this machine."""
+    cluster: ClusterEnvironment = LightningEnvironment()
+    if machine.ranks == 1:
+        return {"devices": 1, "plugins": [cluster]}
+    strategy = DDPStrategy
+    if under_torchrun():
+        cluster = TorchElasticEnvironment()
+    elif srun_tasks() > 1:
+        # Lightning's own requeueing would resume any hpc_ckpt file that it finds.
+        cluster = SLURMEnvironment(auto_requeue=False)
+    else:
+        strategy = LoopbackDDP
+    return {
+        "devices": machine.devices,
+        "num_nodes": machine.num_nodes,
+        "strategy": strategy(cluster_environment=cluster, broadcast_buffers=False),
+    }
 
 
 @contextmanager

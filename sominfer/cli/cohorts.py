@@ -35,7 +35,7 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=_fetch)
 
     parser = commands.add_parser("qc", help="write a store's quality table and page")
-    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("store", metavar="STORE|COHORT.yaml")
     parser.add_argument("--out", metavar="DIR", type=Path, required=True)
     parser.add_argument(
         "--night", metavar="ID", action="append", default=[], help="draw this night; repeatable"
@@ -104,7 +104,9 @@ def _fetch(args: Namespace) -> int:
 
 
 def _qc(args: Namespace) -> int:
+    from sominfer.pipeline.cohort.config import is_cohort_file, load_cohort
     from sominfer.pipeline.qc.page import write_qc
 
-    print(write_qc(args.store, args.out, args.night))
+    store = load_cohort(args.store).store if is_cohort_file(args.store) else args.store
+    print(write_qc(store, args.out, args.night))
     return 0

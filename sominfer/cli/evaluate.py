@@ -35,6 +35,7 @@ def register(commands: Any) -> None:
         help="models trained at once; default: the cores, up to 4",
     )
     add = parser.add_argument_group("in place of the experiment's evaluation block").add_argument
+    add("--experiment", type=Path, metavar="FILE.yaml", help="take the block as it is now")
     add("--groups", type=_names, metavar="A,B", help="columns to break the results down by")
     add("--baselines", type=_names, metavar="A,B", help="methods to compare, such as retrain")
     add("--folds", type=int, metavar="N", help="cross-validate by person, retraining in each fold")
@@ -46,6 +47,11 @@ def run(args: argparse.Namespace) -> int:
     if args.workers is not None and not 1 <= args.workers <= MOST_WORKERS:
         raise SominferError(f"--workers is {args.workers}. Give a number from 1 to {MOST_WORKERS}.")
 
+    from sominfer.evaluation.overrides import overrides
+
+    flags = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
+    given = overrides(args.experiment, flags, external=args.source is not None)
+
     from sominfer.evaluation.report import files
     from sominfer.files import check_folder
 
@@ -54,7 +60,6 @@ def run(args: argparse.Namespace) -> int:
     from sominfer.evaluation.evaluate import evaluate
     from sominfer.evaluation.report.wording import summary
 
-    given = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
     report = evaluate(args.model, args.source, args.signals, given, args.workers)
     files.write_report(report, args.out)
     print(f"{summary(report)}\n\nReport: {args.out / files.PAGE}")

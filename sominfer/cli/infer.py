@@ -59,6 +59,10 @@ def run(args: argparse.Namespace) -> None:
     targets = [name.strip() for name in (args.targets or "").split(",") if name.strip()]
     question = targets, args.method, args.coverage, args.next
     known, channels = _pairs("known", args.known), _pairs("channel", args.channel)
+    if not 0 < args.coverage < 1:
+        raise SominferError(
+            f"--coverage is {args.coverage:g}. Give a fraction between 0 and 1, such as 0.9."
+        )
     if args.plot and args.source is None:
         raise SominferError("--plot needs a recording. Name one after the model.")
 

@@ -20,7 +20,12 @@ def register(commands: Any) -> None:
     parser.add_argument("files", metavar="FILE.yaml", type=Path, nargs="+")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--fetch", action="store_true", help="download the cohorts from PhysioNet")
-    how.add_argument("--check", action="store_true", help="only fail if the stages are out of date")
+    how.add_argument(
+        "--check", action="store_true", help="fail on outdated stages; note an upgrade"
+    )
+    how.add_argument(
+        "--settings", action="store_true", help="for DVC: copy the training keys to out/settings"
+    )
     parser.set_defaults(run=_add)
 
 
@@ -43,9 +48,11 @@ def _init(args: Namespace) -> int:
 def _add(args: Namespace) -> int:
     from sominfer.study import stages
 
-    if args.check:
+    if args.check or args.settings:
         for file in args.files:
-            stages.refuse_stale(file)
+            stages.check_stages(file)
+            if args.settings:
+                stages.copy_training_settings(file)
         return 0
     for file in args.files:
         _validate(file)

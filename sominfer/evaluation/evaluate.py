@@ -13,7 +13,7 @@ import torch
 from joblib import cpu_count
 
 from sominfer import __version__
-from sominfer.errors import SominferError, choices, recorded_doubts, warn
+from sominfer.errors import SominferError, recorded_doubts, warn
 from sominfer.evaluation import ablations, baselines, calibration, tables, verdicts
 from sominfer.evaluation.design import Design, choose_design
 from sominfer.evaluation.groups import group_labels
@@ -118,8 +118,7 @@ def _settings(
     # A table is named to test the saved model on it, which cross-validation would not do.
     single = {"folds": None, "repeats": 1} if external else {}
     settings = validate(Evaluation, recorded.model_dump() | single | overrides, "evaluation")
-    for name in set(settings.baselines) - set(baselines.NAMES):
-        raise SominferError(f'"{name}" is not a baseline. {choices(name, baselines.NAMES)}')
+    baselines.check_names(settings.baselines)
     return plan.model_copy(update={"modalities": tuple(model.modalities)}), settings
 
 

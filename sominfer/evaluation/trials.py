@@ -2,8 +2,6 @@
 
 import os
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures.process import BrokenProcessPool
@@ -21,6 +19,7 @@ from sominfer.evaluation.results import Trial, prediction
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
+from sominfer.processes import leave_with
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
 from sominfer.training.fit import fit_plan
@@ -117,7 +116,7 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> list[Trial]:
         return_as="generator",
         max_nbytes=None,
         batch_size=1,
-        initializer=_leave_with,
+        initializer=leave_with,
         initargs=(os.getpid(),),
     )
     print(
@@ -136,17 +135,6 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> list[Trial]:
             "A worker was killed, probably for lack of memory. Try again with --workers 1."
         ) from None
     return done
-
-
-def _leave_with(parent: int) -> None:
-    """A parent that is killed cannot stop its workers, which would train on for nobody."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _quietly(job: Callable[[], Trial]) -> Trial:

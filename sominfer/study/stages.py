@@ -1,9 +1,11 @@
 """The DVC stages of a cohort or an experiment, and their place in a study's dvc.yaml.
 
-Paths are taken from the YAML's text, so that ${data} reaches dvc.yaml unresolved.
+Paths are taken from the YAML's text, so that ${data} reaches dvc.yaml unresolved. It never
+goes into a command, where DVC would paste it unquoted: commands name the YAML instead.
 """
 
 import io
+import json
 import os
 import re
 import shlex
@@ -13,12 +15,12 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-import sominfer
 from sominfer.errors import SominferError, listing
 from sominfer.files import write_file
 from sominfer.settings import read_yaml, study_folder
+from sominfer.study.requirements import REQUIREMENTS, is_checkout, record_version
 
-# What each kind of stage runs. Only a study that is the source checkout depends on these.
+# What each kind of stage runs. A study outside the checkout depends on REQUIREMENTS instead.
 _CODE = {
     "simulate": ["sominfer/simulation"],
     "ingest": ["featurize", "pipeline"],
@@ -102,7 +104,7 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
     stages[f"ingest-{name}"] = {
         "cmd": [
             f"sominfer add --check {_word(own)}",
-            f"sominfer ingest {_word(own)} --out {_word(store)} --allow-set-aside",
+            f"sominfer ingest {_word(own)} --allow-set-aside",
         ],
         "deps": sources,
         # Whole files: a list of keys would overlook a key that is added later.
@@ -110,7 +112,7 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
         "outs": [{store: dict(_KEPT_IN_PLACE)}],
     }
     stages[f"qc-{name}"] = {
-        "cmd": f"sominfer qc {_word(store)} --out out/qc/{name}",
+        "cmd": f"sominfer qc {_word(own)} --out out/qc/{name}",
         "deps": [store],
         "outs": [{f"out/qc/{name}": {"cache": False}}],
     }
@@ -128,26 +130,49 @@ def _experiment(file: Path, study: Path) -> Stages:
         data += [*_many((about.get("labels") or {}).get("table")), *_many(about.get("truth"))]
     data = list(dict.fromkeys(data))
     seeded = "seed" not in content
+    check = f"sominfer add --check {_word(own)}"
+    # DVC watches a whole file or listed keys, and a list would overlook a key that is added later.
+    settings = {
+        "desc": "Copy all but the evaluation block, so that changing it does not train again.",
+        "cmd": f"sominfer add --settings {_word(own)}",
+        "params": [{own: None}],
+        "outs": [{_settings_copy(file): {"cache": False}}],
+    }
     train = {
         "cmd": [
-            f"sominfer add --check {_word(own)}",
+            check,
             f"sominfer train {_word(own)} --out {model}" + " --seed ${seed}" * seeded,
         ],
-        "deps": data,
-        "params": [*["seed"] * seeded, {own: None}],
+        "deps": [_settings_copy(file), *data],
+        "params": ["seed"] * seeded,
         "outs": [model],
     }
     evaluate = {
-        "cmd": f"sominfer evaluate {model} --out {report}",
+        "cmd": [check, f"sominfer evaluate {model} --experiment {_word(own)} --out {report}"],
         "deps": [model, *data],
+        "params": [{own: None}],
         "outs": [report],
     }
     plots = {
         f"{name}-{plot}": {**axes, "y": {f"{report}/plots/{plot}.csv": list(axes["y"])}}
         for plot, axes in _PLOTS.items()
     }
-    stages: dict[str, Any] = {f"train-{name}": train, f"evaluate-{name}": evaluate}
+    stages: dict[str, Any] = {
+        f"settings-{name}": settings,
+        f"train-{name}": train,
+        f"evaluate-{name}": evaluate,
+    }
     return Stages(stages, [f"{report}/metrics.json"], plots)
+
+
+def _settings_copy(experiment: Path) -> str:
+    return f"out/settings/{_slug(experiment.stem)}.json"
+
+
+def copy_training_settings(file: Path) -> None:
+    settings = {key: value for key, value in read_yaml(file).items() if key != "evaluation"}
+    text = json.dumps(settings, indent=1, default=str)
+    write_file(study_of(file) / _settings_copy(file), f"{text}\n".encode())
 
 
 def write_stages(study: Path, new: Stages) -> None:
@@ -161,8 +186,8 @@ def write_stages(study: Path, new: Stages) -> None:
     stages = dict(document.get("stages") or {})
     if not stages:
         document["stages"] = {}
+    _refuse_clash(new, stages, file)
     for name, stage in new.stages.items():
-        _refuse_clash(name, stage, stages.get(name), file)
         document["stages"][name] = _with_code(name, stage, study)
     for metric in new.metrics:
         if metric not in document.setdefault("metrics", []):
@@ -174,24 +199,41 @@ def write_stages(study: Path, new: Stages) -> None:
     text = io.StringIO()
     yaml.dump(document, text)
     write_file(file, text.getvalue().encode())
+    if not is_checkout(study):
+        record_version(study)
 
 
-def refuse_stale(file: Path) -> None:
-    """A stage that watches other paths than its YAML now names would miss their changes."""
+def check_stages(file: Path) -> None:
+    """Refuse stages that no longer fit their YAML, and note an upgrade for DVC to see."""
     study = study_of(file)
     present = read_yaml(study / "dvc.yaml").get("stages") or {}
     for name, stage in stages_for(file).stages.items():
-        if not name.startswith(("ingest-", "train-")):
-            continue
-        old = present.get(name, {})
-        lacking = [path for path in _watched(stage) if path not in _watched(old)]
-        if "seed" in _watched(old) and "seed" not in _watched(stage):
-            lacking.append("the file's own seed")
-        if lacking:
+        if fault := _fault(name, stage, present.get(name, {}), file):
             raise SominferError(
-                f"{file}: the stage {name} in dvc.yaml does not follow {listing(lacking)}. "
+                f"{file}: the stage {name} in dvc.yaml {fault}. "
                 f"Run `sominfer add {shlex.quote(str(file))}`, then `dvc repro` again."
             )
+    if (study / REQUIREMENTS).exists():
+        record_version(study)
+
+
+def _fault(name: str, new: dict[str, Any], old: dict[str, Any], file: Path) -> str | None:
+    """The stages that earlier releases wrote must pass, so only the user's own paths count."""
+    study = study_of(file)
+    if name.startswith(("ingest-", "qc-")):
+        for quoted in re.findall(r"'[^']*\$\{[^']*'", " ".join(_many(old.get("cmd")))):
+            if "'" in _resolved(quoted[1:-1], study):
+                return f"would let the shell read the apostrophe in {quoted}"
+    if not name.startswith(("ingest-", "train-")):
+        return None
+    watched = _watched(old)
+    if _inside(file, study) in watched:
+        watched.append(_settings_copy(file))
+    # A stage that watches other paths than its YAML now names would miss their changes.
+    lacking = [path for path in _watched(new) if path not in watched]
+    if "seed" in watched and "seed" not in _watched(new):
+        lacking.append("the file's own seed")
+    return f"does not follow {listing(lacking)}" if lacking else None
 
 
 def _watched(stage: dict[str, Any]) -> list[str]:
@@ -199,22 +241,23 @@ def _watched(stage: dict[str, Any]) -> list[str]:
     return [next(iter(entry)) if isinstance(entry, dict) else entry for entry in entries]
 
 
-def _refuse_clash(name: str, new: dict[str, Any], old: dict[str, Any] | None, file: Path) -> None:
+def _refuse_clash(new: Stages, present: dict[str, Any], file: Path) -> None:
     """Two files of one name would share outputs. A file that has moved is not a clash."""
 
     def origin(stage: dict[str, Any]) -> str | None:
         return next((next(iter(p)) for p in stage.get("params") or [] if isinstance(p, dict)), None)
 
-    other = origin(old or {})
-    if other and other != origin(new) and (file.parent / other).exists():
-        raise SominferError(f"{file}: the stage {name} belongs to {other}. Rename {origin(new)}.")
+    own = next(filter(None, map(origin, new.stages.values())), None)
+    for name in new.stages:
+        other = origin(present.get(name) or {})
+        if other and other != own and (file.parent / other).exists():
+            raise SominferError(f"{file}: the stage {name} belongs to {other}. Rename {own}.")
 
 
 def _with_code(name: str, stage: dict[str, Any], study: Path) -> dict[str, Any]:
-    if (study / "sominfer").resolve() != Path(sominfer.__file__).parent.resolve():
-        return stage
-    globs = _CODE.get(name.partition("-")[0], [])
-    code = [path.relative_to(study).as_posix() for g in globs for path in sorted(study.glob(g))]
+    code = _CODE.get(name.partition("-")[0], [])
+    if code and not is_checkout(study):
+        code = [REQUIREMENTS]
     merged = {**stage, "deps": [*stage.get("deps", []), *code]}
     return {
         key: merged[key] for key in ("desc", "cmd", "deps", "params", "outs") if merged.get(key)

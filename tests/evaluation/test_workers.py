@@ -15,12 +15,28 @@ def test_a_killed_evaluation_leaves_no_worker_running(tmp_path, monkeypatch):
     linear_table(50).to_csv("t.csv", index=False)
     (tmp_path / "e.yaml").write_text("table: t.csv\nvariables: [a, b]\ntraining: {epochs: 2}\n")
     assert main(["train", "e.yaml", "--out", "m"]) == 0
-    command = "-m sominfer evaluate m --out report --workers 2 --folds 5 --repeats 50".split()
-    with subprocess.Popen([sys.executable, *command], stderr=subprocess.PIPE, text=True) as driver:
-        assert any("done: fold" in line for line in driver.stderr)
-        workers = psutil.Process(driver.pid).children(recursive=True)
+    command = [
+        "-m",
+        "sominfer",
+        "evaluate",
+        "m",
+        "--out",
+        "report",
+        "--workers",
+        "2",
+        "--folds",
+        "5",
+        "--repeats",
+        "5",
+    ]
+    with subprocess.Popen([sys.executable, *command]) as driver:
+        parent = psutil.Process(driver.pid)
+        while sum("LokyProcess" in " ".join(one.cmdline()) for one in parent.children()) < 2:
+            assert driver.poll() is None
+            time.sleep(0.1)
+        time.sleep(1)  # for the first jobs to be handed out
+        workers = parent.children(recursive=True)
         driver.kill()
-    assert len(workers) >= 2
     deadline = time.monotonic() + 60
     while (left := list(filter(is_alive, workers))) and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -7,7 +7,6 @@ import pytest
 
 from sominfer.cli import main
 from sominfer.settings import read_yaml
-from sominfer.study import stages
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,8 +53,9 @@ def test_dvc_uses_git_only_where_git_can_track_the_study(tmp_path, ignored, trac
 def test_an_experiment_brings_its_cohorts_and_the_data_folder_stays_a_parameter(study):
     assert add(study / "configs/experiments/bidmc.yaml") == 0
     written = stages_in(study)
-    assert list(written) == ["ingest-bidmc", "qc-bidmc", "train-bidmc", "evaluate-bidmc"]
-    assert written["ingest-bidmc"]["deps"] == ["${data}/bidmc"]
+    steps = ("ingest", "qc", "settings", "train", "evaluate")
+    assert list(written) == [f"{step}-bidmc" for step in steps]
+    assert written["ingest-bidmc"]["deps"] == ["${data}/bidmc", "requirements-sominfer.txt"]
     assert {"configs/features.yaml": None} in written["ingest-bidmc"]["params"]
     assert "${data}/bidmc/subjects.csv" in written["train-bidmc"]["deps"]
 
@@ -82,7 +82,21 @@ def test_a_file_name_stays_one_word_of_the_command(study):
     assert add(file) == 0
     words = shlex.split(stages_in(study)["ingest-St_Mary_s_2_HOME"]["cmd"][1])
     assert words[2] == f"configs/cohorts/{file.name}"
-    assert words[4] == f"out/stores/{file.stem}.zarr"
+
+
+def test_an_older_stage_that_hands_an_apostrophe_to_the_shell_is_stopped(study, capsys):
+    file = study / "configs/cohorts/clinic.yaml"
+    file.write_text("source: edf\nstore: ${data}/s.zarr\n")
+    add(file)
+    written = (study / "dvc.yaml").read_text()
+    older = written.replace(" --allow-set-aside", " --out '${data}/s.zarr' --allow-set-aside")
+    (study / "dvc.yaml").write_text(older)
+    assert add(file, "--check") == 0
+    (study / "params.yaml").write_text("data: St. Mary's\n")
+    assert add(file, "--check") == 2
+    assert "apostrophe" in capsys.readouterr().err
+    add(file)
+    assert add(file, "--check") == 0
 
 
 def test_a_stage_that_no_longer_watches_the_right_folder_stops_the_run(study, capsys):
@@ -120,6 +134,8 @@ def test_the_checkout_is_the_demo_study_plus_its_code(tmp_path):
     assert main(["init", str(tmp_path), "--demo"]) == 0
     own = stages_in(ROOT)
     for name, stage in stages_in(tmp_path).items():
-        assert own[name] == stages._with_code(name, stage, ROOT)
+        data = [path for path in stage.pop("deps", []) if path != "requirements-sominfer.txt"]
+        assert own[name].get("deps", [])[: len(data)] == data
+        assert {key: own[name][key] for key in own[name].keys() - {"deps"}} == stage
     assert "featurize" in own["ingest-simulated"]["deps"]
     assert "training" not in own["ingest-simulated"]["deps"]

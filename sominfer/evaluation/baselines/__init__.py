@@ -30,6 +30,12 @@ DESCRIPTIONS = {
 NAMES = tuple(DESCRIPTIONS)
 
 
+def check_names(names: Sequence[str]) -> None:
+    for name in names:
+        if name not in NAMES:
+            raise SominferError(f'"{name}" is not a baseline. {choices(name, NAMES)}')
+
+
 class Baseline(Protocol):
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
         """As `Model.answer`."""
@@ -40,8 +46,7 @@ def fit_baseline(name: str, model: Model, train: Rows, data: Dataset, seed: int)
     # Imported here so that checking a name against NAMES loads neither torch nor scikit-learn.
     from sominfer.evaluation.baselines import best_possible, same_model, trained
 
-    if name not in NAMES:
-        raise SominferError(f'evaluation.baselines: no baseline "{name}". {choices(name, NAMES)}')
+    check_names([name])
     if name == "best_possible":
         return best_possible.BestPossible(model, data.truth)
     if name == "random_start":
