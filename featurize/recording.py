@@ -100,8 +100,8 @@ def check_limits(name: str, duration_s: Fraction | float, channels: int) -> None
     remedy = "If that is wrong, the file is damaged: export it again. Otherwise split it."
     if channels > MAX_CHANNELS:
         raise SominferError(
-            f"{name}: claims {channels:,} channels, and the limit is {MAX_CHANNELS:,}. {remedy}"
+            f"claims {channels:,} channels, and the limit is {MAX_CHANNELS:,}. {remedy}", file=name
         )
     if duration_s > MAX_SECONDS:
         days = float(duration_s) / 86400
-        raise SominferError(f"{name}: claims {days:,.1f} days, and the limit is 7. {remedy}")
+        raise SominferError(f"claims {days:,.1f} days, and the limit is 7. {remedy}", file=name)

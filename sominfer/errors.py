@@ -10,6 +10,14 @@ from difflib import get_close_matches
 class SominferError(ValueError):
     """A mistake that the user can mend. The message names the file, the cause and the remedy."""
 
+    def __init__(self, cause: str = "", *, file: object = None) -> None:
+        super().__init__(cause if file is None else f"{file}: {cause}")
+        self.cause, self.file = cause, None if file is None else str(file)
+
+    def about(self, file: object) -> str:
+        """The message for a reader who knows that it concerns `file`."""
+        return self.cause if self.file == str(file) else str(self)
+
 
 class SominferWarning(UserWarning):
     """The work went on, but the result deserves a second look."""

@@ -85,7 +85,7 @@ def _cause(error: Exception, path: Path) -> str:
     if isinstance(error, OSError):
         return f"{error.strerror or error}. Check the path and its permissions."
     if isinstance(error, SominferError):
-        return str(error).removeprefix(f"{path}: ").replace(" labels.", " annotations.")
+        return error.about(path).replace(" labels.", " annotations.")
     return f"damaged ({error}). {AGAIN}"
 
 

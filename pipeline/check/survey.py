@@ -123,8 +123,8 @@ def _tables_in(folders: Sequence[str]) -> list[Path]:
 def _read_headers(cohort: Cohort) -> Survey:
     found, recipe = cohort.find(), cohort.recipe()
     survey = Survey(cohort, recipe, notes=list(found.warnings))
-    for path, reason in found.skipped.items():
-        survey.skipped[reason.removeprefix(f"{path}: ")].append(path.stem)
+    for path, cause in found.skipped.items():
+        survey.skipped[cause].append(path.stem)
     montages: dict[object, Montage] = {}
     files = tqdm(found.recordings.items(), "headers", delay=2, leave=False, disable=None)
     for name, path in files:
@@ -136,7 +136,7 @@ def _read_headers(cohort: Cohort) -> Survey:
             match = plan(recording, recipe, cohort.channels, cohort.require)
         except SominferError as error:
             group = survey.skipped if isinstance(error, NotARecording) else survey.set_aside
-            group[str(error).removeprefix(f"{path}: ")].append(name)
+            group[error.about(path)].append(name)
             continue
         except Exception as error:  # as in ingest, one odd file must not end a run of thousands
             survey.set_aside[f"reading it failed unexpectedly ({error!r})."].append(name)

@@ -109,7 +109,7 @@ def _join(file: Path, from_store: bool) -> _Joined:
         *((name, "no recording") for name in match.without_recording),
     ]
     if excluded:
-        brief = (f"{name} ({reason.partition(':')[0]})" for name, reason in excluded)
+        brief = (f"{name} ({'set aside' if name in set_aside else why})" for name, why in excluded)
         warn(f"{file}: using {sum(stored)} recordings. Left out: {listing(brief, 3)}.")
     kept = [person for person, keep in zip(people, stored, strict=True) if keep]
     return _Joined(cohort, labels, store, rows.assign(**added)[stored], kept, excluded)

@@ -40,7 +40,8 @@ def resolve(
     for warning in found.warnings:
         warn(warning)
     recordings = {id: _path_or_raw(path) for id, path in found.recordings.items()}
-    return cohort, recordings, {path.stem: reason for path, reason in found.skipped.items()}
+    skipped = {path.stem: f"{path}: {cause}" for path, cause in found.skipped.items()}
+    return cohort, recordings, skipped
 
 
 def _refuse_join(join: str | Sequence[str]) -> None:

@@ -69,11 +69,12 @@ class EdfRecording(Recording):
             if found := _ONSET.match(file.read(min(count * self._layout.sample_bytes, 64))):
                 return float(found[0])
         raise SominferError(
-            f"{self.name}: has gaps, but record {record + 1:,} does not say when it starts. {AGAIN}"
+            f"has gaps, but record {record + 1:,} does not say when it starts. {AGAIN}",
+            file=self.name,
         )
 
     def _overlap(self) -> SominferError:
-        return SominferError(f"{self.name}: its records overlap or go back in time. {AGAIN}")
+        return SominferError(f"its records overlap or go back in time. {AGAIN}", file=self.name)
 
     def _find_runs(self, file: BinaryIO) -> _Runs:
         records = self._header.records
@@ -162,7 +163,7 @@ class EdfRecording(Recording):
 
     def _fill(self, file: BinaryIO, block: NDArray[np.uint8]) -> None:
         if file.readinto(block.data) != block.size:  # type: ignore[attr-defined]
-            raise SominferError(f"{self.name}: it shrank while being read. Run this again.")
+            raise SominferError("it shrank while being read. Run this again.", file=self.name)
 
     def _decode(self, raw: NDArray[np.uint8]) -> Samples:
         if self._layout.sample_bytes == 2:

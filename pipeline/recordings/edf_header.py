@@ -56,16 +56,16 @@ def read_header(file: BinaryIO, name: str) -> Header:
     fixed = file.read(256)
     is_bdf = fixed[1:8] == b"BIOSEMI"
     if not size:
-        raise SominferError(f"{name}: the file is empty. {AGAIN}")
+        raise SominferError(f"the file is empty. {AGAIN}", file=name)
     if not is_bdf and _text(fixed[:8]) != "0":
         start = fixed[:24].decode("ascii", "replace")
-        raise SominferError(f"{name}: not an EDF or BDF file: it starts with {start!a}. {AGAIN}")
+        raise SominferError(f"not an EDF or BDF file: it starts with {start!a}. {AGAIN}", file=name)
     try:
         count = _whole(fixed[252:256], "number of signals", least=1)
         check_limits(name, 0, count)
         data_start = 256 * (count + 1)
         if size < data_start:
-            raise SominferError(f"{name}: the file ends inside its header. {AGAIN}")
+            raise SominferError(f"the file ends inside its header. {AGAIN}", file=name)
         if _whole(fixed[184:192], "header length") != data_start:
             raise ValueError(f"its length is given as {_text(fixed[184:192])}, not {data_start}")
         layout = _layout(file.read(256 * count), fixed[244:252], 3 if is_bdf else 2)
@@ -73,20 +73,21 @@ def read_header(file: BinaryIO, name: str) -> Header:
     except SominferError:
         raise
     except ValueError as error:
-        raise SominferError(f"{name}: the header is damaged: {error}. {AGAIN}") from None
+        raise SominferError(f"the header is damaged: {error}. {AGAIN}", file=name) from None
     began = _start(file, fixed, layout, data_start)
     if not layout.channels:
-        annotations = AnnotationsOnly(f"{name}: holds annotations only, such as a hypnogram.")
+        annotations = AnnotationsOnly("holds annotations only, such as a hypnogram.", file=name)
         annotations.start = began
         raise annotations
     if layout.record_s <= DAY_S and all(0 < c.rate_hz <= SUMMARY_HZ for c in layout.channels):
-        raise NotARecording(f"{name}: holds no waveforms, only a value for each epoch or day.")
+        raise NotARecording("holds no waveforms, only a value for each epoch or day.", file=name)
     held = (size - data_start) // layout.record_bytes
     check_limits(name, (claimed if claimed > 0 else held) * layout.record_s, count)
     if claimed == -1 and not held:
         raise NoSamples(
-            f"{name}: holds a header and no samples, as when a recorder stops before its first "
-            f"record of {float(layout.record_s):g} s is full. Leave it out with `exclude`."
+            f"holds a header and no samples, as when a recorder stops before its first "
+            f"record of {float(layout.record_s):g} s is full. Leave it out with `exclude`.",
+            file=name,
         )
     records, warnings = _records(name, claimed, held)
     return Header(layout, data_start, records, fixed[195:197] == b"+D", warnings, began)
@@ -111,8 +112,9 @@ def _records(name: str, claimed: int, held: int) -> tuple[int, tuple[str, ...]]:
     counts = f"the header counts {claimed:,} records and the file holds {held:,}"
     if claimed - held > max(1, claimed // 100):
         raise SominferError(
-            f"{name}: cut short: {counts}. {AGAIN} "
-            "To use what there is, set the header's number of records to -1."
+            f"cut short: {counts}. {AGAIN} "
+            "To use what there is, set the header's number of records to -1.",
+            file=name,
         )
     return min(claimed, held), (f"{counts}; the first {min(claimed, held):,} are used.",)
 

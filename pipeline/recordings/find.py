@@ -180,11 +180,9 @@ def _wfdb_parts(paths: list[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
             if part == whole or part not in named:
                 continue
             if name == part.name:
-                parts[part] = f"{part}: a segment of {whole.name}, and read as part of it."
+                parts[part] = f"a segment of {whole.name}, and read as part of it."
             elif set() < named[part] < files:
-                parts[part] = (
-                    f"{part}: its signals are among those of {whole.name}, and read there."
-                )
+                parts[part] = f"its signals are among those of {whole.name}, and read there."
                 if whole.stem.startswith(part.stem):
                     known_as.setdefault(whole, part.stem)
     return dict(sorted(parts.items())), known_as

@@ -35,11 +35,12 @@ def open_recording(source: Any) -> Recording:
 
             return WfdbRecording(path)
         if suffix in ("", ".dat") and path.with_suffix(".hea").is_file():
-            raise SominferError(f"{path}: name this WFDB record by its header, {path.stem}.hea.")
+            raise SominferError(f"name this WFDB record by its header, {path.stem}.hea.", file=path)
         if not suffix and path.is_dir():
             raise SominferError(
-                f"{path}: a folder, where one recording is needed. For many, ingest them, and "
-                "give `sominfer infer` a table and --signals."
+                "a folder, where one recording is needed. For many, ingest them, and "
+                "give `sominfer infer` a table and --signals.",
+                file=path,
             )
         path.stat()
     except OSError as error:
@@ -76,7 +77,7 @@ def _open_joined(sources: Sequence[Any]) -> Recording:
                 parts.append(part)
             else:
                 empty.append(Path(part.name))
-                reasons.insert(0, NoSamples(f"{part.name}: holds no samples. Export it again."))
+                reasons.insert(0, NoSamples("holds no samples. Export it again.", file=part.name))
     if not parts:
         raise reasons[0]
     return JoinedRecording(parts, sidecars, empty)
@@ -84,5 +85,6 @@ def _open_joined(sources: Sequence[Any]) -> Recording:
 
 def unreadable(name: object, error: OSError) -> SominferError:
     return SominferError(
-        f"{error.filename or name}: {error.strerror or error}. Check the path and its permissions."
+        f"{error.strerror or error}. Check the path and its permissions.",
+        file=error.filename or name,
     )

@@ -149,8 +149,9 @@ def _check_span(placed: list[tuple[Fraction, Recording]]) -> list[str]:
         gap = f"starts {duration(float(offset_s - end_s))} after {_short(last)} ends"
         if offset_s - end_s > MAX_GAP_S:
             raise SominferError(
-                f"{part.name}: {gap}, and a gap in one night is at most {MAX_GAP_S // 3600} h. "
-                f"Check the dates in their headers. {_REGROUP}"
+                f"{gap}, and a gap in one night is at most {MAX_GAP_S // 3600} h. "
+                f"Check the dates in their headers. {_REGROUP}",
+                file=part.name,
             )
         if offset_s - end_s > LONG_GAP_S:
             warnings.append(f"{_short(part)} {gap}. Check the dates in their headers.")
@@ -158,8 +159,9 @@ def _check_span(placed: list[tuple[Fraction, Recording]]) -> list[str]:
             end_s, last = offset_s + part.duration_s, part
         if end_s > limit_s:
             raise SominferError(
-                f"{part.name}: ends {duration(float(end_s))} after {_short(placed[0][1])} starts, "
-                f"and one night is at most {MAX_SPAN_S // 3600} h. {_REGROUP}"
+                f"ends {duration(float(end_s))} after {_short(placed[0][1])} starts, "
+                f"and one night is at most {MAX_SPAN_S // 3600} h. {_REGROUP}",
+                file=part.name,
             )
     return warnings
 

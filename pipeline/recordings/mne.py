@@ -88,5 +88,6 @@ def open_with_mne(path: Path) -> MneRecording:
 def _refused(name: object, error: Exception) -> SominferError:
     cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
     return SominferError(
-        f"{name}: MNE cannot read it as a recording ({cause}). Check the file, or export it as EDF."
+        f"MNE cannot read it as a recording ({cause}). Check the file, or export it as EDF.",
+        file=name,
     )

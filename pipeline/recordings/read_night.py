@@ -46,14 +46,16 @@ def plan(
         cause = " ".join(causes or match.refused.values()) or "no channel has a known label."
         named = lacking or [*match.refused] or match.likely or recipe.roles
         raise SominferError(
-            f"{recording.name}: {cause} "
+            f"{cause} "
             f"The file has: {listing((channel.label for channel in recording.channels), 30)}. "
-            f"Name the right label in the cohort YAML: {listing(f'channels.{n}' for n in named)}."
+            f"Name the right label in the cohort YAML: {listing(f'channels.{n}' for n in named)}.",
+            file=recording.name,
         )
     if recording.seconds < 1:
         raise SominferError(
-            f"{recording.name}: holds {float(recording.duration_s):g} s of samples, and at least "
-            "1 s is needed. Download or export it again."
+            f"holds {float(recording.duration_s):g} s of samples, and at least "
+            "1 s is needed. Download or export it again.",
+            file=recording.name,
         )
     return match
 
@@ -98,8 +100,9 @@ def extract_night(
     alive = {recipe.traces[name].name for name, trace in traces.items() if trace.usable.any()}
     if not alive or set(require) - alive:
         raise SominferError(
-            f"{recording.name}: nothing usable. {' '.join(poor)} "
-            "Check the channels and their units, or leave the file out."
+            f"nothing usable. {' '.join(poor)} "
+            "Check the channels and their units, or leave the file out.",
+            file=recording.name,
         )
     by_trace = {name: picks[recipe.role_of(name)] for name in traces}
     return Extracted(

@@ -35,7 +35,7 @@ class WfdbRecording(Recording):
         self.channels = _join_channels(self._segments)
         check_limits(self.name, self.duration_s, len(self.channels))
         if all(channel.rate_hz <= NUMERICS_HZ for channel in self.channels):
-            raise NotARecording(f"{path}: holds no waveforms, only a monitor's numbers or notes.")
+            raise NotARecording("holds no waveforms, only a monitor's numbers or notes.", file=path)
         headers = [segment.header for segment in self._segments]
         names = {signal.file for header in headers for signal in header.signals} - {"~"}
         parts = {header.path for header in headers} | {path.parent / name for name in names}
@@ -104,7 +104,7 @@ def _decode(header: Header, signals: list[Signal], start: int, stop: int) -> lis
         )
     except Exception as error:  # wfdb raises bare Exception, among others
         raise SominferError(
-            f"{header.path}: wfdb cannot read its samples ({error}). Download the record again."
+            f"wfdb cannot read its samples ({error}). Download the record again.", file=header.path
         ) from None
     return rows
 
@@ -127,8 +127,9 @@ def _segments(header: Header) -> tuple[list[_Segment], int]:
             part = _measure(read_header(header.path.with_name(f"{name}.hea")))
             if (part.frames or 0) < frames or part.frame_hz != header.frame_hz or part.segments:
                 raise SominferError(
-                    f"{header.path}: segment {name} has another length or rate than is listed "
-                    "for it. Download the record again."
+                    f"segment {name} has another length or rate than is listed "
+                    "for it. Download the record again.",
+                    file=header.path,
                 )
             segments.append(_Segment(part, start, frames))
         start += frames

@@ -175,5 +175,6 @@ def _parse(pattern: re.Pattern[str], line: str, path: Path) -> re.Match[str]:
 
 def _damaged(path: Path, cause: str) -> SominferError:
     return SominferError(
-        f"{path}: not a valid WFDB header: {cause}. Mend it in a text editor, or download it again."
+        f"not a valid WFDB header: {cause}. Mend it in a text editor, or download it again.",
+        file=path,
     )

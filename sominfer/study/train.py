@@ -1,25 +1,26 @@
 """What `sominfer train` does with an experiment: split, fit, write the card and save."""
 
+from __future__ import annotations
+
 import signal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sominfer.errors import SominferError
-from sominfer.evaluation.report.card import model_card
-from sominfer.file_kinds import Inputs, paths_in
+from sominfer.evaluation import baselines
+from sominfer.file_kinds import paths_in
 from sominfer.files import check_folder, check_writable, refuse_inside_store
 from sominfer.pipeline.values.findings import looked_at
-from sominfer.prediction.model import Model
 from sominfer.prediction.record import relative, with_paths
-from sominfer.prediction.saving import MODEL_FOLDER, save_model
 from sominfer.settings import read_yaml, study_folder, validate
-from sominfer.training import record
 from sominfer.training.experiment import Experiment, load_data
-from sominfer.training.fit import fit_plan
 from sominfer.training.launch import check_launch
-from sominfer.training.preemption import Preempted
 from sominfer.training.settings import Machine
 from sominfer.training.splits import set_test_aside
+from sominfer.variables.schema import need_columns
+
+if TYPE_CHECKING:
+    from sominfer.prediction.model import Model
 
 
 def train_table(given: dict[str, Any], out: Path, machine: Machine) -> int:
@@ -38,9 +39,21 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     experiment = validate(Experiment, content, origin, study)
     written = validate(Experiment, content, origin)
     check_launch(machine)
-    _check_folders(out, machine, paths_in(content, study))
-    data = looked_at(load_data(experiment), (*experiment.variables, *experiment.covariates))
+    baselines.check_names(experiment.evaluation.baselines)
+    _check_folders(out, machine)
+    data, declared = load_data(experiment), (*experiment.variables, *experiment.covariates)
+    need_columns(data.table, declared, data.origin)
+    data = looked_at(data, declared)
     split = set_test_aside(data, experiment.split, experiment.seed)
+
+    # Only now, so that a mistake above is told without the wait for torch.
+    from sominfer.evaluation.report.card import model_card
+    from sominfer.prediction.saving import MODEL_FOLDER, save_model
+    from sominfer.training import record
+    from sominfer.training.fit import fit_plan
+    from sominfer.training.preemption import Preempted
+
+    check_folder(out, MODEL_FOLDER, paths_in(content, study))
 
     def deliver(model: Model) -> None:
         model.record = record.with_experiment(model.record, written, study, out)
@@ -57,9 +70,9 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     return 0
 
 
-def _check_folders(out: Path, machine: Machine, inputs: Inputs) -> None:
+def _check_folders(out: Path, machine: Machine) -> None:
     """Find out now, not after hours of training, that the model cannot be saved."""
-    check_folder(out, MODEL_FOLDER, inputs)
+    check_writable(out.parent)
     for flag, folder in (("--checkpoints", machine.checkpoints), ("--logs", machine.logs)):
         if folder and folder.resolve().is_relative_to(out.resolve()):
             raise SominferError(

@@ -58,7 +58,7 @@ def read_grid(path: Path, sheet: str | None = None, encoding: str | None = None)
         with path.open("rb") as file:
             magic = file.read(4)
     except OSError as error:
-        raise SominferError(f"{path}: {error.strerror}. Check the path of the table.") from None
+        raise SominferError(f"{error.strerror}. Check the path of the table.", file=path) from None
     # By content, because exports named .xls are often text, and the reverse happens too.
     readers = {b"PK\x03\x04": _xlsx, b"\xd0\xcf\x11\xe0": _xls, b"PAR1": _parquet}
     if magic not in readers:
@@ -69,16 +69,17 @@ def read_grid(path: Path, sheet: str | None = None, encoding: str | None = None)
         raise
     except Exception as error:  # each library has its own errors for a damaged file
         raise SominferError(
-            f"{path}: damaged, locked or not a table ({error}). "
-            "Save it again as .xlsx, CSV or Parquet."
+            f"damaged, locked or not a table ({error}). Save it again as .xlsx, CSV or Parquet.",
+            file=path,
         ) from None
 
 
 def _limit(path: Path, size_bytes: int = 0, cells: int = 0) -> None:
     if size_bytes > MAX_TABLE_BYTES or cells > MAX_CELLS:
         raise SominferError(
-            f"{path}: a table may have {MAX_TABLE_BYTES // 2**20} MiB and {MAX_CELLS:,} cells at "
-            "most. Keep only the columns that you need."
+            f"a table may have {MAX_TABLE_BYTES // 2**20} MiB and {MAX_CELLS:,} cells at "
+            "most. Keep only the columns that you need.",
+            file=path,
         )
 
 
@@ -89,9 +90,9 @@ def _delimited(path: Path, encoding: str | None) -> Grid:
         text = path.read_text(encoding=encoding or "utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise SominferError(f"{path}: row {line} is {cause}. {remedy}") from None
+        raise SominferError(f"row {line} is {cause}. {remedy}", file=path) from None
     if "\0" in text:
-        raise SominferError(f"{path}: {cause}. {remedy}")
+        raise SominferError(f"{cause}. {remedy}", file=path)
     text = unicodedata.normalize("NFC", text)
     declared = re.match(r'"?sep=(.)"?\n', text)
     if declared:
@@ -107,8 +108,9 @@ def _delimited(path: Path, encoding: str | None) -> Grid:
             rows.append((number, [cell.strip() for cell in cells]))
     except csv.Error as error:
         raise SominferError(
-            f"{path}: row {len(rows) + 1} has a quotation mark out of place ({error}). "
-            "Close it or remove it."
+            f"row {len(rows) + 1} has a quotation mark out of place ({error}). "
+            "Close it or remove it.",
+            file=path,
         ) from None
     return Grid(rows, delimiter)
 
@@ -123,9 +125,9 @@ def _evenness(text: str, delimiter: str) -> int:
 
 def _pick_sheet(path: Path, names: list[str], sheet: str | None) -> str:
     if sheet is not None and sheet not in names:
-        raise SominferError(f'{path}: no sheet "{sheet}" with cells. {choices(sheet, names)}')
+        raise SominferError(f'no sheet "{sheet}" with cells. {choices(sheet, names)}', file=path)
     if not names:
-        raise SominferError(f"{path}: every sheet is empty. Check that it is the right file.")
+        raise SominferError("every sheet is empty. Check that it is the right file.", file=path)
     if sheet is None and len(names) > 1:
         warn(
             f'{path}: read "{names[0]}", the first of {len(names)} sheets. For another, '

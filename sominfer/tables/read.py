@@ -59,7 +59,7 @@ def read_table(
 def _frame(grid: Grid, path: Path, keep_empty: bool) -> pd.DataFrame:
     filled = [row for row in grid.rows if any(row[1])]
     if not filled:
-        raise SominferError(f"{path}: the table is empty. Check that it is the right file.")
+        raise SominferError("the table is empty. Check that it is the right file.", file=path)
     top, header = grid.rows[0] if grid.header_first else _header(filled[:_HEADER_WITHIN])
     body = [
         (number, cells)
@@ -69,12 +69,12 @@ def _frame(grid: Grid, path: Path, keep_empty: bool) -> pd.DataFrame:
     if not grid.header_first:
         body = _without_totals(body, path)
     if not body:
-        raise SominferError(f"{path}: no rows under the header. Check that it is the right file.")
+        raise SominferError("no rows under the header. Check that it is the right file.", file=path)
     if grid.delimiter:
         _check_widths(body, header, grid.delimiter, path)
     width = len(header) if grid.delimiter else max(len(header), *(len(c) for _, c in body))
     if width * len(body) > MAX_CELLS:
-        raise SominferError(f"{path}: over {MAX_CELLS:,} cells. Keep only the columns you need.")
+        raise SominferError(f"over {MAX_CELLS:,} cells. Keep only the columns you need.", file=path)
     table = pd.DataFrame(
         [(cells + [""] * width)[:width] if len(cells) != width else cells for _, cells in body],
         index=[number for number, _ in body],
@@ -87,8 +87,9 @@ def _frame(grid: Grid, path: Path, keep_empty: bool) -> pd.DataFrame:
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()].unique()
         raise SominferError(
-            f"{path}: row {top} was taken for the header, and has {listing(twice)} more than once. "
-            "Give each column a name of its own."
+            f"row {top} was taken for the header, and has {listing(twice)} more than once. "
+            "Give each column a name of its own.",
+            file=path,
         )
     return table
 
@@ -134,9 +135,10 @@ def _check_widths(body: list[Row], header: list[str], delimiter: str, path: Path
     for number, cells in body:
         if any(cells[len(header) :]):
             raise SominferError(
-                f"{path}: row {number} has {len(cells)} cells, and the header has {len(header)}. "
+                f"row {number} has {len(cells)} cells, and the header has {len(header)}. "
                 f"Put quotation marks round any cell that holds {delimiter!r}, such as a number "
-                "with a decimal comma, or name the extra column."
+                "with a decimal comma, or name the extra column.",
+                file=path,
             )
     short = [number for number, cells in body if any(cells) and len(cells) < named]
     if short:

@@ -136,6 +136,12 @@ class Schema(Settings):
         return np.hstack(parts, dtype=np.float32)
 
 
+def need_columns(table: pd.DataFrame, specs: Iterable[Variable], origin: str) -> None:
+    for spec in specs:
+        for name in _members(spec):
+            _cells(table, name, origin)
+
+
 def _cells(table: pd.DataFrame, name: str, origin: str) -> pd.Series:
     found = name if name in table and table.columns.is_unique else find_column(table.columns, name)
     if found is None:

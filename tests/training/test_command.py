@@ -1,16 +1,16 @@
+import json
 import shutil
 
 import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
-from training_tools import SMALL, experiment, facts, linear_table, weights
+from training_tools import SMALL, experiment, facts, finish, linear_table, start, weights
 
 import sominfer as si
 from sominfer.cli import main
 from sominfer.prediction.record import recognise
-from sominfer.study import train
-from sominfer.training import record, settings
+from sominfer.training import fit, record, settings
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def table(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(train, "fit_plan", lambda *_, **__: pytest.fail("training began"))
+    monkeypatch.setattr(fit, "fit_plan", lambda *_, **__: pytest.fail("training began"))
 
 
 def test_a_table_holds_out_a_fifth_of_its_people_unless_told_not_to(table, capsys):
@@ -146,3 +146,39 @@ def test_undeclared_codes_and_repeated_people_are_warned_of(tmp_path, capsys):
     for words in ('"999" in "age"', '"-9" in "age"', '"?" in "sex"', '"MRN" repeats'):
         assert words in said
     assert "warning" not in warnings('person: MRN\nmissing: [999, -9, "?"]')
+
+
+@pytest.mark.slow
+def test_a_mistake_in_an_experiment_or_a_flag_is_told_without_torch(table, tmp_path):
+    experiments = {
+        "key": "variables: [a]\ntraining: {epoch: 2}",
+        "range": "variables: [a]\nmodel: {orders: 0}",
+        "baseline": "variables: [a]\nevaluation: {baselines: [retrian]}",
+    }
+    for name, text in experiments.items():
+        (tmp_path / f"{name}.yaml").write_text(f"table: t.csv\n{text}")
+    advice = {
+        "train key.yaml --out m": 'Did you mean "epochs"',
+        "train range.yaml --out m": "orders",
+        "train baseline.yaml --out m": 'Did you mean "retrain"',
+        "train absent.yaml --out m": "absent.yaml: No such file",
+        "train absent.csv --variables a --out m": "absent.csv: No such file",
+        "train t.csv --variables a,bb --out m": 'no column "bb"',
+        "train t.csv --variables a --test 20 --out m": "split.test",
+        "train t.csv --variables a --num-nodes 2 --out m": "nothing has started the other nodes",
+        "train t.csv --variables a --out t.csv/m": "cannot write in",
+        "evaluate m --folds 1 --out r": "evaluation: folds",
+        "evaluate m --baselines spem --out r": 'Did you mean "spen"',
+        "infer m --coverage 90": "--coverage is 90",
+    }
+    script = """
+import json, sys
+sys.modules["torch"] = None
+from sominfer.cli import main
+for command in json.loads(sys.argv[1]):
+    assert main(command.split()) == 2
+"""
+    statuses, output = finish(start("-c", script, json.dumps(list(advice))))
+    assert statuses == [0], output
+    for words, said in zip(advice.values(), output.split("error: ")[1:], strict=True):
+        assert words in said
