@@ -74,15 +74,15 @@ def _inside(times_s: Sequence[float], night: NightHeader) -> int:
 def _by_time_of_day(clock_s: Sequence[float], night: NightHeader, start: datetime) -> list[float]:
     start_s = time_of_day_s(start)
     if night.seconds < DAY_S - 2 * SLACK_S:
-        return [_nearest(time_s - start_s, night.seconds / 2) for time_s in clock_s]
+        return [nearest(time_s - start_s, night.seconds / 2) for time_s in clock_s]
     # A time of day comes round again, so only the order of the rows tells the day.
-    times_s = [_nearest(clock_s[0] - start_s, DAY_S / 2 - SLACK_S)]
+    times_s = [nearest(clock_s[0] - start_s, DAY_S / 2 - SLACK_S)]
     for time_s in clock_s[1:]:
-        times_s.append(_nearest(time_s - start_s, times_s[-1] + DAY_S / 2 - 3600))
+        times_s.append(nearest(time_s - start_s, times_s[-1] + DAY_S / 2 - 3600))
     return times_s
 
 
-def _nearest(time_s: float, target_s: float) -> float:
+def nearest(time_s: float, target_s: float) -> float:
     """The same time of day, on the day that brings it nearest to the target."""
     return time_s + DAY_S * round((target_s - time_s) / DAY_S)
 
@@ -131,4 +131,4 @@ def lag_s(theirs: datetime | None, ours: datetime | None) -> float:
     if any(moment.time() == time() for moment in undated):
         return 0
     exact_s = (theirs - ours).total_seconds()
-    return _nearest(exact_s, 0) if undated else exact_s
+    return nearest(exact_s, 0) if undated else exact_s

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from sominfer.pipeline.annotations.clock import DAY_S, SLACK_S, parse_stamp, time_of_day_s
+from sominfer.pipeline.annotations.clock import SLACK_S, nearest, parse_stamp, time_of_day_s
 from sominfer.pipeline.annotations.marks import (
     AGAIN,
     Mark,
@@ -104,7 +104,7 @@ def _line_up(result: Marks, header: Element, night: NightHeader) -> None:
     stamp = parse_stamp(_text(header, "ClockTime").rpartition(" ")[2])
     lag = 0.0
     if stamp and night.start and stamp.seconds and time_of_day_s(night.start):
-        lag = (stamp.seconds - time_of_day_s(night.start) + DAY_S / 2) % DAY_S - DAY_S / 2
+        lag = nearest(stamp.seconds - time_of_day_s(night.start), 0)
     if abs(lag) < 1:
         result.warnings.append(f"{lengths}. They were taken to start together: check the pair.")
         return

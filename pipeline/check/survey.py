@@ -1,4 +1,4 @@
-"""What ingest would do with a cohort, from the headers and the label table alone."""
+"""What ingest would do with a cohort, from its headers, annotations and label table."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tqdm import tqdm
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Channel, NotARecording, Recording
+from sominfer.pipeline.check.annotations import AnnotationCheck
 from sominfer.pipeline.cohort.config import Cohort, load_cohort, preset_channels
 from sominfer.pipeline.recordings.channels import Match
 from sominfer.pipeline.recordings.formats import open_recording
@@ -53,6 +54,7 @@ class Survey:
 
     cohort: Cohort
     recipe: Recipe
+    annotations: AnnotationCheck
     montages: list[Montage] = field(default_factory=list)
     set_aside: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     skipped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -122,7 +124,8 @@ def _tables_in(folders: Sequence[str]) -> list[Path]:
 
 def _read_headers(cohort: Cohort) -> Survey:
     found, recipe = cohort.find(), cohort.recipe()
-    survey = Survey(cohort, recipe, notes=list(found.warnings))
+    annotations = AnnotationCheck(found.recordings, cohort.annotations)
+    survey = Survey(cohort, recipe, annotations, notes=list(found.warnings))
     for path, cause in found.skipped.items():
         survey.skipped[cause].append(path.stem)
     montages: dict[object, Montage] = {}
@@ -142,6 +145,7 @@ def _read_headers(cohort: Cohort) -> Survey:
             survey.set_aside[f"reading it failed unexpectedly ({error!r})."].append(name)
             continue
         montages.setdefault(_signature(match), Montage(match)).add(name, recording, match)
+        annotations.add(name, recording)
         assumed = [doubt for pick in match.picks.values() for doubt in pick.warnings]
         for doubt in dict.fromkeys([*recording.warnings, *assumed, *match.unused]):
             survey.doubts[doubt].append(name)

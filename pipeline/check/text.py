@@ -30,6 +30,7 @@ def describe(survey: Survey) -> str:
         _causes("Would be skipped", survey.skipped),
         _causes("Would be read with a warning", survey.doubts),
         survey.notes,
+        survey.annotations.lines(),
         list(_labels(survey)),
     ]
     return printable("\n\n".join("\n".join(lines) for lines in parts if lines))
