@@ -1,6 +1,6 @@
 """Ingest of 8-hour nights on one core, beside MNE scripts and the floor, in one run.
 
-    python benchmarks/ingest.py [--shared FOLDER] [--nights 100]
+    python benchmarks/ingest.py [--shared FOLDER] [--nights 100] [--release CHECKOUT]
 
 FOLDER/bench holds the generator of nights and the MNE scripts. Files are in the page cache.
 """
@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ[_name] = "1"
@@ -24,9 +25,19 @@ import psutil  # noqa: E402
 import scipy.fft  # noqa: E402
 
 from sominfer.featurize.recipe import Recipe  # noqa: E402
+from sominfer.featurize.signals import PAPER  # noqa: E402
 from sominfer.pipeline.ingest.job import Job, Order, run_job  # noqa: E402
 from sominfer.pipeline.recordings.channels import Channels  # noqa: E402
-from sominfer.pipeline.store.read import FeatureStore  # noqa: E402
+
+MONTAGES = ("shhs", "modern")
+CYCLE = ["W"] * 12 + ["N1"] * 10 + ["N2"] * 90 + ["N3"] * 40 + ["R"] * 40
+STAGES = CYCLE * 5  # 8 hours of epochs
+
+
+class Row(NamedTuple):
+    cpu_s: float
+    peak_mib: float | None = None
+    stored_mb: float | None = None
 
 
 def cpu_s(work: Callable[[], object], repeats: int = 7) -> float:
@@ -60,63 +71,91 @@ def peer(script: Path, night: Path, style: str, repeats: int) -> tuple[float, fl
     return float(found[1]), float(found[2])
 
 
-def whole_command(night: Path, nights: int) -> tuple[float, float, Path]:
-    """CPU seconds a night of all processes, start-up included; the worker's peak MiB; the store."""
-    folder, store = night.with_suffix(""), night.with_suffix(".zarr")
-    folder.mkdir()
-    for number in range(nights):
-        os.link(night, folder / f"{number}.edf")
+def whole_command(*arguments: object, checkout: Path | None = None) -> tuple[float, float]:
+    """CPU seconds of all of a command's processes, start-up included; the largest's peak MiB."""
+    command = [sys.executable, "-P", "-m", "sominfer", *map(str, arguments)]
+    env = os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
     before, peak_kib = os.times(), 0
-    command = [sys.executable, "-m", "sominfer", "ingest", folder, "--out", store, "--workers", "1"]
-    driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env)
     while driver.poll() is None:
         try:
-            for worker in driver.children():
-                status = Path(f"/proc/{worker.pid}/status").read_text()
+            for process in driver, *driver.children(recursive=True):
+                status = Path(f"/proc/{process.pid}/status").read_text()
                 peak_kib = max([peak_kib, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
         except (OSError, psutil.Error):
             pass  # it has just ended
         time.sleep(0.1)
-    assert driver.returncode == 0
-    return (sum(os.times()[2:4]) - sum(before[2:4])) / nights, peak_kib / 1024, store
+    assert driver.returncode == 0, command
+    return sum(os.times()[2:4]) - sum(before[2:4]), peak_kib / 1024
 
 
-def measure(bench: Path, scratch: Path, montage: str, nights: int) -> None:
-    night = scratch / f"{montage}.edf"
+def link_nights(night: Path, nights: int, hypnogram: bool) -> Path:
+    folder = night.with_name("staged" if hypnogram else "bare")
+    folder.mkdir()
+    for number in range(nights):
+        os.link(night, folder / f"{number}.edf")
+        if hypnogram:
+            (folder / f"{number}.eannot").write_text("\n".join(STAGES) + "\n")
+    return folder
+
+
+def commands(night: Path, nights: int, release: Path | None) -> dict[str, Row]:
+    bare, staged = (link_nights(night, nights, hypnogram) for hypnogram in (False, True))
+    runs = [("the release, 3 arrays", release, [bare])] if release else []
+    runs.append(("ingest, 3 arrays", None, [bare, "--modalities", ",".join(PAPER)]))
+    runs.append(("ingest, every signal", None, [staged]))
+    rows = {}
+    for name, checkout, source in runs:
+        store = night.with_name(f"{len(rows)}.zarr")
+        options = "--out", store, "--workers", 1
+        total_s, mib = whole_command("ingest", *source, *options, checkout=checkout)
+        sizes = [path.stat().st_size for path in (store / "0").rglob("*") if path.is_file()]
+        rows[name] = Row(total_s / nights, mib, sum(sizes) / 1e6)
+    total_s, mib = whole_command("measures", store, "--out", night.with_name("measures.csv"))
+    return rows | {"measures, every signal": Row(total_s / nights, mib)}
+
+
+def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
+    bench, night = args.shared / "bench", scratch / f"{montage}.edf"
     make = [sys.executable, bench / "make_night.py", night, "--montage", montage]
     subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
-    job, order = Job("night", str(night), None), Order(Recipe(), Channels(), (), str(scratch))
-    entry = run_job(job, order).entry
+    job = Job("night", str(night), None)
+    paper, every = (
+        Order(recipe, Channels(), (), str(scratch)) for recipe in (Recipe().only(PAPER), Recipe())
+    )
+    entry = run_job(job, every).entry
     assert entry
     rates_hz = [round(entry.rates_hz[role]) for role in ("eeg", "ecg")]
-    ours_s = cpu_s(lambda: run_job(job, order))
-    command_s, worker_mib, store = whole_command(night, nights)
     rows = {
-        "floor: read and bare FFT": (cpu_s(lambda: floor(night, rates_hz, entry.seconds)), None),
-        "sominfer, one task": (ours_s, None),
-        f"sominfer ingest, {nights} nights": (command_s, worker_mib),
-        "MNE, careful": peer(bench / "peer_mne.py", night, "careful", 3),
-        "MNE, plain": peer(bench / "peer_mne.py", night, "plain", 1),
+        "floor: read and bare FFT": Row(cpu_s(lambda: floor(night, rates_hz, entry.seconds))),
+        "one task, 3 arrays": Row(cpu_s(lambda: run_job(job, paper))),
+        "one task, every signal": Row(cpu_s(lambda: run_job(job, every))),
+        **commands(night, args.nights, args.release),
     }
-    print(f"{montage} ({night.stat().st_size / 1e6:.0f} MB)".ljust(30), "CPU s  x task  peak MiB")
-    for name, (seconds, mib) in rows.items():
-        print(f"{name:29}{seconds:7.3f}{seconds / ours_s:8.1f}{f'{mib:.0f}' if mib else '':>10}")
-    sizes = [path.stat().st_size for path in (store / "0").rglob("*") if path.is_file()]
-    opened = FeatureStore(store)
-    load_ms = 1000 * cpu_s(lambda: opened.load("0"))
-    print(f"a night: {sum(sizes) / 1e6:.2f} MB in {len(sizes)} files, loaded in {load_ms:.1f} ms\n")
+    if not args.no_mne:
+        rows["MNE, careful"] = Row(*peer(bench / "peer_mne.py", night, "careful", 3))
+        rows["MNE, plain"] = Row(*peer(bench / "peer_mne.py", night, "plain", 1))
+    print(f"{montage}, {night.stat().st_size / 1e6:.0f} MB: {', '.join(entry.modalities)}")
+    print(f"{'a night':25} CPU s  x 3 arrays  peak MiB  MB stored")
+    for name, (seconds, mib, stored_mb) in rows.items():
+        base = rows["one task, 3 arrays" if name.startswith("one task") else "ingest, 3 arrays"]
+        sizes = f"{f'{mib:.0f}' if mib else '':>10}{f'{stored_mb:.1f}' if stored_mb else '':>11}"
+        print(f"{name:25}{seconds:6.2f}{seconds / base.cpu_s:12.2f}{sizes}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, default=os.environ.get("SOMINFER_SHARED"))
     parser.add_argument("--nights", type=int, default=100)
+    parser.add_argument("--montage", choices=MONTAGES, help="default: both")
+    parser.add_argument("--release", type=Path, help="a checkout of 0.1.0, to run beside this one")
+    parser.add_argument("--no-mne", action="store_true", help="leave out the MNE scripts")
     args = parser.parse_args()
     if args.shared is None:
         parser.error("give --shared or set SOMINFER_SHARED")
-    for montage in ("shhs", "modern"):
+    for montage in [args.montage] if args.montage else MONTAGES:
         with tempfile.TemporaryDirectory() as scratch:
-            measure(args.shared / "bench", Path(scratch), montage, args.nights)
+            measure(args, Path(scratch), montage)
 
 
 if __name__ == "__main__":
