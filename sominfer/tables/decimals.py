@@ -1,16 +1,21 @@
 """Numbers as spreadsheets around the world write them, rewritten with a decimal point."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sominfer.errors import warn
 
+_SIGN = "[-+\u2212]?"
 _GAPS = " \u00a0\u202f\u2009'\u2019"
 
 
 def _form(decimal: str, group: str) -> re.Pattern[str]:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+)"
-    return re.compile(rf"[-+\u2212]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
+    return re.compile(rf"{_SIGN}(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
 
 
 _FORMS = {".": _form(".", ","), ",": _form(",", ".")}
@@ -29,41 +34,65 @@ def plain(text: str, mark: str) -> str | None:
     return text.translate(_PLAIN[mark]) if _FORMS[mark].fullmatch(text) else None
 
 
-def _marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that some cell proves: 1,5 proves the comma, and 1,500 proves nothing."""
-    fits = {tuple(mark for mark, form in _FORMS.items() if form.fullmatch(c)) for c in cells}
-    return {fit[0] for fit in fits if len(fit) == 1}
+class _Numbers(NamedTuple):
+    """proven: the decimal marks that some cell proves. 1,5 proves the comma, and 1,500 nothing.
+
+    plain: no number has a comma, a gap or another minus sign.
+    """
+
+    proven: set[str]
+    commas: bool
+    plain: bool
+
+
+def _fits(cells: pa.Array, mark: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^(?:{_FORMS[mark].pattern})$")
+
+
+def _survey(column: pa.Array) -> _Numbers | None:
+    """None unless most of the column's distinct cells are numbers."""
+    cells = column.unique().drop_null()
+    point, comma = _fits(cells, "."), _fits(cells, ",")
+    numbers = cells.filter(pc.or_(point, comma))
+    if 2 * len(numbers) < len(cells):
+        return None
+    only = {".": pc.and_not(point, comma), ",": pc.and_not(comma, point)}
+    return _Numbers(
+        {mark for mark, fits in only.items() if fits.true_count},
+        bool(pc.match_substring(numbers, ",").true_count),
+        not pc.match_substring_regex(numbers, "[^-+.0-9eE]").true_count,
+    )
 
 
 def respellings(
-    columns: dict[str, set[str]], semicolons: bool, origin: str
-) -> dict[str, dict[str, str]]:
-    """For each column of mostly numbers, the cells to rewrite, given its distinct cells.
+    columns: Mapping[str, pa.Array], semicolons: bool, origin: str
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """For each column of mostly numbers, the cells to rewrite.
 
     A column's own cells decide its decimal mark. Where they cannot (1,234), the other columns
     decide and a warning says how it was read.
     """
-    numbers = {name: set(filter(is_number, cells)) for name, cells in columns.items()}
-    numbers = {name: c for name, c in numbers.items() if 2 * len(c) >= len(columns[name])}
-    proven = {name: _marks(cells) for name, cells in numbers.items()}
-    elsewhere = set().union(*proven.values())
+    surveys = {name: found for name in columns if (found := _survey(columns[name]))}
+    elsewhere = set().union(*(survey.proven for survey in surveys.values()))
     usual = next(iter(elsewhere)) if len(elsewhere) == 1 else "," if semicolons else "."
-    result = {}
-    for name, cells in numbers.items():
-        mark = next(iter(proven[name])) if len(proven[name]) == 1 else usual
-        if not elsewhere and not any("," in cell for cell in cells):
+    # 1.234 beside decimal points, or in a comma-separated file, is beyond fair doubt.
+    doubtful = semicolons and not elsewhere
+    for name, (proven, commas, is_plain) in surveys.items():
+        mark = next(iter(proven)) if len(proven) == 1 else usual
+        if not elsewhere and not commas:
             mark = "."
+        if is_plain and mark == "." and "," not in proven and not doubtful:
+            continue
         other = "," if mark == "." else "."
+        distinct = columns[name].unique().drop_null().to_pylist()
+        cells = [cell for cell in distinct if not cell.isdecimal() and is_number(cell)]
         new = {cell: plain(cell, mark) or plain(cell, other) or cell for cell in cells}
         unsure = sorted(c for c in cells if plain(c, other) not in (None, new[c]))
-        if len(proven[name]) != 1:
-            # 1.234 beside decimal points, or in a comma-separated file, is beyond fair doubt.
-            unsure = [c for c in unsure if new[c] != c or (semicolons and not elsewhere)]
-            if unsure:
-                warn(
-                    f'{origin}: column "{name}": {unsure[0]} could have a decimal mark or a '
-                    f"thousands mark, and was read as {new[unsure[0]]}. If that is wrong, save "
-                    "the table as .xlsx, or with decimal points and no thousands marks."
-                )
-        result[name] = {cell: text for cell, text in new.items() if text != cell}
-    return result
+        unsure = [cell for cell in unsure if new[cell] != cell or doubtful]
+        if unsure and len(proven) != 1:
+            warn(
+                f'{origin}: column "{name}": {unsure[0]} could have a decimal mark or a '
+                f"thousands mark, and was read as {new[unsure[0]]}. If that is wrong, save "
+                "the table as .xlsx, or with decimal points and no thousands marks."
+            )
+        yield name, {cell: text for cell, text in new.items() if text != cell}

@@ -7,11 +7,12 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from sominfer.errors import SominferError, choices, warn
 
 MAX_TABLE_BYTES = 2**29
 MAX_CELLS = 50_000_000
+_SNIFFED = 100_000
 # In order of preference: a comma is the likeliest to be part of a cell.
 _DELIMITERS = "\t;|,"
 
@@ -32,7 +34,22 @@ class Grid:
 
     rows: list[Row]
     delimiter: str | None = None
+
+
+class Stream(NamedTuple):
+    """As a grid, with each row read only when it is asked for."""
+
+    rows: Iterator[Row]
+    delimiter: str | None = None
     header_first: bool = False
+
+
+class _Merged(NamedTuple):
+    """Cells of one column that a workbook shows as one. Rows count from 1, and columns from 0."""
+
+    first_row: int
+    last_row: int
+    column: int
 
 
 def cell_text(value: object) -> str:
@@ -53,6 +70,11 @@ def cell_text(value: object) -> str:
 
 
 def read_grid(path: Path, sheet: str | None = None, encoding: str | None = None) -> Grid:
+    stream = stream_rows(path, sheet, encoding)
+    return Grid(list(stream.rows), stream.delimiter)
+
+
+def stream_rows(path: Path, sheet: str | None = None, encoding: str | None = None) -> Stream:
     try:
         _limit(path, path.stat().st_size)
         with path.open("rb") as file:
@@ -63,8 +85,12 @@ def read_grid(path: Path, sheet: str | None = None, encoding: str | None = None)
     readers = {b"PK\x03\x04": _xlsx, b"\xd0\xcf\x11\xe0": _xls, b"PAR1": _parquet}
     if magic not in readers:
         return _delimited(path, encoding)
+    return Stream(_undamaged(path, readers[magic](path, sheet)), header_first=magic == b"PAR1")
+
+
+def _undamaged(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
     try:
-        return readers[magic](path, sheet)
+        yield from rows
     except SominferError:
         raise
     except Exception as error:  # each library has its own errors for a damaged file
@@ -83,7 +109,37 @@ def _limit(path: Path, size_bytes: int = 0, cells: int = 0) -> None:
         )
 
 
-def _delimited(path: Path, encoding: str | None) -> Grid:
+def _delimited(path: Path, encoding: str | None) -> Stream:
+    start, counts = _scan(path, encoding)
+    declared = re.match(r'"?sep=(.)"?\n', start)
+    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda d: _evenness(start, d))
+    if not declared and not _evenness(start, delimiter):
+        delimiter = ","
+    _limit(path, cells=counts[delimiter] + counts["\n"])
+
+    def rows() -> Iterator[Row]:
+        with path.open(encoding=encoding or "utf-8-sig") as file:
+            if declared:
+                file.readline()
+            lines = (unicodedata.normalize("NFC", line) for line in file)
+            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+            number = int(bool(declared))
+            try:
+                for cells in reader:
+                    number += 1
+                    yield number, list(map(str.strip, cells))
+            except csv.Error as error:
+                raise SominferError(
+                    f"row {number + 1} has a quotation mark out of place ({error}). "
+                    "Close it or remove it.",
+                    file=path,
+                ) from None
+
+    return Stream(rows(), delimiter)
+
+
+def _scan(path: Path, encoding: str | None) -> tuple[str, Counter[str]]:
+    """The file's start, and how often it has each delimiter and a line's end."""
     remedy = 'Save it as "CSV UTF-8" or as .xlsx, or give labels.encoding in a cohort\'s YAML.'
     cause = f"not {encoding or 'UTF-8'} text"
     try:
@@ -93,31 +149,12 @@ def _delimited(path: Path, encoding: str | None) -> Grid:
         raise SominferError(f"row {line} is {cause}. {remedy}", file=path) from None
     if "\0" in text:
         raise SominferError(f"{cause}. {remedy}", file=path)
-    text = unicodedata.normalize("NFC", text)
-    declared = re.match(r'"?sep=(.)"?\n', text)
-    if declared:
-        text = text[declared.end() - 1 :]
-    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda d: _evenness(text, d))
-    if not declared and not _evenness(text, delimiter):
-        delimiter = ","
-    _limit(path, cells=text.count(delimiter) + text.count("\n"))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: list[Row] = []
-    try:
-        for number, cells in enumerate(reader, 1):
-            rows.append((number, [cell.strip() for cell in cells]))
-    except csv.Error as error:
-        raise SominferError(
-            f"row {len(rows) + 1} has a quotation mark out of place ({error}). "
-            "Close it or remove it.",
-            file=path,
-        ) from None
-    return Grid(rows, delimiter)
+    return text[:_SNIFFED], Counter({mark: text.count(mark) for mark in _DELIMITERS + "\n"})
 
 
 def _evenness(text: str, delimiter: str) -> int:
     """How many of the first rows this delimiter cuts into the same number of cells."""
-    lines = io.StringIO(text[:100_000])
+    lines = io.StringIO(text)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     widths = Counter(len(cells) for cells in islice(reader, 200) if len(cells) > 1)
     return max(widths.values(), default=0)
@@ -136,13 +173,27 @@ def _pick_sheet(path: Path, names: list[str], sheet: str | None) -> str:
     return sheet or names[0]
 
 
-def _numbered(path: Path, rows: Iterable[Iterable[object]]) -> list[Row]:
-    result, cells = [], 0
+def _numbered(
+    path: Path, rows: Iterable[Iterable[object]], merged: Iterable[_Merged] = ()
+) -> Iterator[Row]:
+    """Only the first of merged cells holds their value, which each row of them gets."""
+    starting = defaultdict(list)
+    for one in merged:
+        starting[one.first_row].append(one)
+    spread: dict[_Merged, str] = {}
+    total = 0
     for number, row in enumerate(rows, 1):
-        result.append((number, [cell_text(value) for value in row]))
-        cells += len(result[-1][1]) or 1
-        _limit(path, cells=cells)
-    return result
+        cells = [cell_text(value) for value in row]
+        spread = {one: text for one, text in spread.items() if one.last_row >= number}
+        for one, text in spread.items():
+            cells += [""] * (one.column + 1 - len(cells))
+            cells[one.column] = text
+        spread |= {
+            one: cells[one.column] for one in starting.get(number, ()) if one.column < len(cells)
+        }
+        total += len(cells) or 1
+        _limit(path, cells=total)
+        yield number, cells
 
 
 def _as_shown(value: object, number_format: str | None) -> object:
@@ -152,8 +203,9 @@ def _as_shown(value: object, number_format: str | None) -> object:
     return value
 
 
-def _xlsx(path: Path, sheet: str | None) -> Grid:
+def _xlsx(path: Path, sheet: str | None) -> Iterator[Row]:
     import openpyxl
+    from openpyxl.utils import range_boundaries
 
     with zipfile.ZipFile(path) as archive:
         _limit(path, sum(part.file_size for part in archive.infolist()))
@@ -164,13 +216,17 @@ def _xlsx(path: Path, sheet: str | None) -> Grid:
             page.reset_dimensions()  # some writers state a size that is too small
         shown = [page for page in book.worksheets if page.sheet_state == "visible"]
         names = [p.title for p in shown if any(v is not None for row in p.values for v in row)]
-        rows = book[_pick_sheet(path, names, sheet)].iter_rows()
-        return Grid(
-            _numbered(path, ((_as_shown(c.value, c.number_format) for c in r) for r in rows))
-        )
+        page = book[_pick_sheet(path, names, sheet)]
+        with page._get_source() as source:  # read-only, openpyxl passes merged cells over
+            spans = re.findall(rb"mergeCell\s+ref=[\"']([A-Z]+\d+:[A-Z]+\d+)", source.read())
+        corners = (range_boundaries(span.decode()) for span in spans)
+        merged = [_Merged(top, bottom, left - 1) for left, top, _, bottom in corners]
+        cells = ((_as_shown(c.value, c.number_format) for c in row) for row in page.iter_rows())
+        rows = list(_numbered(path, cells, merged))
+    yield from rows
 
 
-def _xls(path: Path, sheet: str | None) -> Grid:
+def _xls(path: Path, sheet: str | None) -> Iterator[Row]:
     import xlrd
 
     book = xlrd.open_workbook(path, formatting_info=True, logfile=io.StringIO())
@@ -185,11 +241,12 @@ def _xls(path: Path, sheet: str | None) -> Grid:
         return _as_shown(cell.value, style and style.format_str)
 
     names = [page.name for page in book.sheets() if page.nrows and not page.visibility]
-    rows = book.sheet_by_name(_pick_sheet(path, names, sheet)).get_rows()
-    return Grid(_numbered(path, (map(value, row) for row in rows)))
+    page = book.sheet_by_name(_pick_sheet(path, names, sheet))
+    merged = [_Merged(top + 1, end, left) for top, end, left, _ in page.merged_cells]
+    yield from _numbered(path, (map(value, row) for row in page.get_rows()), merged)
 
 
-def _parquet(path: Path, sheet: str | None) -> Grid:
+def _parquet(path: Path, sheet: str | None) -> Iterator[Row]:
     from pyarrow import parquet
 
     about = parquet.read_metadata(path)
@@ -197,5 +254,5 @@ def _parquet(path: Path, sheet: str | None) -> Grid:
     table = pd.read_parquet(path, dtype_backend="numpy_nullable")
     if any(table.index.names):
         table = table.reset_index()
-    rows = _numbered(path, table.itertuples(index=False, name=None))
-    return Grid([(0, [cell_text(name) for name in table.columns]), *rows], header_first=True)
+    yield 0, [cell_text(name) for name in table.columns]
+    yield from _numbered(path, table.itertuples(index=False, name=None))

@@ -1,21 +1,27 @@
 """Label tables, read as people really save them."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.tables.decimals import is_number, plain, respellings
-from sominfer.tables.file_types import MAX_CELLS, Grid, Row, read_grid
+from sominfer.tables.file_types import MAX_CELLS, Row, Stream, stream_rows
 from sominfer.tables.names import find_column
 from sominfer.tables.table_format import Missing, codes_by_column
+from sominfer.tables.totals import rows_before_totals
 
 # What R, pandas, SQL and Excel write for an absent value. "None" is left out: it is often a level.
 ALWAYS_MISSING = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "#null!"})
 _HEADER_WITHIN = 50
-_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|median|sd|gesamt|summe):?", re.IGNORECASE)
+_BLOCK_CELLS = 500_000
+# Arrow keeps a cell in about 13 bytes, where a Python string takes 60.
+_TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 def read_table(
@@ -34,64 +40,91 @@ def read_table(
     keep_empty: keep a row of empty cells, for a caller to whom it means "nothing is known".
     """
     path = Path(path)
-    grid = read_grid(path, sheet, encoding)
-    table = _frame(grid, path, keep_empty)
-    names = {find_column(table.columns, name) for name in ids if name is not None}
+    stream = stream_rows(path, sheet, encoding)
+    numbers, columns = _columns(stream, path, keep_empty)
+    names = {find_column(columns, name) for name in ids if name is not None}
     given = codes_by_column(missing)
-    codes = {find_column(table.columns, name): given[name] for name in given}
-    cells = {name: set(table[name].unique()) for name in table.columns if name not in names}
-    absent = {
-        name: _absent(cells[name], given.get("*", []) + codes.get(name, [])) for name in cells
-    }
-    respelt: dict[str, dict[str, str]] = {}
-    if not grid.header_first:
-        present = {name: cells[name] - absent[name] for name in cells}
-        respelt = respellings(present, grid.delimiter == ";", str(path))
-    columns = {}
-    for name in table.columns:
-        column, new = table[name], respelt.get(name)
-        if new:
-            column = column.map(new).fillna(column)
-        columns[name] = column.mask(table[name].isin(absent.get(name, {""})))
-    return pd.DataFrame(columns, index=table.index)
+    codes = {find_column(columns, name): given[name] for name in given}
+    for name in columns:
+        own = given.get("*", []) + codes.get(name, [])
+        absent = pc.equal(columns[name], "") if name in names else _absent(columns[name], own)
+        columns[name] = pc.if_else(absent, None, columns[name])
+    if not stream.header_first:
+        facts = {name: cells for name, cells in columns.items() if name not in names}
+        for name, new in respellings(facts, stream.delimiter == ";", str(path)):
+            if new:
+                columns[name] = pa.array(
+                    [new.get(c, c) for c in facts[name].to_pylist()], pa.string()
+                )
+        del facts
+    texts = {name: pd.array(columns.pop(name), dtype=_TEXT) for name in list(columns)}
+    return pd.DataFrame(texts, index=numbers, copy=False)
 
 
-def _frame(grid: Grid, path: Path, keep_empty: bool) -> pd.DataFrame:
-    filled = [row for row in grid.rows if any(row[1])]
+def _columns(stream: Stream, path: Path, keep_empty: bool) -> tuple[list[int], dict[str, pa.Array]]:
+    """The numbers of the rows under the header, and each column's cells."""
+    rows = (row for row in stream.rows if any(row[1]) or (keep_empty and row[1]))
+    first: list[Row] = []
+    while sum(any(cells) for _, cells in first) < _HEADER_WITHIN and (
+        more := list(islice(rows, max(_HEADER_WITHIN, len(first))))
+    ):
+        first += more
+    filled = [row for row in first if any(row[1])][:_HEADER_WITHIN]
     if not filled:
         raise SominferError("the table is empty. Check that it is the right file.", file=path)
-    top, header = grid.rows[0] if grid.header_first else _header(filled[:_HEADER_WITHIN])
-    body = [
-        (number, cells)
-        for number, cells in grid.rows
-        if number > top and (any(cells) or (keep_empty and cells)) and cells != header
-    ]
-    if not grid.header_first:
-        body = _without_totals(body, path)
-    if not body:
+    top, header = first[0] if stream.header_first else _header(filled)
+    body: Iterator[Row] = (row for row in chain(first, rows) if row[0] > top and row[1] != header)
+    short: list[int] = []
+    if stream.delimiter:
+        body = _of_one_width(body, header, stream.delimiter, path, short)
+    numbers, cells = _transposed(body, len(header), path)
+    if numbers and not stream.header_first:
+        numbers = numbers[: rows_before_totals(cells, numbers, str(path))]
+    if not numbers:
         raise SominferError("no rows under the header. Check that it is the right file.", file=path)
-    if grid.delimiter:
-        _check_widths(body, header, grid.delimiter, path)
-    width = len(header) if grid.delimiter else max(len(header), *(len(c) for _, c in body))
-    if width * len(body) > MAX_CELLS:
-        raise SominferError(f"over {MAX_CELLS:,} cells. Keep only the columns you need.", file=path)
-    table = pd.DataFrame(
-        [(cells + [""] * width)[:width] if len(cells) != width else cells for _, cells in body],
-        index=[number for number, _ in body],
-        dtype=object,
-    )
-    header = header + [""] * (width - len(header))
-    names = [name or f"Unnamed: {position}" for position, name in enumerate(header)]
-    keep = [i for i, n in enumerate(names) if not n.startswith("Unnamed: ") or table[i].any()]
-    table = table[keep].set_axis([names[i] for i in keep], axis=1)
-    if table.columns.has_duplicates:
-        twice = table.columns[table.columns.duplicated()].unique()
-        raise SominferError(
-            f"row {top} was taken for the header, and has {listing(twice)} more than once. "
-            "Give each column a name of its own.",
-            file=path,
+    if short := [number for number in short if number <= numbers[-1]]:
+        warn(
+            f"{path}: fewer cells than the header in row {listing(short, 5)}. The last columns "
+            "were taken as empty; check that the file is whole."
         )
-    return table
+    return numbers, _named([column[: len(numbers)] for column in cells], header, top, path)
+
+
+def _transposed(rows: Iterator[Row], width: int, path: Path) -> tuple[list[int], list[pa.Array]]:
+    """A block of rows at a time, so that few cells are ever Python strings."""
+    numbers: list[int] = []
+    blocks: list[tuple[int, pa.Array]] = []
+    while block := list(islice(rows, _BLOCK_CELLS // width + 1)):
+        numbers += [number for number, _ in block]
+        width = max(width, *(len(cells) for _, cells in block))
+        if width * len(numbers) > MAX_CELLS:
+            raise SominferError(
+                f"over {MAX_CELLS:,} cells. Keep only the columns you need.", file=path
+            )
+        padded = (cells + [""] * (width - len(cells)) for _, cells in block)
+        flat = pa.array(list(chain.from_iterable(padded)), pa.string())
+        blocks.append((len(block), flat.take(np.arange(len(flat)).reshape(-1, width).T.ravel())))
+
+    def column(at: int) -> pa.Array:
+        pieces = [flat[at * size : (at + 1) * size] or pa.repeat("", size) for size, flat in blocks]
+        return pa.concat_arrays(pieces)
+
+    return numbers, [column(at) for at in range(width)] if blocks else []
+
+
+def _named(cells: list[pa.Array], header: list[str], top: int, path: Path) -> dict[str, pa.Array]:
+    columns = {}
+    for position, column in enumerate(cells):
+        name = (header[position] if position < len(header) else "") or f"Unnamed: {position}"
+        if name in columns:
+            raise SominferError(
+                f"row {top} was taken for the header, and has {name} more than once. "
+                "Give each column a name of its own.",
+                file=path,
+            )
+        if not name.startswith("Unnamed: ") or pc.not_equal(column, "").true_count:
+            columns[name] = column
+    return columns
 
 
 def _header(rows: list[Row]) -> Row:
@@ -118,19 +151,10 @@ def _header(rows: list[Row]) -> Row:
     return above[-1] if above and all(is_number(c) for c in best[1] if c) else best
 
 
-def _without_totals(body: list[Row], path: Path) -> list[Row]:
-    """A spreadsheet's closing rows of totals and means would pass for people."""
-    filled = [row for row in body if any(row[1])]
-    totals = [number for number, cells in filled if _TOTAL.fullmatch(cells[0])]
-    closing = [number for number, _ in filled[len(filled) - len(totals) :]]
-    if not totals or totals != closing:  # among other rows, the word is a level like any other
-        return body
-    warn(f"{path}: left out row {listing(totals)}, taken for a summary of the rows above.")
-    return [row for row in body if row[0] < totals[0]]
-
-
-def _check_widths(body: list[Row], header: list[str], delimiter: str, path: Path) -> None:
-    """A cell too many or too few shifts the rest into the wrong columns."""
+def _of_one_width(
+    body: Iterator[Row], header: list[str], delimiter: str, path: Path, short: list[int]
+) -> Iterator[Row]:
+    """A cell too many or too few shifts the rest into the wrong columns. Fills `short`."""
     named = max(position for position, name in enumerate(header, 1) if name)
     for number, cells in body:
         if any(cells[len(header) :]):
@@ -140,16 +164,16 @@ def _check_widths(body: list[Row], header: list[str], delimiter: str, path: Path
                 "with a decimal comma, or name the extra column.",
                 file=path,
             )
-    short = [number for number, cells in body if any(cells) and len(cells) < named]
-    if short:
-        warn(
-            f"{path}: fewer cells than the header in row {listing(short, 5)}. The last columns "
-            "were taken as empty; check that the file is whole."
-        )
+        if len(cells) < named and any(cells):
+            short.append(number)
+        yield number, cells[: len(header)]
 
 
-def _absent(cells: set[str], codes: Sequence[str]) -> set[str]:
-    return {c for c in cells if c.casefold() in ALWAYS_MISSING} | cells_meaning(cells, codes)
+def _absent(column: pa.Array, codes: Sequence[str]) -> pa.Array:
+    absent = pc.is_in(pc.ascii_lower(column), pa.array(sorted(ALWAYS_MISSING)))
+    if codes and (coded := cells_meaning(set(column.unique().to_pylist()), codes)):
+        return pc.or_(absent, pc.is_in(column, pa.array(sorted(coded))))
+    return absent
 
 
 def cells_meaning(cells: set[str], codes: Sequence[str]) -> set[str]:

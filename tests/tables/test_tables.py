@@ -1,4 +1,5 @@
 import csv
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -215,3 +216,46 @@ def test_written_text_never_becomes_a_formula(tmp_path):
     lines = (tmp_path / "out.csv").read_text().splitlines()
     assert lines == ["'=x,n", "'=1+1,-1.0", "-1.5,2.0", "'@a,3.0", "'-a,4.0", ","]
     assert [file.name for file in tmp_path.iterdir()] == ["out.csv"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sleep,age\naverage,40\ngood,51\npoor,47\naverage,46\n",
+        "sleep,age\ngood,51\npoor,47\naverage,40\naverage,62\n",
+        "age,sleep\n51,good\n47,average\n,average\n",
+    ],
+)
+def test_a_level_that_is_also_a_word_for_totals_keeps_its_row(read, text):
+    assert len(read(text)) == text.count("\n") - 1
+
+
+def test_a_last_average_is_a_summary_only_if_its_numbers_say_so(read):
+    above = "sleep,age,bmi\ngood,51,20\npoor,47,30\ngood,40,26\n"
+    with pytest.warns(SominferWarning, match='"average" in row 5 is read as a level'):
+        assert len(read(above + "average,62,24\n")) == 4
+    with pytest.warns(SominferWarning, match="left out row 5"):
+        assert len(read(above + "Average,46,25.3\n")) == 3
+
+
+def test_each_row_of_a_merged_cell_has_its_value(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Title"], ["who", "night", "age"], ["a", 1, 63], [None, 2], ["b", 1], [None, 2]):
+        book.active.append(row)
+    for cells_merged in ("A1:C1", "A3:A4", "C3:C4", "A5:A6"):
+        book.active.merge_cells(cells_merged)
+    book.save(tmp_path / "labels.xlsx")
+    expected = {"who": list("aabb"), "night": list("1212"), "age": ["63", "63", None, None]}
+    assert cells(read_table(tmp_path / "labels.xlsx")) == expected
+
+
+def test_a_large_table_is_never_held_as_python_strings(tmp_path, monkeypatch):
+    monkeypatch.setattr("sominfer.tables.read._BLOCK_CELLS", 5000)
+    numbers = np.random.default_rng(0).normal(50, 9, (4000, 25)).round(4)
+    pd.DataFrame(numbers).add_prefix("x").to_csv(tmp_path / "wide.csv", index=False)
+    tracemalloc.start()
+    table = read_table(tmp_path / "wide.csv")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(table.astype(float), numbers)
+    assert peak_bytes + table.memory_usage(deep=True).sum() < 45 * numbers.size
