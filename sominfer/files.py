@@ -23,7 +23,7 @@ Written = Mapping[str, str | None]
 """Files by their path in a folder, each with its SHA-256 as it was written, if that is known."""
 
 WRITTEN = ".sominfer.json"
-_DRAFT, _READY, _OUTDATED = ".sominfer-draft-", ".sominfer-ready", ".outdated.json"
+DRAFT, _READY, _OUTDATED = ".sominfer-draft-", ".sominfer-ready", ".outdated.json"
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def sha256(file: Path) -> str:
 @contextmanager
 def _draft_in(folder: Path, purpose: str) -> Iterator[Path]:
     """What a killed run left for the same purpose is cleared away first."""
-    prefix = f"{_DRAFT}{hashlib.sha256(os.fsencode(purpose)).hexdigest()[:8]}-"
+    prefix = f"{DRAFT}{hashlib.sha256(os.fsencode(purpose)).hexdigest()[:8]}-"
     is_new = not folder.exists()
     for stale in folder.glob(f"{prefix}*"):
         shutil.rmtree(stale, ignore_errors=True)
@@ -292,7 +292,7 @@ def _files_in(folder: Path) -> list[str]:
 def _is_content(path: Path, folder: Path) -> bool:
     """DVC deletes a stage's files before a rerun, and leaves their folders."""
     first = path.relative_to(folder).parts[0]
-    is_leftover = first.startswith(_DRAFT) or first.endswith(".partial")
+    is_leftover = first.startswith(DRAFT) or first.endswith(".partial")
     return not is_leftover and (path.is_symlink() or not path.is_dir())
 
 

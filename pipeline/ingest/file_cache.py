@@ -32,10 +32,13 @@ class Stamps:
         self._file, self.settings = file, settings
         self._old: dict[str, tuple[Stamp, str, bool]] = {}
         self._new: dict[str, tuple[Stamp, str, bool]] = {}
+        self.paths: dict[str, list[str]] = {}  # of each result, even under other settings
         try:
             header, *lines = file.read_text("ascii").split("\n")[:-1]
+            saved = {path: rest for path, *rest in json.loads(f"[{','.join(lines)}]")}
+            self.paths = {rest[1]: path.split("\n") for path, rest in saved.items()}
             if header == json.dumps(settings):
-                self._old = {path: rest for path, *rest in json.loads(f"[{','.join(lines)}]")}
+                self._old = saved
         except (OSError, ValueError):
             pass
 

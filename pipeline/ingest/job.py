@@ -12,7 +12,9 @@ from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import NotARecording
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.ingest.file_cache import Stamp, stamp_of
+from sominfer.pipeline.ingest.seals import Seal, seal_of
 from sominfer.pipeline.recordings.channels import Channels
+from sominfer.pipeline.recordings.wfdb_header import named_files
 from sominfer.pipeline.store.layout import EVENTS, STAGES, Entry
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Job:
     parts: tuple[str, ...] = ()  # every file of a night in several; `source` is the first
     annotations: tuple[str, ...] = ()
     same_samples: bool = False  # as when `stored` was made, so only its annotations can differ
+    intact: bool = False  # the stored group is known to be as it was written
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Outcome:
     skipped: bool = False
     stamp: Stamp = field(default_factory=dict)
     scoring_stamp: Stamp = field(default_factory=dict)
+    seal: Seal | None = None
+    out_of_reach: bool = False  # the system would not give a file, whatever it holds
 
 
 def run_job(job: Job, order: Order) -> Outcome:
@@ -69,15 +74,17 @@ def run_job(job: Job, order: Order) -> Outcome:
     except NotARecording as error:
         return Outcome(job.id, reason=str(error), skipped=True, stamp=stamp)
     except SominferError as error:
-        return Outcome(job.id, reason=str(error))
+        return Outcome(job.id, reason=str(error), out_of_reach=_is_away(job, error))
     except Exception as error:  # one file, however odd, must not end a run of thousands
         cause = f"reading it failed unexpectedly ({error!r})"
-        return Outcome(job.id, reason=f"{job.source}: {cause}. Please report this, with the file.")
+        reason = f"{job.source}: {cause}. Please report this, with the file."
+        return Outcome(job.id, reason=reason, out_of_reach=_is_away(job, error))
     stamp = stamp and stamp_of(files) | stamp
     scoring_stamp = stamp_of(read.files) | scoring_stamp
     entry = replace(entry, scoring=saved_scoring(read.scoring, read.sources, read.warnings))
-    if entry == job.stored:
-        return Outcome(job.id, entry, stamp=stamp, scoring_stamp=scoring_stamp)
+    outcome = Outcome(job.id, entry, stamp=stamp, scoring_stamp=scoring_stamp)
+    if entry == job.stored and job.intact:
+        return outcome
     if not Path(order.staging).is_dir():
         raise SominferError(
             f"{order.staging}: a worker cannot see this folder. "
@@ -90,7 +97,22 @@ def run_job(job: Job, order: Order) -> Outcome:
         ignore = shutil.ignore_patterns(STAGES, EVENTS)
         shutil.copytree(Path(order.store, job.id), folder, ignore=ignore)
     write_group(folder, arrays | scoring_arrays(read.scoring), entry)
-    return Outcome(job.id, entry, str(folder), stamp=stamp, scoring_stamp=scoring_stamp)
+    seal = seal_of(folder)
+    stored = seal_of(Path(order.store, job.id)) if entry == job.stored else None
+    if seal and stored and seal.content == stored.content:
+        shutil.rmtree(folder)
+        return replace(outcome, seal=stored)
+    return replace(outcome, folder=str(folder), seal=seal)
+
+
+def _is_away(job: Job, error: BaseException | None) -> bool:
+    """Whether the failure comes of a file that is absent or unreadable, and not of its content."""
+    while error:
+        if isinstance(error, FileNotFoundError) or (isinstance(error, OSError) and error.errno):
+            return True
+        error = error.__context__
+    headers = [Path(file) for file in job.parts if file.lower().endswith(".hea")]
+    return not all((one.parent / name).exists() for one in headers for name in named_files(one))
 
 
 def _read(job: Job, order: Order) -> tuple[tuple[Path, ...], Entry, dict[str, "Array"], "Read"]:

@@ -18,7 +18,7 @@ from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
 from sominfer.pipeline.recordings.channels import Channels
-from sominfer.pipeline.store.layout import EVENTS, STAGES, Catalog, mask_place
+from sominfer.pipeline.store.layout import EVENTS, METADATA, STAGES, Catalog, mask_place
 
 # zarr takes longer to open a short night's arrays than a training step takes to use them.
 MOST_KEPT_BYTES = 2**28
@@ -30,6 +30,7 @@ class FeatureStore:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         text = os.fspath(location)
         self.location = text.rstrip("/") if "://" in text else str(Path(text).absolute())
+        self._opened = self._catalog_status()
         try:
             catalog = Catalog.from_attributes(self._root.attrs.asdict(), text)
         except (FileNotFoundError, NotADirectoryError):
@@ -55,6 +56,7 @@ class FeatureStore:
         self.ids = list(catalog.entries)
         self._kept: dict[tuple[str, str], NDArray[Any]] = {}
         self._kept_bytes = 0
+        self._unconfirmed: set[str] = set()
         self._labels: dict[str, list[tuple[EventKind, str]]] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -78,7 +80,7 @@ class FeatureStore:
             cause = self.set_aside.get(id, f"It has {listing(self.ids, 3)}.")
             raise SominferError(f'{self.location}: "{id}" is not in the store. {cause}')
         entry = self.entries[id]
-        night = Night(entry.seconds, {}, {}, {}, self.scoring(id))
+        night = Night(entry.seconds, {}, {}, {}, self._scoring(id))
         masks: dict[str, NDArray[np.bool_]] = {}
         for name in entry.modalities:
             if modalities is not None and name not in modalities:
@@ -99,9 +101,52 @@ class FeatureStore:
                     self._array(id, f"{name}_{part}") for part in ("beats", "shapes")
                 )
                 night.beats[name] = Beats(times_s, shapes)
+        self._confirm(id)
         return night
 
     def scoring(self, id: str) -> Scoring:
+        scoring = self._scoring(id)
+        self._confirm(id)
+        return scoring
+
+    def _confirm(self, id: str) -> None:
+        """What was just read must be what `fingerprint` stands for."""
+        if id in self._unconfirmed:
+            self._unconfirmed.discard(id)
+            if error := self._changed(id):
+                self._unconfirmed.add(id)
+                raise error
+
+    def _changed(self, id: str) -> SominferError | None:
+        # An ingest rewrites the catalog before it touches anything else.
+        if self._opened and self._opened == self._catalog_status():
+            return None
+        entry = self.entries[id]
+        try:
+            now = self._root[id].attrs.asdict()
+        except (KeyError, ValueError):
+            now = {"signal_hash": ""}
+        hashes = (
+            now.get("signal_hash"),
+            cast(dict[str, str], now.get("scoring") or {}).get("hash", ""),
+        )
+        # Another tool's copy of a store may have no attributes here.
+        if not now or hashes == (entry.signal_hash, entry.scoring_hash):
+            return None
+        return SominferError(
+            f'{self.location}: "{id}" was changed or removed after the store was opened, so old '
+            "and new features would be mixed. Let the ingest finish, then run this again."
+        )
+
+    def _catalog_status(self) -> tuple[int, int] | None:
+        """None at a URL."""
+        try:
+            status = Path(self.location, METADATA).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_ctime_ns
+
+    def _scoring(self, id: str) -> Scoring:
         if (saved := self.entries[id].scoring) is None:
             return Scoring()
         return Scoring(
@@ -128,6 +173,7 @@ class FeatureStore:
             array = self._root[f"{id}/{name}"]
             assert isinstance(array, zarr.Array)
             values = np.asarray(array[...])
+            self._unconfirmed.add(id)
             if name == EVENTS:
                 self._labels[id] = cast(list[tuple[EventKind, str]], array.attrs["labels"])
         except KeyError:
@@ -143,9 +189,9 @@ class FeatureStore:
         return values
 
     def _damaged(self, id: str, name: str, cause: str) -> SominferError:
-        return SominferError(
-            f"{self.location}/{id}/{name}: damaged: {cause}. "
-            f"Delete the folder {self.location}/{id} and ingest again."
+        return self._changed(id) or SominferError(
+            f"{self.location}/{id}/{name}: damaged: {cause}. Ingest again. "
+            f"If that does not mend it, delete the folder {self.location}/{id} first."
         )
 
 

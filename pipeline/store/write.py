@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,24 +12,38 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sominfer.errors import SominferError
-from sominfer.files import refuse_inside_store
+from sominfer.files import DRAFT, refuse_inside_store, write_file
 from sominfer.pipeline.store.layout import METADATA, Catalog, Entry
 
 _WORK = ".ingesting"
 
 
 class StoreWriter:
-    """`entries` is what the store holds now. Nothing changes before the first `put` or `commit`."""
+    """Nothing changes before the first `put` or `commit`.
+
+    found: the store as it was opened. entries: what it holds now.
+    """
 
     def __init__(self, root: Path, side: Path, catalog: Catalog) -> None:
         self.root, self.side, self._catalog = root, side, catalog
         self._old = _read_catalog(root)
         self._is_marked = False
         self.entries = _survey(root, self._old) if self._old else {}
+        self.found = replace(self._old or catalog, entries=dict(self.entries))
         # Workers of a killed run may still be writing, so each run has a folder of its own.
         shutil.rmtree(root / _WORK, ignore_errors=True)
         self.staging = root / _WORK / uuid.uuid4().hex
         self.staging.mkdir(parents=True)
+
+    def refuse_others_files(self, ids: Iterable[str]) -> None:
+        """What lies under a recording's name is replaced, so it must be a group of this store."""
+        for id in {child.name for child in os.scandir(self.root)}.intersection(ids):
+            is_own = id in self.entries or id in (METADATA, _WORK)
+            if self.found.complete and not (is_own or (self.root / id / METADATA).exists()):
+                raise SominferError(
+                    f"{self.root / id}: was not written by ingest, and a recording needs its name. "
+                    "Move it out of the store."
+                )
 
     def put(self, id: str, entry: Entry, folder: str) -> None:
         self._remove(id)
@@ -53,12 +67,7 @@ class StoreWriter:
             shutil.rmtree((self.root / id).rename(self.staging / "removed"))
 
     def _write(self, catalog: Catalog) -> None:
-        draft = self.staging / METADATA
-        with draft.open("wb") as file:
-            file.write(catalog.to_bytes())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.root / METADATA)
+        write_file(self.root / METADATA, catalog.to_bytes())
 
 
 @contextmanager
@@ -89,9 +98,13 @@ def open_writer(out: Path, catalog: Catalog) -> Iterator[StoreWriter]:
 def _read_catalog(root: Path) -> Catalog | None:
     if (root / METADATA).is_file():
         return Catalog.from_bytes((root / METADATA).read_bytes(), root)
-    if root.exists() and (not root.is_dir() or any(p.name != _WORK for p in root.iterdir())):
+    if root.exists() and (not root.is_dir() or any(map(_is_content, root.iterdir()))):
         raise SominferError(f"{root}: exists and is not a store. Choose a new folder for --out.")
     return None
+
+
+def _is_content(path: Path) -> bool:
+    return path.name != _WORK and not path.name.startswith(DRAFT)
 
 
 def _survey(root: Path, catalog: Catalog) -> dict[str, Entry]:

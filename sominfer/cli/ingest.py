@@ -10,7 +10,7 @@ def register(commands: Any) -> None:
         "ingest",
         help="compute the features of recordings into a store",
         description="Compute the features of recordings into a Zarr store. Recordings that are up "
-        "to date are reused, and those that have left the source are removed from the store.",
+        "to date are reused, and a few that have left the source are removed from the store.",
     )
     parser.add_argument(
         "source", nargs="+", metavar="SOURCE", help="a cohort YAML, folders or recording files"
@@ -50,7 +50,12 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--allow-set-aside",
         action="store_true",
-        help="exit with 0, not 1, when some recordings were set aside",
+        help="exit with 0, not 1, when some recordings were set aside or out of reach",
+    )
+    parser.add_argument(
+        "--allow-removal",
+        action="store_true",
+        help="remove from the store all that the source lacks, however many",
     )
     parser.set_defaults(run=run)
 
@@ -67,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
         args.join,
         modalities,
         args.stage_missing,
+        args.allow_removal,
     )
     for reason in summary.set_aside.values():
         print(f"set aside: {reason}")
@@ -76,4 +82,4 @@ def run(args: argparse.Namespace) -> int:
     if len(skipped) > 3:
         print(f"skipped: {len(skipped) - 3} more files that are not recordings.")
     print(summary)
-    return 1 if summary.set_aside and not args.allow_set_aside else 0
+    return 1 if (summary.set_aside or summary.kept) and not args.allow_set_aside else 0

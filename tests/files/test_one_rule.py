@@ -67,6 +67,8 @@ COMMANDS = {
     "train experiment.yaml --out": [LABELS, "data", "data/edf", "store", "."],
     f"train {LABELS} --variables age,sex --out": [LABELS, "data", "store"],
     "evaluate model --out": [LABELS, "data", "model", "store", "."],
+    "measures cohort.yaml --out": [LABELS, "model", "store"],
+    "measures store --out": ["store"],
     "qc store --out": [LABELS, "store"],
     "ingest cohort.yaml --out": [LABELS, "data", "data/edf", "model", "."],
     "check data/edf --out": [LABELS, "data/edf", "model", "store"],
