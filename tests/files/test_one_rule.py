@@ -4,20 +4,23 @@ import gzip
 import json
 import os
 import random
+import resource
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from training_tools import linear_table
 
 import sominfer as si
-from sominfer.cli import main
+from sominfer.cli import build_parser, main
 from sominfer.simulation.write import simulate
 
 NIGHT = "simulated0-200001"
 COHORT = {
     "source": "${data}/edf",
     "store": "store",
+    "features": "features.yaml",
     "labels": {"table": "${data}/labels.csv", "id": "id"},
 }
 EXPERIMENT = {
@@ -55,6 +58,7 @@ NEVER = [
     "cohort.yaml",
     "experiment.yaml",
     "params.yaml",
+    "features.yaml",
     "mine",
     "mine/notes.txt",
 ]
@@ -67,11 +71,14 @@ COMMANDS = {
     "train experiment.yaml --out": [LABELS, "data", "data/edf", "store", "."],
     f"train {LABELS} --variables age,sex --out": [LABELS, "data", "store"],
     "evaluate model --out": [LABELS, "data", "model", "store", "."],
+    f"evaluate model {LABELS} --signals store --out": [LABELS, "data", "model", "store"],
     "measures cohort.yaml --out": [LABELS, "model", "store"],
     "measures store --out": ["store"],
     "qc store --out": [LABELS, "store"],
+    "qc cohort.yaml --out": [LABELS, "store"],
+    "ingest data/edf --out": [LABELS, "data", "data/edf", "model", "."],
     "ingest cohort.yaml --out": [LABELS, "data", "data/edf", "model", "."],
-    "check data/edf --out": [LABELS, "data/edf", "model", "store"],
+    f"check data/edf --labels {LABELS} --out": [LABELS, "data/edf", "model", "store"],
     "simulate --people 1 --minutes 2 --out": [LABELS, "data/edf", "model", "store", "."],
 }
 
@@ -81,7 +88,7 @@ def built(tmp_path_factory):
     study = tmp_path_factory.mktemp("one-rule")
     simulate(study / "data", people=12, minutes=2)
     files = {"cohort.yaml": COHORT, "experiment.yaml": EXPERIMENT, "params.yaml": {"data": "data"}}
-    for name, content in files.items():
+    for name, content in (files | {"features.yaml": {}}).items():
         (study / name).write_text(json.dumps(content))
     assert main(["ingest", str(study / "cohort.yaml"), "--workers", "1"]) == 0
     assert main(["train", str(study / "experiment.yaml"), "--out", str(study / "model")]) == 0
@@ -125,6 +132,32 @@ def test_no_output_can_be_pointed_at_the_users_files(study, tmp_path, capsys, co
         said = capsys.readouterr().err
         assert Path(out).name in said or Path(target).resolve().name in said
     assert contents(study) == before
+
+
+def test_every_command_with_an_output_is_tried():
+    [commands] = [action.choices for action in build_parser()._actions if action.choices]
+    writing = {name for name, parser in commands.items() if "--out" in parser.format_usage()}
+    assert writing == {command.split()[0] for command in COMMANDS}
+
+
+@pytest.mark.slow
+def test_a_write_that_fails_leaves_the_old_report_whole(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    linear_table(60).to_csv("t.csv", index=False)
+    experiment = {"table": "t.csv", "variables": ["a"], "training": {"epochs": 1}}
+    Path("e.yaml").write_text(json.dumps(experiment | {"evaluation": {"bootstrap": 200}}))
+    evaluate = ["evaluate", "m", "--out", "report", "--workers", "1"]
+    assert main(["train", "e.yaml", "--out", "m"]) == main(evaluate) == 0
+    assert main(["train", "e.yaml", "--out", "m", "--seed", "1"]) == 0
+    before, limits = contents(Path("report")), resource.getrlimit(resource.RLIMIT_FSIZE)
+    *_, second, largest = sorted(map(len, before.values()))
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((second + largest) // 2, limits[1]))
+    try:
+        assert main(evaluate) == 2
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "File too large" in capsys.readouterr().err
+    assert contents(Path("report")) == before
 
 
 def test_a_hard_link_or_a_pattern_does_not_hide_an_input(study, capsys):
