@@ -12,13 +12,19 @@ from sominfer.tables.names import find_column
 from sominfer.tables.table_format import Pattern, TableFormat
 
 MOST_NIGHTS = 7
-_WHO = "patient|subject|person|participant"
-_ID = rf"(({_WHO}|pid|subj|sub|pat|mrn|nsrrid)([ _.-]?(id|no|nr|number))?|(record|study)?[ _]?id)"
+_WHO = "patient|subject|person|participant|proband"
+_ID = (
+    rf"(({_WHO}|pid|u?subj|sub|pat|p?pt|mrn|nsrrid)([ _.-]?(id|no|nr|number|code))?"
+    r"|(case|hospital)[ _.-]?(id|no|nr|number)|(record|study)?[ _]?id)"
+)
 _PERSON_ID = re.compile(_ID, re.IGNORECASE)
-_PERSON = re.compile(rf"{_WHO}|mrn|nsrrid|^{_ID}$", re.IGNORECASE)
+_PERSON = re.compile(rf"{_WHO}|mrn|nsrrid|^({_ID}|name)$", re.IGNORECASE)
+_VISIT = r"(night|visit|session|ses|run|psg|shhs|[nvt])[ _-]?\d\d?"
+_OCCASION = "pre|post|baseline|bl|follow-?up|fu\\d?|repeat|retest|dx|diagnostic|cpap|titration"
+_DATE = r"(19|20)\d\d[_.-]?[01]\d[_.-]?[0-3]\d"
 _NIGHT = re.compile(
-    r"(?P<person>.*?\d+)([ _.-]*(night|visit|session|ses|run|psg|[nvt])[ _-]?\d\d?(_\D.*)?"
-    r"|[ _-]\d|[ _-]?[a-d]|[ _-]+(pre|post|baseline|bl|follow-?up|fu\d?))",
+    rf"(?P<person>.*?\d+)([ _.-]*{_VISIT}(_\D.*)?|[ _.-]\d| ?\(\d\)|[ _-]?[a-d]"
+    rf"|[ _-]+({_OCCASION}|{_DATE}))|{_VISIT}[ _-]+(?P<after>.*\d.*)",
     re.IGNORECASE,
 )
 
@@ -142,8 +148,8 @@ def _nights_of_one(ids: Sequence[str]) -> list[str]:
     """Ids such as P01_night1 and P01_night2, or 7a and 7b, if there are several such people."""
     nights = defaultdict(list)
     for name in dict.fromkeys(ids):
-        if found := _NIGHT.fullmatch(name):
-            nights[found["person"].casefold()].append(name)
+        found = _NIGHT.fullmatch(name)
+        nights[(found["person"] or found["after"] if found else name).casefold()].append(name)
     several = [names for names in nights.values() if len(names) > 1]
     return several[0] if len(several) > 1 and max(map(len, several)) <= MOST_NIGHTS else []
 

@@ -11,6 +11,7 @@ from sominfer.errors import count, listing
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.people import copies, merge_people
 from sominfer.pipeline.values.cells import Finding, Positions
+from sominfer.pipeline.values.near_copies import nearly_repeated_rows
 from sominfer.pipeline.values.repeats import repeated_rows
 from sominfer.tables.names import find_column, plain_text
 
@@ -27,16 +28,24 @@ def join_copies(data: Dataset, columns: Iterable[str]) -> tuple[Dataset, list[Fi
         ids = (" = ".join(f'"{i}"' for i in dict.fromkeys(data.persons[rows])) for rows in alike)
         text = f"Some ids differ only in zeros, spaces or marks: {listing(ids, 3)}. {TOGETHER}"
         found.append(Finding(f"{text} Spell each person's id one way.", np.concatenate(alike)))
-    for names in _column_sets(data, columns):
+    sets = _column_sets(data, columns)
+    for names in sets:
         if groups := repeated_rows(data.table[names], people):
             people = _joined(people, groups)
             found.append(_repeats(data, groups, names))
+    for names in sets:
+        pairs, steady = nearly_repeated_rows(data.table[names], people)
+        if pairs:
+            people = _joined(people, pairs)
+            found.append(_near_repeats(data, pairs, steady))
     return data.with_people(people), [*found, *_repeated_recordings(data), *_repeated_ids(data)]
 
 
 def _joined(people: list[str], groups: Sequence[Positions]) -> list[str]:
-    group_of = {row: number for number, rows in enumerate(groups) for row in rows}
-    return merge_people(people, [group_of.get(row) for row in range(len(people))])
+    """A row may be in several groups."""
+    members = [people[row] for rows in groups for row in rows]
+    numbers = [number for number, rows in enumerate(groups) for _ in rows]
+    return merge_people([*people, *members], [*[None] * len(people), *numbers])[: len(people)]
 
 
 def _column_sets(data: Dataset, columns: Iterable[str]) -> list[list[str]]:
@@ -62,6 +71,17 @@ def _repeats(data: Dataset, groups: list[Positions], names: list[str]) -> Findin
         f"{listing(names, 4)}, more often than chance allows, so {cause}: rows "
         f"{listing(shown, 4)}. {TOGETHER} Remove the copies, or say whose each row is with "
         "`person`.",
+        rows,
+    )
+
+
+def _near_repeats(data: Dataset, pairs: list[Positions], names: list[str]) -> Finding:
+    rows = np.unique(pairs)
+    shown = (" = ".join(map(str, data.table.index[pair])) for pair in pairs[:4])
+    return Finding(
+        f"{len(rows):,} rows nearly repeat another in {listing(names, 4)}, more often than chance "
+        f"allows, so one person may have several: rows {listing(shown)}. {TOGETHER} Say whose "
+        "each row is with `person`.",
         rows,
     )
 

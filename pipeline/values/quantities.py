@@ -18,7 +18,7 @@ class Quantity(NamedTuple):
 _QUANTITIES = (
     Quantity("age", 0, 122, one_unit=True),
     Quantity("bmi|body mass index", 6, 150, one_unit=True),
-    Quantity("height|weight", 0.1, inf),
+    Quantity("height|weight|waist|glucose|cholesterol|creatinine", 0.1, inf),
     Quantity("ess|epworth", 0, 24, one_unit=True),
     Quantity("isi|insomnia severity", 0, 28, one_unit=True),
     Quantity("psqi", 0, 21, one_unit=True),

@@ -14,10 +14,47 @@ CHANCE = 1e-4
 TIMES_EXPECTED = 8
 COARSE_LEVELS = 12
 FEWEST_MULTIPLIED = 16
+MOST_FINE_COLUMNS = 30
+UNEXPLAINED = 0.05  # of the variance of a column that others restate
 
 
 def repeated_rows(table: pd.DataFrame, people: Sequence[str]) -> list[Positions]:
     """Groups of equal rows of different people, if there are far more than chance would give."""
+    groups = _equal_rows(table, people)
+    if groups and (restated := fine_columns(table)[1]):
+        proven = {row for rows in _equal_rows(table.drop(columns=restated), people) for row in rows}
+        return [rows for rows in groups if rows[0] in proven]
+    return groups
+
+
+def fine_columns(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The numbers of the columns with many levels, apart from the names of those that are restated.
+
+    People of equal height and weight have equal BMI too, which proves no more.
+    """
+    kept, restated = {}, []
+    # A sum is linear in the values, a ratio in their logs, and any rescaling in their ranks.
+    bases = [np.ones((len(table), 1))] * 3
+    for name in table.columns[:MOST_FINE_COLUMNS]:
+        numbers = pd.Series(Cells(table[name]).numbers)
+        if numbers.nunique() <= COARSE_LEVELS:
+            continue
+        scales = numbers, np.log(numbers.where(numbers > 0)), numbers.rank()
+        forms = [(one - one.mean()).fillna(0).to_numpy() for one in map(pd.Series, scales)]
+        if any(map(_follows, forms, bases)):
+            restated.append(name)
+        else:
+            kept[name] = numbers.to_numpy()
+            bases = [np.c_[basis, form] for basis, form in zip(bases, forms, strict=True)]
+    return pd.DataFrame(kept), restated
+
+
+def _follows(numbers: Floats, basis: Floats) -> bool:
+    rest = numbers - basis @ np.linalg.lstsq(basis, numbers)[0]
+    return bool(rest.var() < UNEXPLAINED * numbers.var() * (1 - basis.shape[1] / len(numbers)))
+
+
+def _equal_rows(table: pd.DataFrame, people: Sequence[str]) -> list[Positions]:
     if table.empty:
         return []
     codes = np.column_stack([_codes(table.iloc[:, at]) for at in range(table.shape[1])])
@@ -25,7 +62,8 @@ def repeated_rows(table: pd.DataFrame, people: Sequence[str]) -> list[Positions]
     weights = np.random.default_rng(0).integers(2**62, size=codes.shape[1])
     hashes = codes @ weights
     first = ~pd.DataFrame({"who": people, "what": hashes}).duplicated().to_numpy()
-    once = first & (codes >= 0).any(1)
+    # Among fine measures, the least of everything is a common state, such as no event at all.
+    once = first & (codes >= (codes.max() >= COARSE_LEVELS)).any(1)
     rows = np.flatnonzero(np.isin(hashes, _copied(codes[once], weights)))
     groups = pd.Series(rows).groupby(hashes[rows], sort=False).indices
     return sorted((rows[group] for group in groups.values()), key=lambda group: group[0])
@@ -61,12 +99,12 @@ def _copied(codes: Codes, weights: Codes) -> Codes:
     # Rows that repeat an earlier one, and not pairs, which one large group would swell.
     repeats = np.floor(np.cumsum(1 - 1 / twins[order]) + 1e-6)
     fewest = 1 if codes.max() >= COARSE_LEVELS else max(3, len(codes) // 20)
-    proven = (twins[order] > 1) & _improbable(repeats, expected / 2) & (repeats >= fewest)
+    proven = (twins[order] > 1) & improbable(repeats, expected / 2) & (repeats >= fewest)
     rare = order[: np.flatnonzero(proven).max(initial=-1) + 1]
     return hashes[rare[twins[rare] > 1]]
 
 
-def _improbable(found: Floats, expected: Floats) -> NDArray[np.bool_]:
+def improbable(found: Floats | float, expected: Floats | float) -> NDArray[np.bool_]:
     from scipy.special import gammainc  # Poisson's upper tail. Slow to import, and seldom needed
 
     return np.asarray((found >= TIMES_EXPECTED * expected) & (gammainc(found, expected) < CHANCE))

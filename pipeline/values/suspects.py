@@ -1,6 +1,7 @@
 """The cells of one column that are likely missing codes, impossible, or extreme."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -14,7 +15,8 @@ _REPEATED = [int(digit * length) for digit in "6789" for length in range(2, 8)]
 _NINES = [10**length - less for length in range(1, 6) for less in (1, 2, 3)]
 _WITH_DECIMALS = [9.99, 99.9, 99.99, 999.9, 999.99, 9999.9]
 _ABOVE = [*_REPEATED, *_NINES, *_WITH_DECIMALS]
-NUMBER_CODES = np.array([*_ABOVE, *(-code for code in _ABOVE), -1, -3, -6, 0], float)
+_INTEGER_ENDS = [255, 32767, -32768, 65535, 2**31 - 1, -(2**31), 2**32 - 1]
+NUMBER_CODES = np.array([*_ABOVE, *(-code for code in _ABOVE), *_INTEGER_ENDS, -1, -3, -6, 0.0])
 WORD_CODES = frozenset(
     {"?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "*", "n.a.", "n.a", "k.a.", "n.d."}
     | {"unknown", "unk", "missing", "refused", "declined", "don't know", "not known", "no answer"}
@@ -23,7 +25,7 @@ WORD_CODES = frozenset(
 )
 DECLARE = "declare it as a missing-value code (labels.missing, or missing for a table)"
 
-FEWEST_NUMBERS = 8
+FEWEST_NUMBERS, MOST_WORDS = 8, 30
 EDGE_ROWS, TAIL_ROWS = 5, 20
 MOST_EXTREME = 0.05  # of the rows. More than that are a second population, and no slip
 
@@ -39,7 +41,7 @@ def suspect_cells(cells: Cells, spec: Variable) -> Iterator[Finding]:
     numbers = cells.numbers.copy()
     bounded = None not in spec.bounds
     if not bounded:
-        coded = missing_codes(numbers)
+        coded = missing_codes(numbers) | _zeros_among_adults(numbers, cells.name)
         others = np.where(coded, np.nan, numbers)
         for code in np.unique(numbers[coded]):
             yield _code(cells, numbers == code, f", where the others run from {span(others)}")
@@ -59,6 +61,46 @@ def suspect_cells(cells: Cells, spec: Variable) -> Iterator[Finding]:
             "right, give the column its two `bounds`.",
             np.flatnonzero(far),
         )
+    elif not bounded and (fewer := _in_another_unit(numbers)).any():
+        yield Finding(
+            f'"{cells.name}" seems to mix two units: it has {cells.places(fewer)}, where the '
+            f"others run from {span(numbers[~fewer])}. Convert them. If they are right, give the "
+            "column its two `bounds`.",
+            np.flatnonzero(fewer),
+        )
+    elif spec.kind is None and (stray := _stray_third_level(numbers)).any():
+        yield Finding(
+            f'"{cells.name}" has two levels, and {cells.places(stray)} makes a third. Mend the '
+            "cell. If it is right, give the column its `levels`.",
+            np.flatnonzero(stray),
+        )
+
+
+def _zeros_among_adults(numbers: Floats, name: str) -> Mask:
+    quantity, others = quantity_of(name), numbers[numbers > 0]
+    is_age = quantity is not None and quantity.words == "age"
+    return (numbers == 0) & (is_age and len(others) >= FEWEST_NUMBERS and others.min() >= 15)
+
+
+def _in_another_unit(numbers: Floats) -> Mask:
+    """The smaller of two groups of positive numbers, further apart than both are wide."""
+    logs = np.log(np.unique(numbers[numbers > 0]))
+    if len(logs) >= FEWEST_NUMBERS and not (numbers < 0).any():
+        gaps = np.diff(logs)
+        at = int(gaps.argmax())
+        if 2 <= at < len(gaps) - 2 and gaps[at] > max(np.log(5), np.ptp(logs) / 2):
+            middle = np.exp(logs[at] + gaps[at] / 2)
+            return min((numbers > 0) & (numbers < middle), numbers > middle, key=np.sum)
+    return np.zeros(len(numbers), np.bool_)
+
+
+def _stray_third_level(numbers: Floats) -> Mask:
+    """A level in one row of 50 or fewer, and in two rows at most, beside two common ones."""
+    levels, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    fewest, next_fewest = np.sort(counts)[:2] if len(levels) == 3 else (np.inf, 0)
+    if fewest > min(2, counts.sum() / 50) or next_fewest < counts.sum() / 4:
+        return np.zeros(len(numbers), np.bool_)
+    return np.asarray(numbers == levels[counts.argmin()])
 
 
 def _code(cells: Cells, rows: Mask, where: str) -> Finding:
@@ -108,7 +150,7 @@ def _stands_apart(code: float, count: int, inner: Floats, side: int) -> bool:
         # Many zeros below a gap are a real "none", as of a dose.
         low, high = np.quantile(inner, [0.25, 0.75])
         return bool(count <= 0.05 * len(inner) and gap > max(4 * step, 5 * edge, 2 * (high - low)))
-    if count >= 3:
+    if count >= (2 if 2 * len(distinct) > len(inner) else 3):
         return bool(gap > max(1.5 * step, edge))
     return bool(gap > max(2.5 * step, 4 * edge) or (abs(code) >= 999 and gap > np.ptp(inner)))
 
@@ -174,10 +216,10 @@ _SYNONYMS = (
 
 
 def mixed_spellings(cells: Cells) -> Iterator[Finding]:
-    """One level under two names, as M and Male."""
+    """One level under two names, as M and Male, or Female and Femle."""
     if cells.numeric:
         return
-    for names in _SYNONYMS:
+    for names in (*_SYNONYMS, *_typos(cells)):
         found = [level for level in cells.counts if level in names]
         if len(found) > 1:
             rarer = np.array([level in found[1:] for level in cells.levels])
@@ -187,3 +229,16 @@ def mixed_spellings(cells: Cells) -> Iterator[Finding]:
                 "If they are one, mend the cells or join them with labels.replace.",
                 np.flatnonzero(rarer),
             )
+
+
+def _typos(cells: Cells) -> Iterator[set[str | float]]:
+    """A word that is rare, with a common one that it nearly spells."""
+    words = {
+        level: count
+        for level, count in cells.counts.items()
+        if isinstance(level, str) and level.isalpha()
+    }
+    for word, count in words.items() if len(words) <= MOST_WORDS else ():
+        common = [one for one in words if words[one] >= 5 * count and abs(len(one) - len(word)) < 2]
+        if close := get_close_matches(word, common, 1, 0.82):
+            yield {word, *close}

@@ -234,6 +234,8 @@ def test_a_last_average_is_a_summary_only_if_its_numbers_say_so(read):
     above = "sleep,age,bmi\ngood,51,20\npoor,47,30\ngood,40,26\n"
     with pytest.warns(SominferWarning, match='"average" in row 5 is read as a level'):
         assert len(read(above + "average,62,24\n")) == 4
+    with pytest.warns(SominferWarning, match="is read as a level"):
+        assert len(read(above + "average,46,25\n")) == 4
     with pytest.warns(SominferWarning, match="left out row 5"):
         assert len(read(above + "Average,46,25.3\n")) == 3
 

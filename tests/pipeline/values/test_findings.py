@@ -26,6 +26,7 @@ def draw(kind, seed=0, rows=ROWS):
         "skewed": random.lognormal(2, 0.7, rows).round(1),
         "kg": random.normal(80, 12, rows).round(1),
         "sex": random.choice(["F", "M"], rows),
+        "smoking": random.choice(["Never", "Former", "Current"], rows),
     }[kind].astype(object)
 
 
@@ -61,6 +62,10 @@ def look(table, *declared, **options):
         ("x", "near 50", 0, [7, 20], "missing-value code"),
         ("x", "sex", "Unknown", [7], "missing-value code"),
         ("x", "sex", "male", [7], "different levels"),
+        ("x", "smoking", "Curent", [7], "different levels"),
+        ("x", "near 50", -32768, list(range(7, 40)), "missing-value code"),
+        ("age", "years", 0, [7, 20, 31], "missing-value code"),
+        ("x", "0 or 1", 2, [7], "makes a third"),
     ],
 )
 def test_a_doubtful_cell_is_named_once_with_its_row(name, kind, cell, rows, said):
@@ -70,6 +75,13 @@ def test_a_doubtful_cell_is_named_once_with_its_row(name, kind, cell, rows, said
     [text] = look(pd.DataFrame({name: cells}))[1]
     assert f'"{name}"' in text and f'"{cell}" in row' in text and said in text
     assert f" {rows[0]}" in text.split(" in row")[1]
+
+
+def test_a_quarter_of_a_column_in_another_unit_is_named():
+    cells = draw("kg")
+    cells[:30] *= 1000
+    [text] = look(pd.DataFrame({"x": cells}))[1]
+    assert "two units" in text and " in row 0, " in text and "25 more" in text
 
 
 def test_a_family_of_codes_and_a_wild_cell_do_not_hide_each_other():
@@ -163,6 +175,32 @@ def test_copies_are_one_person_and_equal_rows_by_chance_are_not(seed, kinds):
     assert (people[:25] == people[60:]).all() and len(set(people)) >= 58
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table, random: table.round(1),
+        lambda table, random: table.assign(e=random.gamma(1, 9, 60), f=random.normal(size=60)),
+        lambda table, random: table.mask(random.random(table.shape) < 0.1),
+    ],
+    ids=["rounded", "another night", "with gaps"],
+)
+def test_rows_that_are_nearly_copies_are_one_person(change):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(50, 5, (60, 6)).round(3), columns=list("abcdef"))
+    assert look(table)[1] == []
+    data, found = look(pd.concat([table, change(table, random)], ignore_index=True))
+    assert (data.people[:60] == data.people[60:]).all() and len(set(data.people)) == 60
+    assert "nearly repeat" in found[-1]
+
+
+@pytest.mark.parametrize("rows", [100, 2000])
+def test_a_column_computed_from_others_is_no_proof_of_copies(rows):
+    random = np.random.default_rng(0)
+    cm, kg = random.normal(170, 7, rows).round(), random.normal(80, 9, rows).round()
+    table = pd.DataFrame({"bmi": (1e4 * kg / cm**2).round(1), "height": cm, "weight": kg})
+    assert table.duplicated().any() and look(table)[1] == []
+
+
 def test_coarse_answers_that_go_together_are_no_copies():
     random = np.random.default_rng(0)
     answers = random.normal(size=(500, 1)) + random.normal(0, 0.4, (500, 8))
@@ -187,6 +225,10 @@ def test_one_person_under_two_ids_is_found_by_values_or_by_spelling():
     [
         ("id", [f"P{n}_night{k}" for n in range(6) for k in (1, 2)], "P0_night1, P0_night2"),
         ("id", [f"{n}{k}" for n in range(6) for k in "ab"], "0a, 0b"),
+        ("id", [f"P{n}_2021-0{k}-12" for n in range(6) for k in (1, 2)], "P0_2021-01-12, "),
+        ("id", [f"visit{k}_P{n}" for n in range(6) for k in (1, 2)], "visit1_P0, visit2_P0"),
+        ("id", [f"P{n}{k}" for n in range(6) for k in ("", "_repeat")], "P0, P0_repeat"),
+        ("USUBJID", [f"s{n}" for n in range(6)] * 8, '"USUBJID" repeats'),
         ("id", [f"site{n}_{k}" for n in (1, 2) for k in range(10)], None),
         ("Subject ID", [f"s{n}" for n in range(6)] * 8, '"Subject ID" repeats'),
         ("patient", ["a", None, "b", None, "c", None], '"patient" is empty in row 1, 3, 5'),
