@@ -6,7 +6,6 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from sominfer.featurize.measures.night import night_measures
 from sominfer.featurize.window import sleep_window
@@ -14,6 +13,7 @@ from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort
 from sominfer.pipeline.cohort.lights import with_lights
 from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.pipeline.store.read import FeatureStore
+from sominfer.progress import tracked
 
 
 def measures(store: str | PathLike[str]) -> pd.DataFrame:
@@ -41,7 +41,7 @@ def measures(store: str | PathLike[str]) -> pd.DataFrame:
     features = FeatureStore(cohort.store if cohort else store)
     lights = _table_lights(cohort, str(store)) if cohort else {}
     rows = []
-    for id in tqdm(features.ids, "measures", unit=" recordings", delay=3, leave=False):
+    for id in tracked(features.ids, "Measuring", "recordings"):
         night = features.load(id)
         if id in lights:
             night = replace(night, scoring=with_lights(night.scoring, lights[id]))

@@ -1,15 +1,12 @@
 """What a run shows while it trains: a bar on a terminal, lines in a job's log, and log files."""
 
-import sys
-import time
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
-from tqdm import tqdm
 
-LINE_SECONDS = 10
+from sominfer.progress import Progress
 
 
 def summary(record: dict[str, Any]) -> str:
@@ -22,34 +19,22 @@ def summary(record: dict[str, Any]) -> str:
 class Display(Callback):
     """Shows nothing for a run that is over in a few seconds."""
 
-    bar: tqdm
+    progress: Progress | None = None
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self.printed_at = time.monotonic()
-        self.bar = tqdm(
-            desc="Training",
-            total=module.data.epochs,
-            initial=module.data.place.epoch,
-            bar_format="{desc}: epoch {n:.1f} of {total} |{bar}| {elapsed}<{remaining}{postfix}",
-            disable=None if trainer.is_global_zero else True,
-            delay=1,
-            leave=False,
-        )
+        epoch, step, steps = module.data.place
+        done, quiet = epoch + step / steps, not trainer.is_global_zero
+        self.progress = Progress("Training", module.data.epochs, "epochs", done, quiet)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         epoch, step, steps = module.data.place
+        assert self.progress
         latest = module.progress.history[-1:]
-        if not self.bar.disable:
-            self.bar.set_postfix_str("".join(map(summary, latest)), refresh=False)
-            self.bar.update(epoch + step / steps - self.bar.n)
-        elif trainer.is_global_zero and time.monotonic() - self.printed_at > LINE_SECONDS:
-            self.printed_at = time.monotonic()
-            where = f"Training: epoch {epoch + step / steps:.1f} of {module.data.epochs}"
-            print(where, *map(summary, latest), sep=", ", file=sys.stderr, flush=True)
+        self.progress.reach(epoch + step / steps, "".join(map(summary, latest)))
 
     def on_train_end(self, trainer: Trainer, *_: Any) -> None:
-        if hasattr(self, "bar"):
-            self.bar.close()
+        if self.progress:
+            self.progress.close()
 
     on_exception = on_train_end  # type: ignore[assignment]
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Channel, NotARecording, Recording
@@ -19,6 +17,7 @@ from sominfer.pipeline.recordings.channels import Match
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.pipeline.recordings.read_night import plan
 from sominfer.pipeline.store.layout import name_fault
+from sominfer.progress import tracked
 from sominfer.settings import validate
 
 if TYPE_CHECKING:
@@ -129,8 +128,7 @@ def _read_headers(cohort: Cohort) -> Survey:
     for path, cause in found.skipped.items():
         survey.skipped[cause].append(path.stem)
     montages: dict[object, Montage] = {}
-    files = tqdm(found.recordings.items(), "headers", delay=2, leave=False, disable=None)
-    for name, path in files:
+    for name, path in tracked(found.recordings.items(), "Reading headers", "recordings"):
         if fault := name_fault(name):
             survey.set_aside[fault].append(name)
             continue

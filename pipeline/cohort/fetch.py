@@ -13,11 +13,11 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 import requests
-from tqdm import tqdm
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.recordings.find import SUFFIXES, matching
 from sominfer.pipeline.recordings.wfdb_header import named_files
+from sominfer.progress import tracked
 
 MANIFEST = "SHA256SUMS.txt"
 SERVER = "https://physionet.org/files/"
@@ -103,7 +103,7 @@ def _bring_all(database: str, names: set[str], sums: dict[str, str], folder: Pat
     absent = [name for name in sorted(names) if not _has(folder / name, sums[name], folder)]
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         jobs = pool.map(lambda name: _bring(database, name, sums[name], folder), absent)
-        list(tqdm(jobs, "fetch", len(absent), unit="file", disable=None))
+        list(tracked(jobs, "Fetching", "files", len(absent)))
     return len(absent)
 
 

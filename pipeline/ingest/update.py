@@ -18,6 +18,7 @@ from sominfer.pipeline.ingest.software import feature_software
 from sominfer.pipeline.ingest.source import annotation_files, files_of, resolve, with_choices
 from sominfer.pipeline.store.layout import Catalog, Entry, name_fault
 from sominfer.pipeline.store.write import StoreWriter, open_writer
+from sominfer.progress import tracked
 
 MOST_LINES = 10
 
@@ -150,7 +151,7 @@ def update_store(
             places = str(writer.staging), str(writer.root)
             order = Order(recipe, cohort.channels, cohort.require, *places, cohort.annotations)
             with closing(run_jobs(list(jobs.values()), order, workers, scheduler)) as outcomes:
-                for outcome in _with_progress(outcomes, len(jobs)):
+                for outcome in tracked(outcomes, "Ingesting", "recordings", len(jobs)):
                     _accept(outcome, jobs[outcome.id], writer, caches, summary)
             _finish(writer, removal, gone, recordings, summary)
     except OSError as error:
@@ -211,15 +212,6 @@ def _pending(
 
 def _scoring_key(job: Job) -> str:
     return "\n".join([job.id, *job.annotations])
-
-
-def _with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]:
-    if total < 2:
-        return outcomes
-    from tqdm import tqdm
-
-    interval_s = 0.1 if os.isatty(2) else 10  # a log file needs no animation
-    return iter(tqdm(outcomes, "ingest", total, unit=" recordings", mininterval=interval_s))
 
 
 def _accept(

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from edfio import Edf, EdfSignal, Patient, Recording
-from tqdm import tqdm
 
 from sominfer.errors import SominferError
 from sominfer.files import FolderKind, Written, replacing_folder
+from sominfer.progress import tracked
 from sominfer.simulation.people import draw_person
 from sominfer.simulation.scorer import write_nsrr_xml
 from sominfer.simulation.signals import Rates, Wave, simulate_night
@@ -93,7 +93,7 @@ def _write_cohort(out: Path, people: int, seed: int, minutes: float, quiet: bool
 
     with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
         rows = pool.map(record, range(people))
-        done = tqdm(rows, "simulate", people, unit="night", disable=quiet or None)
+        done = tracked(rows, "Simulating", "nights", people, quiet)
         labels, truth = map(pd.DataFrame, zip(*done, strict=True))
     truth.to_csv(out / "truth.csv", index=False, float_format="%.6f")
     labels.to_csv(out / "labels.csv", index=False)
