@@ -28,7 +28,7 @@ from sominfer.featurize.masks import Extremes, Flags
 from sominfer.featurize.muscle import emg_amplitude
 from sominfer.featurize.night import Beats
 from sominfer.featurize.oximetry import spo2_by_second, spo2_dropouts
-from sominfer.featurize.recording import Recording, Samples, sample_at
+from sominfer.featurize.recording import Recording, Samples
 from sominfer.featurize.rules import HumRules, MovementRules
 from sominfer.featurize.spectrogram import power_db, window_starts
 from sominfer.featurize.waveform import Resampler, robust_scale
@@ -57,32 +57,60 @@ class Trace:
     beyond_range_s: int = 0  # seconds with samples outside the range that the header gives
 
 
-class Builder(ABC, Generic[F]):
-    """What all forms share: mixing the channels, and judging each second."""
+class Source:
+    """A mix of channels, with what every trace that is made from it needs to know of each second.
 
-    margin_s = 2  # how far beyond a block it must see
+    hum: the seconds of mains hum, by each `hum_fraction` that a trace has asked about.
+    """
 
-    def __init__(self, recording: Recording, mix: Mix, form: F) -> None:
-        self.mix, self.form, self.seconds = mix, form, recording.seconds
+    def __init__(self, recording: Recording, mix: Mix) -> None:
+        self.mix, self.seconds = mix, recording.seconds
         self.channels = [recording.channels[index] for index in mix.indices]
-        self.rate_hz, self.step = self.channels[0].rate_hz, self.channels[0].step
+        self.rate_hz = self.channels[0].rate_hz
         # One for each electrode, and in a derivation one more for their difference.
         count = 1 if len(self.channels) == 1 else len(self.channels) + 1
         self.extremes = [Extremes.empty(self.seconds) for _ in range(count)]
+        self.hum: dict[float, Flags] = {}
 
-    def add(self, raw: Mapping[int, Samples], from_s: int, start_s: int, stop_s: int) -> None:
-        origin = sample_at(from_s, self.rate_hz)
-        edges = sample_at(np.arange(start_s, stop_s + 1), self.rate_hz) - origin
+    def watch_hum(self, fraction: float) -> Flags:
+        """Flags that are filled in as the blocks arrive."""
+        return self.hum.setdefault(fraction, np.zeros(self.seconds, np.bool_))
+
+    def take(self, raw: Mapping[int, Samples], edges: Samples, at: slice) -> Samples:
+        """Judge the seconds `at`, and return the mix's samples with their gaps bridged."""
         parts = [raw[index] for index in self.mix.indices]
         for part, channel, extremes in zip(parts, self.channels, self.extremes, strict=False):
-            extremes.measure(slice(start_s, stop_s), part, edges, channel.rails)
+            extremes.measure(at, part, edges, channel.rails)
         signal = parts[0]
         if len(parts) > 1:
             ratio = self.mix.weights[1] / self.mix.weights[0]
             exact = ratio == -1 and signal.itemsize < 8
             signal = signal + parts[1] * (np.float32(ratio) if exact else np.float64(ratio))
-            self.extremes[-1].measure(slice(start_s, stop_s), signal, edges, None)
-        self.transform(masks.bridge_gaps(signal), origin, edges, slice(start_s, stop_s))
+            self.extremes[-1].measure(at, signal, edges, None)
+        signal = masks.bridge_gaps(signal)
+        for fraction, hum in self.hum.items():
+            rules = HumRules(min_fraction=fraction)
+            hum[at] = mains_hum(signal, edges, float(self.rate_hz), rules, self.mix.weights[0])
+        return signal
+
+
+class Readings(Source):
+    """An oximeter may report less than once a second, so no second's extremes are measured."""
+
+    def take(self, raw: Mapping[int, Samples], edges: Samples, at: slice) -> Samples:
+        return raw[self.mix.indices[0]]
+
+
+class Builder(ABC, Generic[F]):
+    """What all forms share: turning the judgement of each second into a mask."""
+
+    margin_s = 2  # how far beyond a block it must see
+    source_type = Source
+
+    def __init__(self, source: Source, form: F) -> None:
+        self.mix, self.form, self.seconds = source.mix, form, source.seconds
+        self.channels, self.extremes = source.channels, source.extremes
+        self.rate_hz, self.step = source.rate_hz, source.channels[0].step
 
     @abstractmethod
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
@@ -122,19 +150,16 @@ class Builder(ABC, Generic[F]):
 
 
 class SpectrogramBuilder(Builder[Spectrogram]):
-    def __init__(self, recording: Recording, mix: Mix, form: Spectrogram) -> None:
-        super().__init__(recording, mix, form)
+    def __init__(self, source: Source, form: Spectrogram) -> None:
+        super().__init__(source, form)
         self.margin_s = math.ceil(form.window_s)
         self.power = np.empty((form.bins, self.seconds), np.float16)
-        self.hum = np.zeros(self.seconds, np.bool_)
+        self.hum = source.watch_hum(form.hum_fraction)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         rate_hz = float(self.rate_hz)
         starts = window_starts(at.start, at.stop, rate_hz, self.form) - origin
         self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.form)
-        if self.form.hum_fraction < 1:
-            rules = HumRules(min_fraction=self.form.hum_fraction)
-            self.hum[at] = mains_hum(signal, edges, rate_hz, rules, self.mix.weights[0])
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.form)
@@ -152,8 +177,8 @@ class SpectrogramBuilder(Builder[Spectrogram]):
 
 
 class WaveformBuilder(Builder[Waveform]):
-    def __init__(self, recording: Recording, mix: Mix, form: Waveform) -> None:
-        super().__init__(recording, mix, form)
+    def __init__(self, source: Source, form: Waveform) -> None:
+        super().__init__(source, form)
         self.resampler = Resampler(float(self.rate_hz), form.rate_hz)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
@@ -172,8 +197,8 @@ class WaveformBuilder(Builder[Waveform]):
 
 
 class LevelBuilder(Builder[Level]):
-    def __init__(self, recording: Recording, mix: Mix, form: Level) -> None:
-        super().__init__(recording, mix, form)
+    def __init__(self, source: Source, form: Level) -> None:
+        super().__init__(source, form)
         self.means = np.empty(self.seconds)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
@@ -189,17 +214,12 @@ class LevelBuilder(Builder[Level]):
 
 
 class OximetryBuilder(Builder[Oximetry]):
-    """An oximeter may report less than once a second, so no second's extremes are measured."""
+    source_type = Readings
 
-    def __init__(self, recording: Recording, mix: Mix, form: Oximetry) -> None:
-        super().__init__(recording, mix, form)
+    def __init__(self, source: Source, form: Oximetry) -> None:
+        super().__init__(source, form)
         self.margin_s = max(2, math.ceil(1 / self.rate_hz))
         self.percent = np.empty(self.seconds, np.float32)
-
-    def add(self, raw: Mapping[int, Samples], from_s: int, start_s: int, stop_s: int) -> None:
-        origin = sample_at(from_s, self.rate_hz)
-        edges = sample_at(np.arange(start_s, stop_s + 1), self.rate_hz) - origin
-        self.transform(raw[self.mix.indices[0]], origin, edges, slice(start_s, stop_s))
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.percent[at] = spo2_by_second(signal, edges) * self.mix.weights[0] + self.mix.offset
@@ -222,8 +242,8 @@ class OximetryBuilder(Builder[Oximetry]):
 class MuscleBuilder(Builder[Muscle]):
     FLOOR_UV = 0.01
 
-    def __init__(self, recording: Recording, mix: Mix, form: Muscle) -> None:
-        super().__init__(recording, mix, form)
+    def __init__(self, source: Source, form: Muscle) -> None:
+        super().__init__(source, form)
         self.rms_uv = np.empty(self.seconds, np.float32)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
@@ -251,15 +271,13 @@ class LeadBuilder(Builder[F]):
     RATE_HZ = 100
     rules = EEG_BAND
 
-    def __init__(self, recording: Recording, mix: Mix, form: F) -> None:
-        super().__init__(recording, mix, form)
+    def __init__(self, source: Source, form: F) -> None:
+        super().__init__(source, form)
         self.resampler = Resampler(float(self.rate_hz), self.RATE_HZ)
-        self.hum = np.zeros(self.seconds, np.bool_)
+        self.hum = source.watch_hum(self.rules.hum_fraction)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.resampler.add(signal[edges[0] : edges[-1]])
-        rate_hz, uv_per_unit = float(self.rate_hz), self.mix.weights[0]
-        self.hum[at] = mains_hum(signal, edges, rate_hz, HumRules(), uv_per_unit)
 
     def faults(self, extremes: Extremes) -> dict[str, Flags]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.rules)

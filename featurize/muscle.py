@@ -24,22 +24,22 @@ def emg_amplitude(
     if rate_hz < ENVELOPE_BELOW_HZ:
         return _envelope(samples.astype(np.float64) * uv_per_unit + offset_uv, edges)
     width = int(rate_hz) // FRAMES
-    rows = frames(samples, (edges[:-1, None] + width * np.arange(FRAMES)).ravel(), width)
-    other = _not_muscle(width, rate_hz) @ rows.T
-    energy = np.einsum("ij,ij->i", rows, rows) - np.einsum("ij,ij->j", other, other)
+    rows = frames(samples, edges[:-1], FRAMES * width).reshape(-1, width)
+    other = rows @ _not_muscle(width, rate_hz)
+    energy = np.vecdot(rows, rows) - np.einsum("ij,ij->i", other, other)
     mean_square = np.maximum(energy, 0).reshape(-1, FRAMES).mean(axis=1) / width
     return np.sqrt(mean_square) * np.float32(abs(uv_per_unit))
 
 
 @lru_cache(maxsize=8)
 def _not_muscle(width: int, rate_hz: float) -> NDArray[np.float32]:
-    """Orthonormal rows that span the cubics and the hum, or less in a frame that they fill."""
+    """Orthonormal columns that span the cubics and the hum, or less in a frame that they fill."""
     rows = list(np.vander(np.linspace(-1, 1, width), min(4, width // 2)).T)
     for mains_hz in MAINS_HZ:
         if 2 * mains_hz < rate_hz:
             angles = 2 * np.pi * mains_hz / rate_hz * np.arange(width)
             rows += [np.cos(angles), np.sin(angles)]
-    return np.linalg.qr(np.transpose(rows)).Q.T.astype(np.float32)
+    return np.linalg.qr(np.transpose(rows)).Q.astype(np.float32)
 
 
 def _envelope(uv: NDArray[np.float64], edges: Samples) -> NDArray[np.float32]:

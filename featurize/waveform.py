@@ -21,7 +21,9 @@ class Resampler:
         # The filter assumes zeros before the start, so an offset would ring there.
         if self._origin is None:
             self._origin = float(samples[0])
-        block = (samples - np.result_type(samples, np.float32).type(self._origin)).astype("f4")
+        block = samples.astype(np.result_type(samples, np.float32))
+        block -= self._origin
+        block = block.astype(np.float32, copy=False)
         self._last = block[-1]
         self._parts.append(self._stream.resample_chunk(block) if self._stream else block)
 

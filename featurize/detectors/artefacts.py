@@ -100,28 +100,37 @@ def gross_movement(
     amplitude: (seconds,) peak to peak, in any unit. power_db: (bins, seconds).
     Slow waves and eye movements are large but not fast, and arousals are fast but not large.
     """
-    usual = local_median(amplitude.astype(np.float32), usable, rules.baseline_s)
+    least = amplitude.min(where=usable, initial=np.inf)
+    if not (amplitude > rules.amplitude_ratio * least).any():
+        return np.zeros_like(usable)
+    usual = local_median(amplitude.astype(np.float32), usable, amplitude > least, rules.baseline_s)
     large = usable & (amplitude > rules.amplitude_ratio * usual)
     if not (large := in_runs(large, rules.min_s)).any():
         return large
     # Neighbouring bins overlap, so every other one says as much.
     fast_db = power_db[len(power_db) // 2 :: 2].astype(np.float32).mean(axis=0)
-    rise_db = fast_db - local_median(fast_db, usable, rules.baseline_s)
+    raised = amplitude > np.sqrt(rules.amplitude_ratio) * usual
+    rise_db = fast_db - local_median(fast_db, usable, raised, rules.baseline_s)
     peak = in_runs(large & (rise_db > rules.rise_db), rules.min_s)
     # A movement builds up and dies away, so it lasts while it stands out half as far.
-    moving = (amplitude > np.sqrt(rules.amplitude_ratio) * usual) & (rise_db > rules.rise_db / 2)
+    moving = raised & (rise_db > rules.rise_db / 2)
     stretch = np.cumsum(np.diff(moving, prepend=False))
     return usable & np.isin(stretch, stretch[peak])
 
 
 def local_median(
-    values: NDArray[np.float32], valid: Flags, span: int, every: int = 10
+    values: NDArray[np.float32], valid: Flags, wanted: Flags, span: int, every: int = 10
 ) -> NDArray[np.float32]:
-    """The median of every third valid value in the `span` around, renewed after `every` values."""
+    """The median of every third valid value in the `span` around, renewed after `every` values.
+
+    It is infinite where there is none, and may be where it is not `wanted`.
+    """
     pads = (span - every) // 2, span
     padded = np.pad(np.where(valid, values, np.inf), pads, constant_values=np.inf)
-    ranked = np.sort(sliding_window_view(padded, span)[: values.size : every, ::3], axis=1)
-    medians = ranked[np.arange(len(ranked)), np.isfinite(ranked).sum(axis=1) // 2]
+    rows = np.flatnonzero(np.logical_or.reduceat(wanted, np.arange(0, values.size, every)))
+    ranked = np.sort(sliding_window_view(padded, span)[every * rows, ::3], axis=1)
+    medians = np.full(values.size // every + 1, np.inf, np.float32)
+    medians[rows] = ranked[np.arange(rows.size), np.isfinite(ranked).sum(axis=1) // 2]
     return np.repeat(medians, every)[: values.size]
 
 

@@ -100,7 +100,8 @@ def _detect(ecg_mv: NDArray[np.float32], rules: BeatRules) -> NDArray[np.float64
         return np.empty(0)
 
     peaks = _summits(band, peaks)
-    qrs_mv = np.ptp(sliding_window_view(np.pad(band, QRS_REACH), 2 * QRS_REACH + 1)[peaks], axis=1)
+    # A beat is a column, because numpy reduces many short rows slowly.
+    qrs_mv = np.ptp(np.pad(band, QRS_REACH)[peaks + np.arange(2 * QRS_REACH + 1)[:, None]], axis=0)
     usual_mv = _running_median(qrs_mv, 7)
     # In a pause, and in a lead with no heart in it, the detector settles for noise.
     is_beat = qrs_mv >= np.maximum(rules.min_qrs_mv, rules.min_qrs_fraction * usual_mv)
@@ -124,9 +125,9 @@ def _summits(band: NDArray[np.float32], peaks: NDArray[np.intp]) -> NDArray[np.i
     offsets = np.arange(-QRS_REACH, round(REFRACTORY_S * RATE_HZ) + 1)
     padded = np.pad(band, (QRS_REACH, offsets[-1]), constant_values=-np.inf)
     heights = sliding_window_view(padded, offsets.size)[peaks]
-    near, highest = heights[:, offsets <= QRS_REACH], heights.argmax(axis=1)
-    is_late = heights.max(axis=1) > 2 * near.max(axis=1)
-    return np.unique(peaks + offsets[np.where(is_late, highest, near.argmax(axis=1))])
+    near = peaks + offsets[heights[:, : 2 * QRS_REACH + 1].argmax(axis=1)]
+    highest = peaks + offsets[heights.argmax(axis=1)]
+    return np.unique(np.where(band[highest] > 2 * band[near], highest, near))
 
 
 def _is_regular(peaks: NDArray[np.intp]) -> Flags:

@@ -98,9 +98,9 @@ def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -
     sigma = _frame_power(spectrum, rules.spindle_low_hz, rules.spindle_high_hz, valid.size)
     broad = _frame_power(spectrum, 4.5, 30, valid.size)
     valid_frames = np.repeat(valid, FRAME_HZ)
-    usual = local_median(sigma, valid_frames, BASELINE_S * FRAME_HZ, every=FRAME_HZ)
-    raised = sigma > rules.spindle_ratio**2 * usual
-    inside = raised & (sigma > rules.spindle_fraction * broad) & (sigma > MIN_SIGMA_UV**2)
+    inside = (sigma > rules.spindle_fraction * broad) & (sigma > MIN_SIGMA_UV**2)
+    usual = local_median(sigma, valid_frames, inside, BASELINE_S * FRAME_HZ, every=FRAME_HZ)
+    inside &= sigma > rules.spindle_ratio**2 * usual
     # A spindle that wanes for a frame or two is still one spindle.
     starts, stops = runs(inside)
     apart = starts[1:] - stops[:-1] > 2
