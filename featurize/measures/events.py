@@ -4,9 +4,11 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
+from sominfer.featurize.masks import in_runs
 from sominfer.featurize.measures.periods import Flags, per_hour, periods
 from sominfer.featurize.scoring import Event, EventKind, Scoring
 
+LEAST_GAP_S = 180  # a shorter stretch without a signal may be an apnoea
 APNOEAS: tuple[EventKind, ...] = ("obstructive_apnoea", "central_apnoea", "mixed_apnoea", "apnoea")
 RESPIRATORY: tuple[EventKind, ...] = (*APNOEAS, "hypopnoea")
 INDICES: dict[str, tuple[EventKind, ...]] = {
@@ -22,8 +24,12 @@ INDICES: dict[str, tuple[EventKind, ...]] = {
 }
 
 
-def event_measures(scoring: Scoring, seconds: int) -> dict[str, float]:
-    """Events in an hour of sleep, and `rei` in an hour of recording."""
+def event_measures(scoring: Scoring, has_signal: Flags) -> dict[str, float]:
+    """Events in an hour of sleep, and `rei` in an hour of recording, which leaves out its gaps.
+
+    has_signal: (seconds,) whether any signal is usable.
+    """
+    seconds = has_signal.size
     flags = periods(scoring, seconds)
     sleep = flags["sleep"]
     measures = dict.fromkeys(["ahi", "ahi_rem", "ahi_nrem", "rei", *INDICES], math.nan)
@@ -31,6 +37,7 @@ def event_measures(scoring: Scoring, seconds: int) -> dict[str, float]:
         events = events_in(scoring, RESPIRATORY, sleep)
         in_rem = sum(_starts_in(event, flags["rem"], sleep) for event in events)
         recorded = periods(replace(scoring, stages=None), seconds)["all"]
+        recorded &= ~in_runs(~has_signal, LEAST_GAP_S)
         measures["ahi"] = per_hour(len(events), sleep)
         measures["ahi_rem"] = per_hour(in_rem, flags["rem"])
         measures["ahi_nrem"] = per_hour(len(events) - in_rem, flags["nrem"])

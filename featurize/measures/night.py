@@ -1,5 +1,7 @@
 """Every measure of one night. The columns follow from the recipe, so all nights have the same."""
 
+import numpy as np
+
 from sominfer.featurize.detectors.heart import normal_intervals
 from sominfer.featurize.forms import Spectrogram
 from sominfer.featurize.measures.band_power import band_power_measures
@@ -15,7 +17,10 @@ from sominfer.featurize.recipe import Recipe
 
 def night_measures(night: Night, recipe: Recipe) -> dict[str, float]:
     """NaN for what cannot be known."""
-    measures = hypnogram_measures(night.scoring) | event_measures(night.scoring, night.seconds)
+    has_signal = np.zeros(night.seconds, np.bool_)
+    for mask in night.masks.values():
+        has_signal |= mask.any(axis=0)
+    measures = hypnogram_measures(night.scoring) | event_measures(night.scoring, has_signal)
     spo2 = night.signals["spo2"][0] if "spo2" in night.signals else None
     measures |= oximetry_measures(spo2, _usable(night, "spo2"), night.scoring)
     for lead in _leads(recipe, "eeg"):

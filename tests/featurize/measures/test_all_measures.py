@@ -26,7 +26,7 @@ UNKNOWN = {
     **wave_measures(None, None, Scoring(), "eeg"),
     **heart_measures(None, None, None, Scoring(), "ecg"),
     **oximetry_measures(None, None, Scoring()),
-    **event_measures(Scoring(), 600),
+    **event_measures(Scoring(), np.ones(600, bool)),
 }
 HYPNOGRAMS = st.lists(st.tuples(st.integers(-1, 4), st.integers(1, 14)), min_size=1, max_size=8)
 
@@ -62,7 +62,7 @@ def night(bouts, seed, evening_s=0, lights=True):
         **wave_measures(later(rng.poisson(0.1, (2, seconds)), 3), usable, scoring, "eeg"),
         **heart_measures(np.cumsum(rr_s), rr_s, valid, scoring, "ecg"),
         **oximetry_measures(later(spo2, 80), usable, scoring),
-        **event_measures(scoring, seconds + evening_s),
+        **event_measures(scoring, np.ones(seconds + evening_s, bool)),
     }
 
 

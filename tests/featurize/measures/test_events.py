@@ -25,8 +25,10 @@ NIGHT = Scoring(
 )
 
 
-def known(scoring):
-    found = event_measures(scoring, 7200)
+def known(scoring, gap=slice(0)):
+    has_signal = np.ones(7200, bool)
+    has_signal[gap] = False
+    found = event_measures(scoring, has_signal)
     return {name: value for name, value in found.items() if not np.isnan(value)}
 
 
@@ -47,6 +49,12 @@ def test_an_event_that_touches_sleep_counts_and_only_a_kind_that_was_sought_is_k
 def test_without_a_hypnogram_there_is_only_an_index_by_recording_time():
     assert known(replace(NIGHT, stages=None)) == {"rei": 3.5}
     assert known(replace(NIGHT, stages=None, lights_off_s=3600)) == {"rei": 5}
+
+
+def test_a_gap_is_no_recording_time_and_a_flat_apnoea_is_no_gap():
+    unstaged = replace(NIGHT, stages=None)
+    assert known(unstaged, gap=slice(1900, 2800)) == {"rei": 4}
+    assert known(unstaged, gap=slice(3990, 4050)) == {"rei": 3.5}
 
 
 @pytest.mark.parametrize("kind", ["apnoea", "hypopnoea"])

@@ -145,7 +145,7 @@ def test_the_simulators_xml_gives_an_ahi_even_with_no_apnoea(tmp_path):
         write_nsrr_xml(tmp_path / "a-nsrr.xml", night)
         result = read(tmp_path / "a-nsrr.xml", seconds=2100)
         assert (result.scoring.lights_off_s, result.warnings) == (60, [])
-        assert event_measures(result.scoring, 2100)["ahi"] == ahi
+        assert event_measures(result.scoring, np.ones(2100, bool))["ahi"] == ahi
 
 
 def test_xml_entities_and_other_programs_xml_are_refused(tmp_path):

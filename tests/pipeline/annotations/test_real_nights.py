@@ -53,9 +53,9 @@ def test_resmed_nights_give_their_machines_apnoeas_in_an_hour_of_recording(share
     assert table[["ahi", "tst_min"]].isna().all(axis=None)
 
 
-def test_a_resmed_night_in_three_files_keeps_its_four_apnoeas(shared, tmp_path):
+def test_a_resmed_night_in_three_files_has_its_four_apnoeas_in_the_time_recorded(shared, tmp_path):
     day = shared / "data/cpap-nights/DATALOG/20260111"
     (row,) = measure(tmp_path, source=day.parent, files="20260111/*", join="{id}/*").itertuples()
-    first, *_, last = map(edfio.read_edf, sorted(day.glob("*_BRP.edf")))
-    seconds = (last.startdatetime - first.startdatetime).total_seconds() + last.duration
-    assert row.rei * seconds / 3600 == pytest.approx(4, abs=1e-3)
+    seconds = sum(edfio.read_edf(file).duration for file in day.glob("*_BRP.edf"))
+    assert row.recording_min > seconds / 60 + 55
+    assert row.rei * seconds / 3600 == pytest.approx(4, abs=0.03)
