@@ -3,6 +3,7 @@
     python benchmarks/ingest.py [--shared FOLDER] [--nights 100] [--release CHECKOUT]
 
 FOLDER/bench holds the generator of nights and the MNE scripts. Files are in the page cache.
+`--only short` times the ten-second WFDB records of FOLDER/data/ptbxl.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from sominfer.featurize.signals import PAPER  # noqa: E402
 from sominfer.pipeline.ingest.job import Job, Order, run_job  # noqa: E402
 from sominfer.pipeline.recordings.channels import Channels  # noqa: E402
 
-MONTAGES = ("shhs", "modern")
+PARTS = ("shhs", "modern", "short")
 CYCLE = ["W"] * 12 + ["N1"] * 10 + ["N2"] * 90 + ["N3"] * 40 + ["R"] * 40
 STAGES = CYCLE * 5  # 8 hours of epochs
 
@@ -143,19 +144,35 @@ def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
         print(f"{name:25}{seconds:6.2f}{seconds / base.cpu_s:12.2f}{sizes}", flush=True)
 
 
+def measure_short(args: argparse.Namespace, scratch: Path) -> None:
+    records = args.shared / "data/ptbxl/records"
+    count = len(list(records.rglob("*.hea")))
+    runs = [("the release, 3 arrays", args.release, [])] if args.release else []
+    runs.append(("ingest, 3 arrays", None, ["--modalities", ",".join(PAPER)]))
+    runs.append(("ingest, every signal", None, []))
+    print(f"PTB-XL, {count:,} records of 10 s\n{'a record':25}CPU ms  records a CPU second")
+    for number, (name, checkout, choice) in enumerate(runs):
+        options = "--out", scratch / f"{number}.zarr", "--workers", 1
+        total_s, _ = whole_command("ingest", records, *choice, *options, checkout=checkout)
+        print(f"{name:25}{1000 * total_s / count:6.1f}{count / total_s:22.0f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, default=os.environ.get("SOMINFER_SHARED"))
     parser.add_argument("--nights", type=int, default=100)
-    parser.add_argument("--montage", choices=MONTAGES, help="default: both")
+    parser.add_argument("--only", choices=PARTS, help="default: all three")
     parser.add_argument("--release", type=Path, help="a checkout of 0.1.0, to run beside this one")
     parser.add_argument("--no-mne", action="store_true", help="leave out the MNE scripts")
     args = parser.parse_args()
     if args.shared is None:
         parser.error("give --shared or set SOMINFER_SHARED")
-    for montage in [args.montage] if args.montage else MONTAGES:
+    for part in [args.only] if args.only else PARTS:
         with tempfile.TemporaryDirectory() as scratch:
-            measure(args, Path(scratch), montage)
+            if part == "short":
+                measure_short(args, Path(scratch))
+            else:
+                measure(args, Path(scratch), part)
 
 
 if __name__ == "__main__":

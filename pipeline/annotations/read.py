@@ -104,6 +104,8 @@ def _read_own(
             seen, found = set(marks), edf.read_embedded(path, offset_s)
             marks += [mark for mark in found if mark not in seen]
             used += [path] if found else []
+    if not marks:
+        return Scoring(), []
     return align(Marks(marks, for_events=False), night.seconds, settings)
 
 

@@ -18,6 +18,7 @@ from sominfer.pipeline.annotations.columns import (
     unit_of,
 )
 from sominfer.pipeline.annotations.marks import (
+    AGAIN,
     IN_YAML,
     Mark,
     Marks,
@@ -63,6 +64,8 @@ def read_table(path: Path, night: NightHeader, settings: Annotations) -> Marks:
         return _marks(_open(*how), night, settings)
     status = path.stat()
     table, by_id = _open_shared(*how, (status.st_mtime_ns, status.st_size))
+    if not by_id:
+        raise Unusable(f"it has a header and no rows. {AGAIN}")
     if fold(night.id) not in by_id:
         raise Unusable(
             f'no row has "{night.id}" in "{table.name("id")}", which holds {listing(by_id, 3)}. '

@@ -44,8 +44,11 @@ def on_this_machine(workers: int, jobs: Sequence[Job], order: Order) -> Replies:
                 job, reply = held.pop(pipe, None), None
                 try:
                     reply = pipe.recv()
+                    if job is None:
+                        # Once, because a new copy has to work out the recipe's tables again.
+                        pipe.send(order)
                     if waiting:
-                        pipe.send((waiting[0], order))
+                        pipe.send(waiting[0])
                         held[pipe] = waiting.popleft()
                 except (EOFError, OSError):
                     _stop(pipe, processes.pop(pipe))
@@ -88,5 +91,6 @@ if __name__ == "__main__":
     threading.Thread(target=_leave_with_driver, daemon=True).start()
     with Connection(int(sys.argv[1])) as _driver, suppress(EOFError, ConnectionError):
         _driver.send(None)
+        _order = _driver.recv()
         while True:
-            _driver.send(try_job(*_driver.recv()))
+            _driver.send(try_job(_driver.recv(), _order))

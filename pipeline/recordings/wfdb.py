@@ -72,6 +72,8 @@ class WfdbRecording(Recording):
     def _counts(
         self, header: Header, signals: list[Signal], start: int, stop: int
     ) -> list[Samples]:
+        if all((s.format, s.per_frame, s.skew) == ("16", 1, 0) for s in signals):
+            return _plain(header, signals, start, stop)
         if signals[0].format != "8":
             return _decode(header, signals, start, stop)
         # Each sample is a difference from the one before, so such a file is read whole.
@@ -80,6 +82,16 @@ class WfdbRecording(Recording):
             self._differences[file] = _decode(header, signals, 0, header.frames or 0)
         pairs = zip(self._differences[file], signals, strict=True)
         return [row[start * s.per_frame : stop * s.per_frame] for row, s in pairs]
+
+
+def _plain(header: Header, signals: list[Signal], start: int, stop: int) -> list[Samples]:
+    """The commonest format needs no decoding, and wfdb takes longer to open a short record."""
+    width = len(signals)
+    offset, count = signals[0].skip_bytes + 2 * width * start, width * (stop - start)
+    counts = np.fromfile(header.path.parent / signals[0].file, "<i2", count, offset=offset)
+    if counts.size < count:
+        raise SominferError("it shrank while being read. Run this again.", file=header.path)
+    return list(counts.reshape(-1, width).T)
 
 
 def _decode(header: Header, signals: list[Signal], start: int, stop: int) -> list[Samples]:
