@@ -4,6 +4,7 @@
 Never regenerate one: add a folder for a new release.
 """
 
+import io
 import json
 import shutil
 import subprocess
@@ -38,12 +39,18 @@ def assert_same_table(found, expected):
     )
 
 
+def released_figures(report):
+    """The report's metrics, without the rows of the baselines that came after the release."""
+    table = pd.read_csv(report / "tables/metrics.csv")
+    return io.StringIO(table[~table["method"].str.startswith("measures")].to_csv(index=False))
+
+
 def test_its_script_gives_the_same_answers(release, study, tmp_path):
     out = tmp_path / "answers"
     command = [sys.executable, release / "script.py", out]
     done = subprocess.run(command, cwd=study, env=study_environment(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    shutil.copy(out / "report/tables/metrics.csv", out)
+    (out / "metrics.csv").write_text(released_figures(out / "report").read())
     for expected in release.glob("expected/*.csv"):
         assert_same_table(out / expected.name, expected)
     found, expected = (
@@ -58,7 +65,7 @@ def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
     shutil.rmtree(study / "out/reports")
     dvc(study, "repro", "--force", "qc-clinic", "evaluate-clinic")
     assert (study / "dvc.yaml").read_bytes() == stages
-    report = study / "out/reports/clinic/tables/metrics.csv"
+    report = released_figures(study / "out/reports/clinic")
     assert_same_table(report, release / "expected/metrics.csv")
 
 

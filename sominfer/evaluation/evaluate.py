@@ -3,25 +3,29 @@
 import hashlib
 import os
 from dataclasses import asdict
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from joblib import cpu_count
 
 from sominfer import __version__
 from sominfer.errors import SominferError, recorded_doubts, warn
 from sominfer.evaluation import ablations, baselines, calibration, tables, verdicts
+from sominfer.evaluation.baselines.measures import Measured
 from sominfer.evaluation.design import Design, choose_design
 from sominfer.evaluation.groups import group_labels
 from sominfer.evaluation.metrics import Positions
-from sominfer.evaluation.questions import choose_questions
+from sominfer.evaluation.questions import Questions, choose_questions
 from sominfer.evaluation.results import Results, Trial
-from sominfer.evaluation.trials import Examiner, Job, run_jobs
+from sominfer.evaluation.running.jobs import run_jobs
+from sominfer.evaluation.running.nights import read_nights
+from sominfer.evaluation.running.pools import Pool, open_pool
+from sominfer.evaluation.trials import Examiner, measure_methods
 from sominfer.files import current
+from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.prediction.saving import WEIGHTS, load_model
 from sominfer.settings import study_folder, validate
@@ -59,12 +63,13 @@ def evaluate(
         )
     labels = group_labels(design.test.table, model.schema, settings.groups, design.test.origin)
 
-    if workers is None:
-        workers = 1 if model.modalities and torch.cuda.is_available() else min(cpu_count(), 4)
-    schema, trials, rows = _run(model, design, Examiner(plan, settings, questions), workers)
+    gpus = torch.cuda.device_count() if model.modalities else 0
+    with open_pool(workers, gpus, None) as pool:
+        schema, trials, rows = _run(model, design, plan, settings, questions, pool)
     results = Results(schema, trials, design.test.people[rows], settings.bootstrap, plan.seed)
     context, unseen = ablations.context_of(model), design.kind != "training people"
     gains = verdicts.judge(results, context, ablations.two_sources(model), unseen, model.modalities)
+    leads = verdicts.against_measures(results, ablations.two_sources(model)) if unseen else []
     # A report in a clone of the study must come out the same.
     study = f"{study_folder(folder / WEIGHTS)}{os.sep}"
     smaller = [ablations.on_fraction(fraction) for fraction in settings.training_shares]
@@ -87,6 +92,7 @@ def evaluate(
             "variables": tables.variables(results),
             "metrics": tables.metrics(results),
             "gains": tables.gains(gains),
+            "measures": tables.against_measures(results, leads),
             "subsets": tables.subsets(results, questions, settings.baselines),
             "known": tables.known(results, questions),
             "reliability": calibration.reliability(results),
@@ -123,26 +129,29 @@ def _settings(
 
 
 def _run(
-    model: Model, design: Design, examiner: Examiner, workers: int
+    model: Model, design: Design, plan: Plan, settings: Evaluation, questions: Questions, pool: Pool
 ) -> tuple[Schema, list[Trial], Positions]:
     """The trials, and the position in `design.test` of each row that they answered."""
-    data, settings, plan = design.test, examiner.settings, examiner.plan
-    if not settings.folds:
-        trial = Trial.merge(run_jobs(examiner.jobs(model, design.train, data), workers))
-        return model.schema, [trial], np.arange(len(data))
-    # Every fold must know every level, or its probabilities would not line up with the others'.
-    levels = Schema.fit(data.table, plan.variables, graph=plan.graph, origin=data.origin)
-    folds = [
-        fold
-        for repeat in range(settings.repeats)
-        for fold in person_folds(data.people, settings.folds, plan.seed, repeat)
-    ]
-    plan = ablations.pinned(plan, levels, thresholds=False)
-    jobs: list[Job] = [
-        (f"fold {number}", partial(examiner.fold, plan, data.take(train), data.take(test)))
-        for number, (train, test) in enumerate(folds, 1)
-    ]
-    return levels, run_jobs(jobs, workers), np.concatenate([test for _, test in folds])
+    data, schema, folds = design.test, model.schema, []
+    if settings.folds:
+        # Every fold must know every level, or its probabilities would not line up with the others'.
+        schema = Schema.fit(data.table, plan.variables, graph=plan.graph, origin=data.origin)
+        plan = ablations.pinned(plan, schema, thresholds=False)
+        for repeat in range(settings.repeats):
+            folds += person_folds(data.people, settings.folds, plan.seed, repeat)
+
+    def measured(rows: Dataset, title: str) -> Measured:
+        if model.modalities and (folds or design.train):
+            return read_nights(pool, model, rows, title)
+        return Measured(rows, pd.DataFrame(index=range(len(rows))))
+
+    train = measured(design.train, "Reading the training nights") if design.train else None
+    test = measured(data, "Reading the nights to score")
+    examiner = Examiner(model, plan, settings, questions, test, train, folds)
+    by_trial = [examiner.jobs(fold) for fold in range(len(folds) or 1)]
+    done = iter(run_jobs(pool, examiner, [job for jobs in by_trial for job in jobs], "Evaluating"))
+    trials = [Trial.merge([next(done) for _ in jobs]) for jobs in by_trial]
+    return schema, trials, np.concatenate([test for _, test in folds] or [np.arange(len(data))])
 
 
 def _not_compared(
@@ -151,7 +160,8 @@ def _not_compared(
     missing = dict(results.failures)
     if design.untrainable:
         planned = [r.method for r in ablations.planned(model, plan, design.test, settings)]
-        missing |= dict.fromkeys([*planned, *settings.baselines], design.untrainable)
+        planned += [*measure_methods(model), *settings.baselines]
+        missing |= dict.fromkeys(planned, design.untrainable)
     if plan.frozen_encoder and settings.leave_out_modalities and len(model.modalities) > 1:
         why = "A frozen encoder cannot be trained again without a modality."
         missing |= {ablations.without(name): why for name in model.modalities}

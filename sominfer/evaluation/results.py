@@ -1,6 +1,6 @@
 """Every method's answers on the evaluated rows, and the scores drawn from them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -35,11 +35,13 @@ class Trial:
     """What one trained model and its baselines answered on the rows held out from them.
 
     failures: why a method could not be trained. trained_on: each method's number of people.
+    learners: what validation chose, for a method that chooses for each variable.
     """
 
     predictions: dict[Key, Prediction] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     trained_on: dict[str, int] = field(default_factory=dict)
+    learners: dict[Key, str] = field(default_factory=dict)
 
     @classmethod
     def merge(cls, parts: Sequence["Trial"]) -> "Trial":
@@ -49,6 +51,7 @@ class Trial:
             whole.predictions |= part.predictions
             whole.failures |= part.failures
             whole.trained_on |= part.trained_on
+            whole.learners |= part.learners
         return whole
 
 
@@ -72,6 +75,11 @@ class Results:
             method: round(float(np.mean([trial.trained_on[method] for trial in trials])))
             for method in trials[0].trained_on
             if method in self.methods
+        }
+        self.learners = {
+            key: Counter(trial.learners[key] for trial in trials)
+            for key in trials[0].learners
+            if key in self.predictions
         }
 
     @property

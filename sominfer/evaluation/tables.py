@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sominfer.evaluation.baselines.measures import ALONE, WITH_OTHERS
 from sominfer.evaluation.metrics import CONTINUOUS, DISCRETE
 from sominfer.evaluation.questions import Questions
 from sominfer.evaluation.resampling import Draws
@@ -16,6 +17,7 @@ from sominfer.evaluation.verdicts import Gain
 Record = dict[str, Any]
 
 CONDITIONS = ("nothing", "others", "signals", "covariates", "model", "best_possible")
+STANDARD = (ALONE, WITH_OTHERS)
 
 
 def _present(results: Results, methods: Sequence[str]) -> list[str]:
@@ -45,7 +47,7 @@ def variables(results: Results) -> list[Record]:
 
 def metrics(results: Results) -> list[Record]:
     """Every metric of every variable under each condition, with the model's paired lead."""
-    methods, table = _present(results, CONDITIONS), []
+    methods, table = _present(results, [*CONDITIONS, *STANDARD]), []
 
     def add(name: str | None, metric: str, scores: dict[str, Draws]) -> None:
         for method, score in scores.items():
@@ -67,6 +69,16 @@ def gains(found: Sequence[Gain]) -> list[Record]:
         | {"verdict": gain.verdict}
         for gain in found
     ]
+
+
+def against_measures(results: Results, leads: Sequence[Gain]) -> list[Record]:
+    """With the learners that validation chose, from the most often to the least."""
+    table = []
+    for gain, record in zip(leads, gains(leads), strict=True):
+        name = gain.variable
+        chosen = results.learners[gain.against, (name,), name].most_common() if name else []
+        table.append(record | {"learner": ", ".join(learner for learner, _ in chosen)})
+    return table
 
 
 def subsets(results: Results, questions: Questions, baselines: Sequence[str]) -> list[Record]:

@@ -1,66 +1,81 @@
 """Trains the ablations, and puts the report's questions to them and to the model."""
 
-import os
-import sys
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from joblib import Parallel, delayed
-
-from sominfer.errors import SominferError, SominferWarning
+from sominfer.errors import SominferError
 from sominfer.evaluation import ablations
-from sominfer.evaluation.baselines import Baseline, fit_baseline
+from sominfer.evaluation.baselines import Baseline, fit_baseline, measures
 from sominfer.evaluation.baselines.best_possible import why_not
+from sominfer.evaluation.baselines.measures import Measured
+from sominfer.evaluation.metrics import Positions
 from sominfer.evaluation.questions import Hidden, Questions
 from sominfer.evaluation.results import Trial, prediction
+from sominfer.evaluation.running.jobs import Job
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
-from sominfer.processes import leave_with
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
 from sominfer.training.fit import fit_plan
-
-Job = tuple[str, Callable[[], Trial]]
+from sominfer.variables.schema import Schema
 
 BEST = "best_possible"
 
 
 @dataclass(frozen=True)
 class Examiner:
-    """Runs trials that ask the same questions under the same settings."""
+    """All that a report's jobs share. A trial is the jobs of one fold, or of the one split.
 
+    train: the rows that `model` was fitted on. Without them or `folds`, nothing is trained.
+    folds: positions in `test` to train on and to score. Then `model` is trained again in each.
+    """
+
+    model: Model
     plan: Plan
     settings: Evaluation
     questions: Questions
+    test: Measured
+    train: Measured | None = None
+    folds: list[tuple[Positions, Positions]] = field(default_factory=list)
 
-    def jobs(self, model: Model, train: Dataset | None, test: Dataset) -> list[Job]:
-        """The parts of one trial, the slow ones first. Without `train`, nothing is trained."""
-        jobs: list[Job] = [("the model", partial(self._model, model, train, test))]
-        if train is None:
-            return jobs
-        names = [*self.settings.baselines, *([] if why_not(model, test.truth) else [BEST])]
-        if names:
-            jobs.insert(0, ("baselines", partial(self._baselines, names, model, train, test)))
-        found = ablations.planned(model, self.plan, train, self.settings)
-        found.sort(key=lambda ablation: -len(ablation.data) * ablation.data.has_signals)
-        return [
-            (ablation.method, partial(self._ablation, ablation, test)) for ablation in found
-        ] + jobs
+    def jobs(self, fold: int) -> list[Job]:
+        """The parts of one trial, the slow ones first."""
+        model, train, _ = self._fold(fold)
+        work = {"the model": partial(Examiner._whole, fold=fold)}
+        if train is not None:
+            found = ablations.planned(model, self.plan, train.data, self.settings)
+            found.sort(key=lambda ablation: -len(ablation.data) * ablation.data.has_signals)
+            for method in (ablation.method for ablation in found):
+                work[method] = partial(Examiner._ablation, fold=fold, method=method)
+            for method in measure_methods(model):
+                work[method] = partial(Examiner._measures, fold=fold, method=method)
+        prefix = f"fold {fold + 1}, " if self.folds else ""
+        return [Job(prefix + name, job) for name, job in work.items()]
 
-    def fold(self, plan: Plan, train: Dataset, test: Dataset) -> Trial:
-        """A whole trial, of a model trained afresh."""
-        model = fit_plan(train, plan, quiet=True)
-        return Trial.merge([job() for _, job in self.jobs(model, train, test)])
+    def _fold(self, fold: int) -> tuple[Model, Measured | None, Measured]:
+        """The model with this fold's coding of the variables, and the rows to train and test."""
+        if not self.folds:
+            return self.model, self.train, self.test
+        train, test = map(self.test.take, self.folds[fold])
+        plan, data = self.plan, train.data
+        schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph, data.origin)
+        return replace(self.model, schema=schema), train, test
+
+    def _fit(self, data: Dataset, plan: Plan) -> Model:
+        return fit_plan(data, plan, quiet=True)
 
     @property
     def _everything(self) -> list[Hidden]:
         return [*self.questions.singles, *self.questions.subsets, *self.questions.curve]
 
-    def _model(self, model: Model, train: Dataset | None, test: Dataset) -> Trial:
+    def _whole(self, fold: int) -> Trial:
+        """The model, and the baselines that read its encoding of the rows."""
+        model, measured, (test, _) = self._fold(fold)
+        train = measured.data if measured else None
+        if train and self.folds:
+            model = self._fit(train, self.plan)
         trial, asks, rows = Trial(), self.questions, model.prepare(test)
         trial.trained_on["model"] = 0 if train is None else len(set(train.people))
         _ask(trial, "model", model, model, rows, self._everything)
@@ -69,22 +84,11 @@ class Examiner:
         if ablations.context_of(model):
             swapped = ablations.swapped(model, rows, test.people, self.plan.seed)
             _ask(trial, "swapped", model, model, swapped, asks.singles)
-        return trial
+        return Trial.merge([trial, self._baselines(model, train, test, rows)]) if train else trial
 
-    def _ablation(self, ablation: ablations.Ablation, test: Dataset) -> Trial:
-        try:
-            model = fit_plan(ablation.data, ablation.plan, quiet=True)
-        except SominferError as error:
-            return Trial(failures={ablation.method: str(error)})
-        trial = Trial(trained_on={ablation.method: len(set(ablation.data.people))})
-        sets = self.questions.singles + self.questions.curve * (ablation.method == "others")
-        _ask(trial, ablation.method, model, model, model.prepare(test), sets)
-        return trial
-
-    def _baselines(self, names: list[str], model: Model, train: Dataset, test: Dataset) -> Trial:
-        """One job, since they share the encoding of the training rows."""
-        trial, rows = Trial(), model.prepare(test)
-        fitted_on = model.prepare(train) if self.settings.baselines else rows
+    def _baselines(self, model: Model, train: Dataset, test: Dataset, rows: Rows) -> Trial:
+        names = [*self.settings.baselines, *([] if why_not(model, test.truth) else [BEST])]
+        trial, fitted_on = Trial(), model.prepare(train) if self.settings.baselines else rows
         for name in dict.fromkeys(names):
             data, sets = (
                 (test, self._everything) if name == BEST else (train, self.questions.subsets)
@@ -95,6 +99,34 @@ class Examiner:
             except SominferError as error:
                 trial.failures[name] = str(error)
         return trial
+
+    def _ablation(self, fold: int, method: str) -> Trial:
+        whole, train, test = self._fold(fold)
+        assert train is not None
+        planned = ablations.planned(whole, self.plan, train.data, self.settings)
+        ablation = next(one for one in planned if one.method == method)
+        try:
+            model = self._fit(ablation.data, ablation.plan)
+        except SominferError as error:
+            return Trial(failures={method: str(error)})
+        trial = Trial(trained_on={method: len(set(ablation.data.people))})
+        sets = self.questions.singles + self.questions.curve * (method == "others")
+        _ask(trial, method, model, model, model.prepare(test.data), sets)
+        return trial
+
+    def _measures(self, fold: int, method: str) -> Trial:
+        model, train, test = self._fold(fold)
+        assert train is not None
+        try:
+            return measures.answer_from_measures(method, model.schema, train, test, self.plan.seed)
+        except SominferError as error:
+            return Trial(failures={method: str(error)})
+
+
+def measure_methods(model: Model) -> list[str]:
+    if not model.modalities:
+        return []
+    return [measures.ALONE, *[measures.WITH_OTHERS] * ablations.two_sources(model)]
 
 
 def _ask(
@@ -107,38 +139,3 @@ def _ask(
         for name in hidden:
             found = prediction(model.schema.columns[name], answers[name], truth[name])
             trial.predictions[method, hidden, name] = found
-
-
-def run_jobs(jobs: Sequence[Job], workers: int) -> list[Trial]:
-    """Each job's result, in order. Small models keep one core busy, so they run side by side."""
-    pool = Parallel(
-        min(workers, len(jobs)),
-        return_as="generator",
-        max_nbytes=None,
-        batch_size=1,
-        initializer=leave_with,
-        initargs=(os.getpid(),),
-    )
-    print(
-        f"Evaluating: {', '.join(name for name, _ in jobs[:12])}{', ...' * (len(jobs) > 12)}",
-        file=sys.stderr,
-    )
-    done = []
-    try:
-        for (name, _), trial in zip(
-            jobs, pool(delayed(_quietly)(job) for _, job in jobs), strict=True
-        ):
-            done.append(trial)
-            print(f"  {len(done)} of {len(jobs)} done: {name}", file=sys.stderr, flush=True)
-    except BrokenProcessPool:
-        raise SominferError(
-            "A worker was killed, probably for lack of memory. Try again with --workers 1."
-        ) from None
-    return done
-
-
-def _quietly(job: Callable[[], Trial]) -> Trial:
-    with warnings.catch_warnings():
-        # Each ablation and each question would repeat what reading the data has already said.
-        warnings.simplefilter("ignore", SominferWarning)
-        return job()

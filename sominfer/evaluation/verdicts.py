@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sominfer.evaluation.ablations import without
+from sominfer.evaluation.baselines.measures import ALONE, WITH_OTHERS
 from sominfer.evaluation.resampling import Draws, Estimate
 from sominfer.evaluation.results import Results
 
@@ -11,6 +12,7 @@ FEWEST_PEOPLE_TO_JUDGE = 10
 
 ADDS, HARMS, NOT_SHOWN = "adds", "harms", "no gain shown"
 UNCONFIRMED, TOO_FEW, NOT_JUDGED = "not confirmed", "too few people", "not judged"
+BETTER, WORSE, NO_DIFFERENCE = "better", "worse", "no difference shown"
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,24 @@ def judge(
     return [*whole, *control, *against({"others": context}), *_confirmed(parts, whole)]
 
 
+def against_measures(results: Results, two_sources: bool) -> list[Gain]:
+    """The model's lead over the standard measures, when both are given the same other facts."""
+    pairs = {"signals": ALONE, "model": WITH_OTHERS if two_sources else ALONE}
+    falls = {
+        (method, baseline, name): fall
+        for method, baseline in pairs.items()
+        if {method, baseline} <= results.methods
+        for name, fall in _falls(results, baseline, method).items()
+    }
+    words = {ADDS: BETTER, HARMS: WORSE, NOT_SHOWN: NO_DIFFERENCE}
+    found = []
+    for (method, baseline, name), fall in falls.items():
+        estimate = fall.simultaneous(len(falls))
+        verdict = _verdict(estimate, fall.people)
+        found.append(Gain(method, baseline, name, estimate, words.get(verdict, verdict)))
+    return found
+
+
 def _gains(results: Results, baselines: dict[str, str], unseen: bool) -> list[Gain]:
     """Each source's gain against its baseline. All the intervals returned hold at once."""
     falls = {
@@ -72,9 +92,9 @@ def _gains(results: Results, baselines: dict[str, str], unseen: bool) -> list[Ga
     return found
 
 
-def _falls(results: Results, baseline: str) -> dict[str | None, Draws]:
+def _falls(results: Results, baseline: str, method: str = "model") -> dict[str | None, Draws]:
     falls: dict[str | None, Draws] = {
-        name: (results.error(baseline, name) - results.error("model", name)).over(
+        name: (results.error(baseline, name) - results.error(method, name)).over(
             results.error("nothing", name)
         )
         for name in results.schema.names

@@ -11,6 +11,7 @@ import sominfer as si
 from sominfer.cli import main
 
 PEOPLE, SECONDS, RATE = 160, 30, 64
+STANDARD = ("measures", "measures_and_others")
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,10 @@ def test_a_planted_effect_is_found_with_the_modality_that_carries_it(cohort, tmp
     headline, adding = verdicts(*cohort, tmp_path, capsys)
     assert headline == "Signals add to the other variables for 1 of 2 variables."
     assert adding == {("signals", "planted"), ("ecg", "planted")}
+    # No standard measure looks at such a tone, so the encoder must be ahead of them.
+    leads = pd.read_csv(tmp_path / "r/tables/measures.csv").set_index(["variable", "against"])
+    assert leads["verdict"]["planted"].to_dict() == dict.fromkeys(STANDARD, "better")
+    assert set(leads["verdict"]["unrelated"]) == {"no difference shown"}
 
 
 def test_with_labels_shuffled_signals_add_nothing(cohort, tmp_path, capsys):

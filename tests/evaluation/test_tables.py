@@ -12,6 +12,8 @@ from sklearn import metrics as sk
 
 import sominfer as si
 from sominfer.cli import main
+from sominfer.evaluation import trials
+from sominfer.prediction.model import Model
 
 SCRIPT, FORMULA, MATH = "<script>alert(1)</script>", "=1+1", "$\\frac{$|x"
 QUICK = {"model": {"orders": 1, "hidden": [8]}, "training": {"epochs": 8, "learning_rate": 0.03}}
@@ -199,21 +201,25 @@ def test_a_model_from_python_is_flagged_on_its_own_rows_and_scored_on_others(tmp
 
 
 def test_cross_validation_never_trains_on_a_tested_person(tmp_path, monkeypatch):
-    from sominfer.evaluation.trials import Examiner
-
     table = pd.concat([people(30)] * 2)
     table["level"] = ["rare", *["a", "b"] * 29, "a"]  # a level that one fold never trains on
     variables = ["level", {"name": SCRIPT, "binarize": "median"}]
     model = train(tmp_path, table, variables=variables, covariates=[])
-    tested, fold = [], Examiner.fold
+    tested, fit, prepare = [], trials.fit_plan, Model.prepare
 
-    def watched(self, plan, train, test):
-        assert not set(train.table["id"]) & set(test.table["id"])
+    def watched_fit(data, plan, *more, **named):
         assert plan.variables[1].binarize == "median"
-        tested.extend(test.table["id"])
-        return fold(self, plan, train, test)
+        model = fit(data, plan, *more, **named)
+        model.card = set(data.table["id"])
+        return model
 
-    monkeypatch.setattr(Examiner, "fold", watched)
+    def watched_prepare(self, data):
+        assert not self.card & set(data.table["id"])
+        tested.extend(data.table["id"])
+        return prepare(self, data)
+
+    monkeypatch.setattr(trials, "fit_plan", watched_fit)
+    monkeypatch.setattr(Model, "prepare", watched_prepare)
     report = evaluate(model, "--folds", 3, "--repeats", 2, out=tmp_path / "r")
     assert sorted(tested) == sorted(table["id"].tolist() * 2)
     assert (report["design"], report["people"], report["rows"]) == ("cross-validation", 30, 60)

@@ -14,7 +14,7 @@ from sominfer.tables.write import write_csv
 PAGE, EVERYTHING, METRICS = "report.html", "report.json", "metrics.json"
 _TABLES = (
     "variables", "metrics", "gains", "subsets", "known", "reliability", "calibration", "coverage",
-    "groups", "learning", "history", "excluded",
+    "groups", "learning", "history", "excluded", "measures",
 )  # fmt: skip
 _PLOTS = tuple(f"plots/{name}.csv" for name in ("known", "calibration", "history"))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from sominfer.errors import listing
 from sominfer.evaluation import verdicts
+from sominfer.evaluation.tables import CONDITIONS
 
 Report = dict[str, Any]
 
@@ -19,6 +20,7 @@ METRICS = {
 }
 PERCENTAGES = ("accuracy", "balanced_accuracy", "coverage", "error_removed")
 UNITLESS = {"auroc": 3, "brier": 3, "r2": 2, "calibration": 3}
+SHORT_NAMES = {"others": "Others alone", "measures": "Measures"}
 SOURCES = {
     "signals": "signals",
     "covariates": "the covariates",
@@ -49,6 +51,8 @@ def method_name(report: Report, method: str) -> str:
         "covariates": "Covariates alone",
         "model": whole.capitalize(),
         "best_possible": "Best possible",
+        "measures": "Standard measures",
+        "measures_and_others": "Standard measures and other variables",
     }
     return (report["titles"] | names).get(method, method)
 
@@ -59,7 +63,9 @@ def lead_metrics(report: Report) -> list[str]:
 
 
 def conditions(report: Report) -> list[str]:
-    return list(dict.fromkeys(row["method"] for row in report["tables"]["metrics"]))
+    """The methods of the opening table, which differ only in what they are given."""
+    methods = dict.fromkeys(row["method"] for row in report["tables"]["metrics"])
+    return [method for method in methods if method in CONDITIONS]
 
 
 def main_gains(report: Report) -> list[dict[str, Any]]:
@@ -94,6 +100,22 @@ def headline(report: Report) -> str:
     return f"{source.capitalize()} add nothing that these data can show."
 
 
+def against_measures(report: Report) -> str:
+    """One sentence on the model beside the standard measures, or nothing."""
+    rows = [row for row in report["tables"]["measures"] if row["source"] == "model"]
+    if not rows or rows[-1]["verdict"] in (verdicts.TOO_FEW, verdicts.NOT_JUDGED):
+        return ""
+    findings = []
+    for verdict in (verdicts.BETTER, verdicts.WORSE):
+        names = [row["variable"] for row in rows if row["verdict"] == verdict]
+        if any(names):
+            findings.append(f"{verdict} for {listing(filter(None, names), 6)}")
+        elif names:
+            findings.append(f"{verdict} on average")
+    found = ", and ".join(findings) or "not shown to be better or worse"
+    return f"Against the standard measures, the model is {found}."
+
+
 def carriers(report: Report) -> dict[str, list[str]]:
     """For each modality that was left out, the variables for which that was shown to hurt."""
     found: dict[str, list[str]] = {}
@@ -124,15 +146,14 @@ def scope(report: Report) -> str:
 def summary(report: Report) -> str:
     """The report's opening, as plain text."""
     tables, methods = report["tables"], conditions(report)
+    if tables["measures"]:
+        methods.insert(methods.index("model") - ("signals" in methods), "measures")
     values = {(row["variable"], row["method"], row["metric"]): row for row in tables["metrics"]}
     judged = {gain["variable"]: gain["verdict"] for gain in main_gains(report)}
     lines = [headline(report), f"Scored on {scope(report)}."]
     for metric in lead_metrics(report):
         names = [row["variable"] for row in tables["variables"] if row["metric"] == metric]
-        heads = [
-            method_name(report, method).replace("Other variables a", "Others a")
-            for method in methods
-        ]
+        heads = [SHORT_NAMES.get(method, method_name(report, method)) for method in methods]
         grid = [[METRICS[metric], *heads, "Verdict" if judged else ""]]
         for name in [*names, *[None] * (len(names) > 1)]:
             cells = [number(values[name, method, metric]["value"], metric) for method in methods]
@@ -143,6 +164,8 @@ def summary(report: Report) -> str:
         for first, *cells, last in grid:
             middle = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=False)]
             lines.append("  ".join([first.ljust(widths[0]), *middle, last]).rstrip())
+    if sentence := against_measures(report):
+        lines += ["", sentence]
     if absent := [method_name(report, row["method"]) for row in report["not_compared"]]:
         lines += ["", f"Not compared: {listing(absent)}. {report['not_compared'][0]['reason']}"]
     return "\n".join(lines)
