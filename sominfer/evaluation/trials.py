@@ -19,6 +19,7 @@ from sominfer.prediction.rows import Rows
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
 from sominfer.training.fit import fit_plan
+from sominfer.variables.columns import Floats
 from sominfer.variables.schema import Schema
 
 BEST = "best_possible"
@@ -84,6 +85,9 @@ class Examiner:
         if ablations.context_of(model):
             swapped = ablations.swapped(model, rows, test.people, self.plan.seed)
             _ask(trial, "swapped", model, model, swapped, asks.singles)
+        if ablations.two_sources(model):
+            swapped = ablations.swapped_others(model, rows, test.people, self.plan.seed)
+            _ask(trial, "swapped_others", model, model, swapped, asks.singles, rows.codes)
         return Trial.merge([trial, self._baselines(model, train, test, rows)]) if train else trial
 
     def _baselines(self, model: Model, train: Dataset, test: Dataset, rows: Rows) -> Trial:
@@ -130,10 +134,17 @@ def measure_methods(model: Model) -> list[str]:
 
 
 def _ask(
-    trial: Trial, method: str, who: Baseline, model: Model, rows: Rows, sets: Iterable[Hidden]
+    trial: Trial,
+    method: str,
+    who: Baseline,
+    model: Model,
+    rows: Rows,
+    sets: Iterable[Hidden],
+    true_codes: Floats | None = None,
 ) -> None:
-    """`rows` are as `model` prepared them."""
-    truth = dict(zip(model.schema.names, rows.codes.T, strict=True))
+    """`rows` are as `model` prepared them, and by default hold the truth."""
+    codes = rows.codes if true_codes is None else true_codes
+    truth = dict(zip(model.schema.names, codes.T, strict=True))
     for hidden in dict.fromkeys(sets):
         answers = who.answer(rows, hidden)
         for name in hidden:

@@ -36,8 +36,9 @@ def judge(
     """The context's gain, the other variables' gain, and each modality's.
 
     Resampling people says nothing of the luck in training, by which a baseline can lose for reasons
-    that have nothing to do with the source that it lacks. So the context "adds" only if the model
-    also does worse with another person's, and a modality only where the signals as a whole add.
+    that have nothing to do with the source that it lacks. So the context, or the other variables,
+    "add" only if the model also does worse with another person's, and a modality only where the
+    signals as a whole add.
 
     two_sources: the model has other facts beside its context.
     unseen: False if the model was trained on these people, so that nothing can be judged.
@@ -56,7 +57,8 @@ def judge(
     control = against({context: "swapped"})
     whole = _confirmed(against({context: "others" if two_sources else "nothing"}), control)
     parts = against({name: without(name) for name in modalities})
-    return [*whole, *control, *against({"others": context}), *_confirmed(parts, whole)]
+    others = _confirmed(against({"others": context}), against({"others": "swapped_others"}))
+    return [*whole, *control, *others, *_confirmed(parts, whole)]
 
 
 def against_measures(results: Results, two_sources: bool) -> list[Gain]:
