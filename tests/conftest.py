@@ -1,6 +1,7 @@
 import importlib
 import itertools
 import os
+import pickle
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -38,6 +39,27 @@ def bench(shared):
 def this_machine_only(monkeypatch):
     for name in ("SOMINFER_WORKERS", "SOMINFER_SCHEDULER"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ingest_in_this_process():
+    """Starting a worker takes longer than most tests do. `worker_processes` brings them back."""
+    from sominfer.pipeline.ingest import executors, worker
+
+    def in_this_process(workers, jobs, order):
+        for job in jobs:
+            yield job, worker.try_job(*pickle.loads(pickle.dumps((job, order))))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executors, "on_this_machine", in_this_process)
+        yield
+
+
+@pytest.fixture
+def worker_processes(monkeypatch):
+    from sominfer.pipeline.ingest import executors, worker
+
+    monkeypatch.setattr(executors, "on_this_machine", worker.on_this_machine)
 
 
 class Killed(BaseException):

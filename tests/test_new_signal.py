@@ -27,6 +27,7 @@ def write_night(file, lux):
     edfio.Edf(channels).write(file)
 
 
+@pytest.mark.usefixtures("worker_processes")
 def test_it_is_ingested_drawn_trained_on_and_answered_with(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     lux = np.linspace(85, 97, 40)
@@ -80,7 +81,7 @@ def test_a_further_lead_is_a_signal_of_its_own_with_its_kinds_settings(tmp_path)
 @pytest.mark.parametrize(
     ("cohort", "features", "message"),
     [
-        ("channels: {egg: C4}", "", 'channels.egg: unknown key. Did you mean "e[ec]g"'),
+        ("channels: {torax: C4}", "", 'channels.torax: unknown key. Did you mean "thorax"'),
         ("require: [ekg]", "", 'no signal "ekg"'),
         ("", "breating: {rate_hz: 5}", 'breating: unknown key. Did you mean "breathing"'),
         ("", "eegg: {high_hz: 5}", 'eegg: unknown key. Did you mean "eeg"'),

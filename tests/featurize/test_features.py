@@ -87,7 +87,7 @@ def test_planted_truths_land_in_the_right_bin_row_and_second(bench, tmp_path, mo
         ]
         monkeypatch.setitem(maker.MONTAGES, rates, montage)
     truth = maker.write_night(tmp_path / "night.edf", 200, 0, rates)
-    night, warnings = night_of(tmp_path / "night.edf")
+    night, warnings = night_of(tmp_path / "night.edf", spo2=[], eog=[], emg=[])
     eeg, ecg, breathing = (night.signals[n].astype(float) for n in ("eeg", "ecg", "breathing"))
     assert (eeg.shape, ecg.shape, breathing.shape) == ((64, 200), (22, 200), (3, 2000))
     assert not warnings and all(mask.all() for mask in night.masks.values())

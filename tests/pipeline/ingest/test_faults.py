@@ -17,6 +17,8 @@ import sominfer as si
 from sominfer.cli import main
 from sominfer.pipeline.store.read import FeatureStore
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("worker_processes")]
+
 HOOK = """
 import os, signal, sys, time
 seen = 0

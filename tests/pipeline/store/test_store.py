@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict
 
 import fsspec
 import numpy as np
@@ -13,6 +14,8 @@ from ingest_tools import contents, night_of, recordings
 import sominfer as si
 from sominfer.cli import main
 from sominfer.pipeline.store.read import FeatureStore
+
+PAPER = ["eeg", "ecg", "breathing"]
 
 
 @pytest.fixture
@@ -27,7 +30,8 @@ def store(source, tmp_path):
 
 def test_plain_zarr_reads_the_store_of_the_contract(source, tmp_path):
     write_edf(source / "only-ecg.edf", {"ECG": "mV"}, seed=9)
-    group = zarr.open_group(si.ingest(source, out=tmp_path / "store").store, mode="r")
+    store = si.ingest(source, out=tmp_path / "store", modalities=PAPER).store
+    group = zarr.open_group(store, mode="r")
     assert group.metadata.zarr_format == 3
     assert sorted(group) == ["n0", "n1", "n2", "n3", "only-ecg"]
     assert sorted(group["only-ecg"]) == ["ecg", "mask"]
@@ -117,10 +121,11 @@ def test_a_store_is_read_at_a_url(store):
     np.testing.assert_array_equal(there.signals["eeg"], here.signals["eeg"])
 
 
-def test_reading_an_edf_imports_nothing_heavy(source):
+def test_the_papers_arrays_need_no_heavy_import(source):
     script = (
         "import sys, sominfer.pipeline.ingest.job as t, tempfile;"
-        "order = t.Order(t.Recipe(), t.Channels(), (), tempfile.mkdtemp(dir=sys.argv[1]));"
+        f"recipe = t.Recipe().only({PAPER});"
+        "order = t.Order(recipe, t.Channels(), (), tempfile.mkdtemp(dir=sys.argv[1]));"
         "assert t.run_job(t.Job('n0', sys.argv[1] + '/n0.edf', None), order).folder;"
         "print({'torch', 'mne', 'pandas', 'scipy', 'zarr'} & sys.modules.keys())"
     )
@@ -134,9 +139,9 @@ def test_exclude_takes_ids_and_a_typo_there_or_in_a_lead_is_warned_of(source, tm
     )
     with pytest.warns(si.SominferWarning) as caught:
         assert si.ingest(tmp_path / "c.yaml").new == ["n2", "n3"]
-    exclude, lead = (str(warning.message) for warning in caught)
-    assert '"n2.efd" matches no file' in exclude
-    assert "channels.ecg: no recording has a usable EGC" in lead
+    said = "\n".join(str(warning.message) for warning in caught)
+    assert '"n2.efd" matches no file' in said
+    assert "channels.ecg: no recording has a usable EGC" in said
 
 
 @pytest.mark.parametrize("key", ["missing: [?]", "pattern: {id}"])
@@ -152,11 +157,9 @@ def test_a_store_that_another_tool_has_rechunked_opens(store, tmp_path):
     for name, group in theirs.groups():
         for key, array in group.arrays():
             copy.create_array(f"{name}/{key}", data=array[...], chunks=(2, 7)[: array.ndim])
-    night, expected = (
-        FeatureStore(tmp_path / "copy").load("n1"),
-        night_of(tmp_path / "edf/n1.edf")[0],
-    )
-    np.testing.assert_equal(vars(night), vars(expected))
+    night, expected = FeatureStore(tmp_path / "copy").load("n1"), FeatureStore(store).load("n1")
+    assert "heart" in night.signals
+    np.testing.assert_equal(asdict(night), asdict(expected))
 
 
 def test_a_lost_mask_is_not_taken_for_a_night_with_nothing_usable(store):
