@@ -10,6 +10,7 @@ from sominfer.pipeline.values.cells import Cells, Finding, Floats, Mask, span
 from sominfer.pipeline.values.quantities import quantity_of
 from sominfer.tables.names import plain_text
 from sominfer.variables.columns import Variable
+from sominfer.variables.extremes import FEWEST_NUMBERS, extreme
 
 _REPEATED = [int(digit * length) for digit in "6789" for length in range(2, 8)]
 _NINES = [10**length - less for length in range(1, 6) for less in (1, 2, 3)]
@@ -24,10 +25,7 @@ WORD_CODES = frozenset(
     | {"#value!", "#div/0!", "#ref!", "#name?", "#num!"}
 )
 DECLARE = "declare it as a missing-value code (labels.missing, or missing for a table)"
-
-FEWEST_NUMBERS, MOST_WORDS = 8, 30
-EDGE_ROWS, TAIL_ROWS = 5, 20
-MOST_EXTREME = 0.05  # of the rows. More than that are a second population, and no slip
+EDGE_ROWS, MOST_WORDS = 5, 30
 
 
 def suspect_cells(cells: Cells, spec: Variable) -> Iterator[Finding]:
@@ -105,7 +103,7 @@ def _stray_third_level(numbers: Floats) -> Mask:
 
 def _code(cells: Cells, rows: Mask, where: str) -> Finding:
     return Finding(
-        f'"{cells.name}" has {cells.places(rows)}{where}. It is read as a real value. If it means '
+        f'"{cells.name}" has {cells.places(rows)}{where}. It may be read as real. If it means '
         f'"absent", {DECLARE}.',
         np.flatnonzero(rows),
     )
@@ -173,38 +171,6 @@ def _impossible(numbers: Floats, name: str, spec: Variable) -> tuple[Mask, str]:
     if quantity.high == np.inf:
         return outside, "it must be above zero" if quantity.low else "it cannot be negative"
     return outside, f"it runs from {quantity.low:g} to {quantity.high:g}"
-
-
-def extreme(numbers: Floats) -> Mask:
-    """The few numbers that lie several times as far out as any other, as they are or as logs.
-
-    A long tail raises the bar, so that a skewed column's largest values are left alone.
-    """
-    known = np.flatnonzero(~np.isnan(numbers))
-    found = np.zeros(len(numbers), np.bool_)
-    if len(known) >= FEWEST_NUMBERS:
-        found[known] = _beyond_a_gap(numbers[known])
-        rest = known[~found[known]]
-        if numbers[rest].min() > 0:
-            found[rest] = _beyond_a_gap(np.log(numbers[rest]))
-    return found
-
-
-def _beyond_a_gap(numbers: Floats) -> Mask:
-    distances = np.abs(numbers - np.median(numbers))
-    ordered = np.sort(distances[distances > 0])[::-1]
-    most = min(max(2, int(MOST_EXTREME * len(numbers))), len(ordered) - 4)
-    if most < 1:
-        return np.zeros(len(numbers), np.bool_)
-    logs = np.log(ordered)
-    for last in np.flatnonzero(logs[:most] - logs[1 : most + 1] > np.log(2.5))[::-1]:
-        tail = logs[last + 1 : last + 1 + min(TAIL_ROWS, max(4, len(logs) // 4))]
-        # Hill's estimate of the tail's index: the mean gap between its two largest logs.
-        usual_gap = (tail[:-1] - tail[-1]).mean()
-        bar = (3 if len(tail) == TAIL_ROWS else 4) * usual_gap
-        if logs[last] - tail[0] > bar and ordered[last] > 10 * np.median(ordered):
-            return np.asarray(distances >= ordered[last])
-    return np.zeros(len(numbers), np.bool_)
 
 
 _SYNONYMS = (

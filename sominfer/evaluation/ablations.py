@@ -132,6 +132,8 @@ class Constant:
                 self._means[column.name] = float(
                     lognormal if codes is None else np.nanmean(codes[:, d])
                 )
+            elif column.zeros:
+                self._means[column.name] = column.zeros.average
 
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
         answers = {name: Answer(np.full(len(rows), self._means[name])) for name in hidden}

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, one_hot, pad
 
 from sominfer.models.factors.base import Moments
+from sominfer.models.factors.npn import relu_moments
 from sominfer.models.spec import Node
 
 
@@ -86,6 +87,40 @@ class Gamma(Gaussian):
         shape = self._shape(out).clamp_min(0.05)
         log_ratio = _log_gamma_quantile(shape, noise[..., None].double()) - shape.log()
         return self.project(out.mean + log_ratio.float() / self.log_scale)[..., 0]
+
+
+class Tobit(Gaussian):
+    """A nonnegative variable: a Gaussian, all of whose mass below the lower bound is a zero.
+
+    The output is in units of that Gaussian's own spread, which is wide where most rows are zero.
+    """
+
+    shift: Tensor
+    stretch: Tensor
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        self._keep("shift", [[node.latent[0]] for node in nodes])
+        self._keep("stretch", [[node.latent[1]] for node in nodes])
+
+    def _latent(self, out: Moments) -> Moments:
+        return Moments(self.shift + self.stretch * out.mean, self.stretch.square() * out.var)
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        latent = self._latent(out)
+        log_zero = torch.special.log_ndtr((self.low - latent.mean) * latent.var.rsqrt())
+        return torch.where(x <= self.low + 1e-5, -log_zero, _gaussian_nll(latent, x))[..., 0]
+
+    def point(self, out: Moments) -> Tensor:
+        return super().point(self._latent(out))
+
+    def spread(self, out: Moments) -> Moments:
+        latent = self._latent(out)
+        above = relu_moments(Moments(latent.mean - self.low, latent.var))
+        return Moments(self.low + above.mean, above.var)
+
+    def draw(self, out: Moments, noise: Tensor) -> Tensor:
+        return super().draw(self._latent(out), noise)
 
 
 class Relaxed(Gaussian):
@@ -194,6 +229,8 @@ def likelihood_type(node: Node, matched: bool) -> type[Gaussian]:
         return Ordered if matched else Relaxed
     if node.family == "gamma":
         return Gamma if matched else Gaussian
+    if node.family == "tobit":
+        return Tobit if matched else Gaussian
     return Categorical if node.family == "categorical" else Gaussian
 
 

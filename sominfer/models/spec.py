@@ -43,14 +43,16 @@ class Node:
     points, shares: for a discrete node, each level's place and its share of the training rows.
     bounds: the range that inference keeps to.
     log_scale: for a gamma node, the standard deviation of the logarithm that was divided out.
+    latent: for a tobit node, the mean and deviation of the Gaussian that its lower bound censors.
     """
 
-    family: Literal["gaussian", "gamma", "ordered", "categorical"] = "gaussian"
+    family: Literal["gaussian", "gamma", "tobit", "ordered", "categorical"] = "gaussian"
     parents: tuple[int, ...] = ()
     points: tuple[float, ...] = ()
     shares: tuple[float, ...] = ()
     bounds: tuple[float, float] = (-float("inf"), float("inf"))
     log_scale: float = 1.0
+    latent: tuple[float, float] = (0.0, 1.0)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ def summarise(column: Column, values: Floats, weights: Floats, coverage: float) 
     ends = [(1 - coverage) / 2, (1 + coverage) / 2]
     below = mass.cumsum(1) - mass / 2
     low, high = np.array([np.interp(ends, *row) for row in zip(below, ranked, strict=True)]).T
+    if column.zeros and column.zeros.whole:
+        low, high = np.rint(low), np.rint(high)
     return np.stack([mean, low, high, sd], 1)
 
 

@@ -259,5 +259,8 @@ def _node(column: Column, parents: tuple[int, ...]) -> Node:
     positive = column.kind == "positive"
     ends = np.array([-np.inf if low is None else low, np.inf if high is None else high])
     low, high = column.standardise(ends.clip(1e-300) if positive else ends).tolist()
+    if zeros := column.zeros:
+        latent = (zeros.mean - column.center) / column.scale, zeros.sd / column.scale
+        return Node("tobit", parents, bounds=(low, high), latent=latent)
     family: Literal["gamma", "gaussian"] = "gamma" if positive else "gaussian"
     return Node(family, parents, bounds=(low, high), log_scale=column.scale)

@@ -13,7 +13,7 @@ from sominfer.errors import listing, warn
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.tables.names import UNNAMED, find_column
-from sominfer.variables.columns import Floats, read_numbers
+from sominfer.variables.cells import Floats, read_numbers
 from sominfer.variables.schema import Schema
 
 BATCH_SECONDS = 30_000

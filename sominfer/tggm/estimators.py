@@ -1,9 +1,10 @@
 """Truncated Gaussian graphical models (Su et al., 2016) as scikit-learn estimators."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,7 +25,17 @@ from sominfer.tggm.networks import Backprop, MaximumLikelihood
 from sominfer.tggm.training import Scale, Schedule, Trained, hold_out, train
 
 MAX_CLASSES = 1000
+DECAYS = (0.05, 0.4, 1.5, 5.0)
+# Up to five folds are held out in turn, until the decays are compared on this many rows.
+VALIDATION_ROWS = 300
 _SCORES_AT_ONCE = 2**16
+
+
+class _Fit(NamedTuple):
+    """A model's loss on held-out rows, and the factor on its variance or scores that suits them."""
+
+    loss: float
+    calibration: Tensor
 
 
 class _Parameters(Settings):
@@ -33,7 +44,7 @@ class _Parameters(Settings):
     ]
     method: Literal["bp", "ml"]
     hidden_sd: float = Field(ge=0.001, le=100)
-    weight_decay: float = Field(ge=0)
+    weight_decay: float | None = Field(ge=0)
     learning_rate: float = Field(gt=0, le=10)
     steps: int = Field(ge=1)
     batch_size: int = Field(ge=1)
@@ -51,8 +62,9 @@ class _TGGM(BaseEstimator, ABC):
         "ml" maximises the likelihood by mean-field EM, and is several times as slow.
     hidden_sd : float
         The hidden units' standard deviation before truncation. Towards 0 they become ReLUs.
-    weight_decay : float
-        Each step shrinks the weights by this fraction of the learning rate.
+    weight_decay : float or None
+        Each step shrinks the weights by this fraction of the learning rate. None takes whichever
+        of 0.05, 0.4, 1.5 and 5 does best on held-out rows, and keeps it as `weight_decay_`.
     learning_rate : float
         Adam's first rate, which falls to zero along a cosine.
     steps : int
@@ -75,7 +87,7 @@ class _TGGM(BaseEstimator, ABC):
         *,
         method: str = "bp",
         hidden_sd: float = 0.1,
-        weight_decay: float = 0.05,
+        weight_decay: float | None = None,
         learning_rate: float = 0.02,
         steps: int = 1500,
         batch_size: int = 64,
@@ -98,27 +110,44 @@ class _TGGM(BaseEstimator, ABC):
         return hasattr(self, "_model")
 
     def _fit(self, x: Tensor, y: Tensor) -> None:
-        """Training rows understate the error, so a first model is calibrated on held-out ones."""
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        random = torch.Generator().manual_seed(int(seed))
-        inner, held = hold_out(_every_row(x), random)
-        self._calibration = self._calibrate(self._train(x, y, inner, random), x, y, held)
-        self._model = self._train(x, y, _every_row(x), random)
-
-    @abstractmethod
-    def _calibrate(self, model: Trained, x: Tensor, y: Tensor, rows: Tensor) -> Tensor:
-        """The factor on the model's variance, or on its class scores, that suits these rows."""
-
-    def _train(self, x: Tensor, y: Tensor, rows: Tensor, random: torch.Generator) -> Trained:
+        """Training rows understate the error, so trial models are judged on held-out ones."""
         given = {name: getattr(self, name) for name in _Parameters.model_fields}
         if isinstance(self.hidden_layer_sizes, Integral):
             given["hidden_layer_sizes"] = (self.hidden_layer_sizes,)
         p = validate(_Parameters, given, type(self).__name__)
-        widths = [x.shape[1], *p.hidden_layer_sizes, y.shape[1]]
-        shape = widths, torch.tensor([p.hidden_sd]), isinstance(self, ClassifierMixin), random
-        network = MaximumLikelihood(*shape, p.sweeps) if p.method == "ml" else Backprop(*shape)
-        schedule = Schedule(p.steps, p.batch_size, p.learning_rate, p.scale)
-        return train(network, x, y, rows, torch.tensor([p.weight_decay]), schedule, random)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        random = torch.Generator().manual_seed(int(seed))
+
+        def trained(rows: Tensor, decays: Tensor) -> Trained:
+            widths = [x.shape[1], *p.hidden_layer_sizes, y.shape[1]]
+            hidden_sd = torch.full((len(rows),), p.hidden_sd)
+            shape = widths, hidden_sd, isinstance(self, ClassifierMixin), random
+            network = MaximumLikelihood(*shape, p.sweeps) if p.method == "ml" else Backprop(*shape)
+            schedule = Schedule(p.steps, p.batch_size, p.learning_rate, p.scale)
+            return train(network, x, y, rows, decays, schedule, random)
+
+        decays = DECAYS if p.weight_decay is None else (p.weight_decay,)
+        folds = min(math.ceil(5 * VALIDATION_ROWS / len(x)), 5) if len(decays) > 1 else 1
+        inner, held = _folds(len(x), folds, random)
+        trials = trained(
+            inner.repeat(len(decays), 1), torch.tensor(decays).repeat_interleave(folds)
+        )
+        # (decays, outputs, held-out rows of all the folds)
+        mean, var = (
+            part.unflatten(0, (-1, folds)).transpose(1, 2).flatten(2)
+            for part in trials.predict(x, held.repeat(len(decays), 1))
+        )
+        truth = y[held.flatten()].T[None]
+        fits = [
+            self._judge(Moments(m[None], v[None]), truth) for m, v in zip(mean, var, strict=True)
+        ]
+        best = int(np.argmin([fit.loss for fit in fits]))
+        self.weight_decay_, self._calibration = decays[best], fits[best].calibration
+        self._model = trained(_every_row(x), torch.tensor([decays[best]]))
+
+    @abstractmethod
+    def _judge(self, found: Moments, truth: Tensor) -> _Fit:
+        """Each is (1, outputs, rows)."""
 
     def _moments(self, X: ArrayLike) -> Moments:
         check_is_fitted(self)
@@ -129,8 +158,8 @@ class _TGGM(BaseEstimator, ABC):
 class TGGMRegressor(MultiOutputMixin, RegressorMixin, _TGGM):
     __doc__ = f"""Regression with a predictive variance, by a truncated Gaussian graphical model.
 
-    Inputs and targets are standardised inside. A second model, fitted on four fifths of the rows,
-    calibrates the variance on the rest.
+    Inputs and targets are standardised inside. Trial models, fitted on four fifths of the rows,
+    choose the weight decay and calibrate the variance on the rest.
 
     {_TGGM.__doc__}
     Examples
@@ -163,15 +192,18 @@ class TGGMRegressor(MultiOutputMixin, RegressorMixin, _TGGM):
         )
         return (mean, sd) if return_std else mean
 
-    def _calibrate(self, model: Trained, x: Tensor, y: Tensor, rows: Tensor) -> Tensor:
-        return model.variance_ratio(x, y, rows)
+    def _judge(self, found: Moments, truth: Tensor) -> _Fit:
+        squares = (truth - found.mean).square()
+        ratio = (squares / found.var).nan_to_num(1, 1).mean(-1, keepdim=True)
+        # Logarithms make targets in any units count alike.
+        return _Fit(squares.mean(-1).clamp_min(1e-300).log().sum().item(), ratio)
 
 
 class TGGMClassifier(ClassifierMixin, _TGGM):
     __doc__ = f"""Classification by a truncated Gaussian graphical model with a probit link.
 
-    Inputs are standardised inside. A second model, fitted on four fifths of the rows, calibrates
-    the probabilities on the rest.
+    Inputs are standardised inside. Trial models, fitted on four fifths of the rows, choose the
+    weight decay and calibrate the probabilities on the rest.
 
     {_TGGM.__doc__}
     Examples
@@ -207,18 +239,25 @@ class TGGMClassifier(ClassifierMixin, _TGGM):
         blocks = scores.split(_SCORES_AT_ONCE // len(self.classes_), -1)
         return torch.cat([probit.log_probabilities(f)[0].T for f in blocks]).exp().numpy()
 
-    def _calibrate(self, model: Trained, x: Tensor, y: Tensor, rows: Tensor) -> Tensor:
-        rows = rows[:, : _SCORES_AT_ONCE // y.shape[1]]
-        scores, chosen = model.predict(x, rows).mean, y[rows].mT
+    def _judge(self, found: Moments, truth: Tensor) -> _Fit:
+        most = _SCORES_AT_ONCE // truth.shape[1]
+        scores, chosen = found.mean[..., :most], truth[..., :most]
 
         def surprise(log_factor: float) -> float:
             fit = probit.log_probability(scores * np.exp(log_factor), chosen).sum().item()
             # The prior stops a few rows, all right by luck, from making every answer certain.
             return log_factor**2 - fit
 
-        return torch.tensor(
-            minimize_scalar(surprise, bounds=(-5, 5), options={"xatol": 0.01}).x
-        ).exp()
+        best = minimize_scalar(surprise, bounds=(-5, 5), options={"xatol": 0.01})
+        return _Fit(best.fun, torch.tensor(best.x).exp())
+
+
+def _folds(rows: int, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Four fifths of the rows and the other fifth, (count, n) each, taken in turn."""
+    inner, held = hold_out(torch.arange(rows)[None], random)
+    size, order = held.shape[1], torch.cat([held[0], inner[0]])
+    turns = torch.stack([order.roll(-fold * size) for fold in range(count)])
+    return turns[:, size:], turns[:, :size]
 
 
 def _tensor(values: NDArray[Any]) -> Tensor:

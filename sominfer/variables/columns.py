@@ -1,24 +1,32 @@
-"""One table column's coding: its kind, levels and scale, and the reading of its cells."""
+"""One table column's coding: its kind, levels and scale."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings
-from sominfer.tables.names import plain_text
+from sominfer.variables.cells import (
+    Floats,
+    Level,
+    as_level,
+    as_numbers,
+    blank,
+    level_key,
+    match_levels,
+    place,
+    read_numbers,
+)
+from sominfer.variables.extremes import MOST_EXTREME, usual_range
+from sominfer.variables.nonnegative import Zeros, fit_zeros, is_nonnegative
 
-Kind = Literal["continuous", "binary", "categorical", "ordinal", "positive"]
-Level = bool | int | float | str
-Floats = NDArray[np.float64]
+Kind = Literal["continuous", "binary", "categorical", "ordinal", "positive", "nonnegative"]
 
 MAX_LEVELS = 64
 MAX_INFERRED_STEPS = 7
-MAX_MAGNITUDE = 1e30
 DISCRETE = ("binary", "categorical", "ordinal")
 
 
@@ -38,6 +46,13 @@ class Variable(Settings):
     def _from_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str | int) else given
 
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _plain_levels(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple | pd.Index | np.ndarray):
+            return given
+        return [v if isinstance(v, dict | list | None) else as_level(v) for v in given]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         low, high = self.bounds
@@ -48,7 +63,7 @@ class Variable(Settings):
         if self.levels is not None:
             if self.kind not in (None, *DISCRETE):
                 raise ValueError(f"a {self.kind} variable has no levels: remove one of the two")
-            distinct = {_key(level) for level in self.levels}
+            distinct = {level_key(level) for level in self.levels}
             if len(distinct) != len(self.levels) or not 2 <= len(distinct) <= MAX_LEVELS:
                 raise ValueError(f"levels must be 2 to {MAX_LEVELS} different values")
         return self
@@ -58,7 +73,8 @@ class Column(Settings):
     """A column's coding, fitted on training rows.
 
     A cell's code is its level's index, or the number itself if the column has no levels.
-    center and scale standardise that number, its logarithm if positive, or a level's value.
+    center and scale standardise that number, its logarithm if positive, its power if nonnegative,
+    or a level's value. A number outside `usual` is taken for a slip, and counts as unknown.
     """
 
     name: str
@@ -71,6 +87,8 @@ class Column(Settings):
     seen: tuple[float, float] | None = None
     bounds: tuple[float | None, float | None] = (None, None)
     had_gaps: bool = False
+    usual: tuple[float, float] | None = None
+    zeros: Zeros | None = None
 
     @property
     def discrete(self) -> bool:
@@ -93,41 +111,78 @@ class Column(Settings):
         because a rare level can fall wholly among held-out rows.
         """
         if self.discrete and self.threshold is None:
-            codes, stray = _match(cells, self.levels)
+            codes, stray = match_levels(cells, self.levels)
             cause = "is not one of its levels"
             remedy = choices(cells[stray].iloc[0], self.levels) if stray.any() else ""
         elif self.threshold is not None:
-            named, _ = _match(cells, self.levels)
+            named, _ = match_levels(cells, self.levels)
             numbers = read_numbers(cells.where(np.isnan(named)), origin, self.bounds)
             return np.where(np.isnan(numbers), named, numbers > self.threshold)
         else:
-            codes = read_numbers(cells, origin, self.bounds)
-            stray = (codes <= 0) & (self.kind == "positive")
-            cause, remedy = "is not above zero", "Train with kind: continuous to allow that."
+            codes = self._without_slips(
+                read_numbers(cells, origin, self.bounds), cells, origin, strict
+            )
+            if self.kind == "positive":
+                stray = codes <= 0
+                cause = "is not above zero"
+                remedy = "Train with kind: nonnegative to allow zero, or continuous."
+            else:
+                stray = (codes < 0) & (self.kind == "nonnegative")
+                cause, remedy = "is below zero", "Train with kind: continuous to allow that."
         if stray.any():
-            message = f"{_place(cells, stray, origin)} {cause}. {remedy}"
+            message = f"{place(cells, stray, origin)} {cause}. {remedy}"
             if strict:
                 raise SominferError(message)
             warn(f"{message} Such cells count as unknown.")
         return np.where(stray, np.nan, codes)
 
+    def wild(self, numbers: Floats) -> NDArray[np.bool_]:
+        low, high = self.usual or (-np.inf, np.inf)
+        return (numbers < low) | (numbers > high)
+
+    def _without_slips(
+        self, numbers: Floats, cells: pd.Series, origin: str, strict: bool
+    ) -> Floats:
+        """The network never reads a wild cell. A few of them are not scored either.
+
+        Many are another unit or population, which a score must show. A question keeps its own.
+        """
+        wild = self.wild(numbers)
+        if not wild.any():
+            return numbers
+        warn(
+            f"{place(cells, wild, origin)} is so far beyond the training values that it counts as "
+            "unknown. If it is right, train with the column's two `bounds`."
+        )
+        few = wild.sum() <= max(2, MOST_EXTREME * len(numbers))
+        return np.where(wild, np.nan, numbers) if few and not strict else numbers
+
+    def transform(self, numbers: Floats) -> Floats:
+        if self.zeros:
+            return self.zeros.transform(numbers)
+        return np.log(numbers) if self.kind == "positive" else numbers
+
     def standardise(self, numbers: Floats) -> Floats:
-        return (
-            (np.log(numbers) if self.kind == "positive" else numbers) - self.center
-        ) / self.scale
+        return (self.transform(numbers) - self.center) / self.scale
 
     def restore(self, standard: NDArray[np.floating]) -> Floats:
         numbers = standard.astype(float) * self.scale + self.center
+        if self.zeros:
+            return self.zeros.restore(numbers)
         return np.exp(numbers) if self.kind == "positive" else numbers
 
 
 def fit_column(cells: pd.Series, name: str, spec: Variable, origin: str, covariate: bool) -> Column:
     """Work out a column's coding from its training cells and what the user declared."""
-    filled = cells[~_blank(cells)]
+    filled = cells[~blank(cells)]
     if filled.empty:
         raise SominferError(f'{origin}: "{name}" has no value in any training row. Leave it out.')
+    had_gaps, usual = len(filled) < len(cells), _usual(filled, spec)
+    if usual:
+        numbers = read_numbers(filled, origin, spec.bounds)
+        filled = filled[(usual[0] <= numbers) & (numbers <= usual[1])]
     kind = spec.kind or _infer_kind(filled, spec, origin, covariate)
-    column = Column(name=name, kind=kind, bounds=spec.bounds, had_gaps=len(filled) < len(cells))
+    column = Column(name=name, kind=kind, bounds=spec.bounds, had_gaps=had_gaps)
     if not column.discrete or spec.binarize is not None:
         numbers = read_numbers(filled, origin, spec.bounds)
         column = column.model_copy(update={"seen": (float(numbers.min()), float(numbers.max()))})
@@ -143,51 +198,37 @@ def fit_column(cells: pd.Series, name: str, spec: Variable, origin: str, covaria
                 "Declare another kind, or list the extra ones as missing-value codes."
             )
         column = column.model_copy(update={"levels": levels})
+    else:
+        column = column.model_copy(update={"usual": usual})
     codes = column.codes(filled, origin, strict=True)
     if np.ptp(codes) == 0 and not (covariate or spec.levels):
         raise SominferError(
             f'{origin}: "{name}" is the same in every training row ({filled.iloc[0]}), '
             "so nothing can be learnt about it. Leave it out."
         )
-    shares: tuple[float, ...] = ()
+    return _scaled(column, codes)
+
+
+def _usual(filled: pd.Series, spec: Variable) -> tuple[float, float] | None:
+    """Declared levels, or two bounds, say for themselves what is meant."""
+    meant = spec.levels or spec.kind in ("binary", "categorical") or None not in spec.bounds
+    if meant or isinstance(filled.dtype, pd.CategoricalDtype):
+        return None
+    numbers = as_numbers(filled)
+    return usual_range(numbers) if np.isfinite(numbers).all() else None
+
+
+def _scaled(column: Column, codes: Floats) -> Column:
     if column.discrete:
         counts = np.bincount(codes.astype(int), minlength=len(column.levels)) + 0.5
-        shares = tuple((counts / counts.sum()).tolist())
+        column = column.model_copy(update={"shares": tuple((counts / counts.sum()).tolist())})
         numbers = column.level_values[codes.astype(int)]
     else:
-        numbers = np.log(codes) if kind == "positive" else codes
+        if column.kind == "nonnegative" and np.ptp(codes):
+            column = column.model_copy(update={"zeros": fit_zeros(codes)})
+        numbers = column.transform(codes)
     scale = float(numbers.std()) if np.ptp(numbers) else 1.0
-    return column.model_copy(
-        update={"shares": shares, "center": float(numbers.mean()), "scale": scale}
-    )
-
-
-def read_numbers(
-    cells: pd.Series, origin: str, bounds: tuple[float | None, float | None] = (None, None)
-) -> Floats:
-    """The cells as numbers, NaN if empty. Anything else is an error that names its row."""
-    numbers = _numbers(cells)
-    bad = ~(np.abs(numbers) <= MAX_MAGNITUDE) & ~_blank(cells)
-    if bad.any():
-        if "," in str(cells[bad].iloc[0]):
-            raise SominferError(
-                f"{_place(cells, bad, origin)} is not a usable number. Write it with a decimal "
-                "point, and no comma."
-            )
-        raise SominferError(
-            f"{_place(cells, bad, origin)} is not a usable number. Mend the cell, declare it as a "
-            "missing-value code, or declare the column categorical."
-        )
-    low, high = bounds
-    outside = (numbers < (-np.inf if low is None else low)) | (
-        numbers > (np.inf if high is None else high)
-    )
-    if outside.any():
-        raise SominferError(
-            f"{_place(cells, outside, origin)} is outside the declared bounds {list(bounds)}. "
-            "Mend the cell, or declare it as a missing-value code."
-        )
-    return numbers
+    return column.model_copy(update={"center": float(numbers.mean()), "scale": scale})
 
 
 def _infer_kind(filled: pd.Series, spec: Variable, origin: str, covariate: bool) -> Kind:
@@ -201,8 +242,12 @@ def _infer_kind(filled: pd.Series, spec: Variable, origin: str, covariate: bool)
     if categories and filled.cat.ordered:
         return "ordinal"
     # Mostly numbers means a number column, whose stray text must be named and not made a level.
-    if categories or pd.api.types.is_bool_dtype(filled) or np.isnan(_numbers(filled)).mean() > 0.5:
-        distinct = {_key(cell, fold=True) for cell in filled.unique()}
+    if (
+        categories
+        or pd.api.types.is_bool_dtype(filled)
+        or np.isnan(as_numbers(filled)).mean() > 0.5
+    ):
+        distinct = {level_key(cell, fold=True) for cell in filled.unique()}
         return "binary" if len(distinct) == 2 else "categorical"
     numbers = read_numbers(filled, origin)
     if covariate:
@@ -212,20 +257,25 @@ def _infer_kind(filled: pd.Series, spec: Variable, origin: str, covariate: bool)
     if (numbers % 1 == 0).all() and np.ptp(numbers) < MAX_INFERRED_STEPS:
         return "ordinal"
     skewed = len(numbers) >= 30 and pd.Series(numbers).skew() > 1.5
-    return "positive" if skewed and numbers.min() > 0 else "continuous"
+    if skewed and numbers.min() > 0:
+        return "positive"
+    # Bounds keep a continuous variable's answers possible, unless they leave zero to chance.
+    open_ended = spec.bounds in ((None, None), (0, None))
+    return "nonnegative" if open_ended and is_nonnegative(numbers) else "continuous"
 
 
 def _find_levels(filled: pd.Series, kind: Kind, origin: str) -> tuple[Level, ...]:
-    if isinstance(filled.dtype, pd.CategoricalDtype) and filled.cat.ordered:
-        return tuple(filled.cat.categories.tolist())
+    ordered = isinstance(filled.dtype, pd.CategoricalDtype) and filled.cat.ordered
     spellings: dict[float | str, list[Level]] = {}
     for cell in filled.astype(object).value_counts().index.tolist():
-        spellings.setdefault(_key(cell, fold=True), []).append(cell)
-    if len(spellings) > MAX_LEVELS:
+        spellings.setdefault(level_key(cell, fold=True), []).append(cell)
+    if (count := len(filled.cat.categories if ordered else spellings)) > MAX_LEVELS:
         raise SominferError(
-            f'{origin}: "{filled.name}" has {len(spellings)} different values, and a {kind} '
+            f'{origin}: "{filled.name}" has {count} different values, and a {kind} '
             f"column may have {MAX_LEVELS}. Group them, or leave the column out."
         )
+    if ordered:
+        return tuple(map(as_level, filled.cat.categories))
     numbers = sorted(key for key in spellings if isinstance(key, float))
     if len(numbers) == len(spellings):
         return tuple(int(number) if number % 1 == 0 else number for number in numbers)
@@ -235,51 +285,10 @@ def _find_levels(filled: pd.Series, kind: Kind, origin: str) -> tuple[Level, ...
             f"List them under levels, lowest first: {listing(s[0] for s in spellings.values())}."
         )
     for cells in spellings.values():
-        if len({_key(cell) for cell in cells}) > 1:
+        if len({level_key(cell) for cell in cells}) > 1:
             warn(
                 f'{origin}: in "{filled.name}", {listing(cells)} are read as one level. '
                 "If they differ, list each under levels."
             )
     first = (cells[0] for cells in spellings.values())
     return tuple(sorted((v if isinstance(v, bool) else str(v).strip() for v in first), key=str))
-
-
-def _match(cells: pd.Series, levels: Sequence[Level]) -> tuple[Floats, NDArray[np.bool_]]:
-    """Each cell's level index, and which filled cells have none."""
-    fold = len({_key(level, fold=True) for level in levels}) == len(levels)
-    index = {_key(level, fold): float(i) for i, level in enumerate(levels)}
-    if all(isinstance(level, bool) for level in levels):
-        index |= {float(level): float(i) for i, level in enumerate(levels)}
-    places, distinct = pd.factorize(cells)
-    codes = np.array([*(index.get(_key(cell, fold), np.nan) for cell in distinct), np.nan])[places]
-    return codes, np.isnan(codes) & ~_blank(cells)
-
-
-def _key(cell: object, fold: bool = False) -> float | str:
-    """What makes two cells the same level: 1, 1.0 and "1" are one."""
-    text = str(cell).strip()
-    try:
-        if "_" not in text and np.isfinite(number := float(text)):
-            return number
-    except ValueError:
-        pass
-    return plain_text(text) if fold else text
-
-
-def _numbers(cells: pd.Series) -> Floats:
-    if not pd.api.types.is_numeric_dtype(cells):
-        cells = pd.to_numeric(cells.astype("string").str.strip(), errors="coerce")
-    return np.asarray(cells.to_numpy(float, na_value=np.nan))
-
-
-def _blank(cells: pd.Series) -> NDArray[np.bool_]:
-    if pd.api.types.is_numeric_dtype(cells):
-        return np.asarray(cells.isna())
-    return np.asarray(cells.astype("string").str.strip().fillna("") == "", bool)
-
-
-def _place(cells: pd.Series, bad: NDArray[np.bool_], origin: str) -> str:
-    first = int(bad.argmax())
-    more = f" (and {bad.sum() - 1} more)" if bad.sum() > 1 else ""
-    row = f", row {cells.index[first]}" if len(cells) > 1 else ""
-    return f'{origin}{row}: "{cells.iloc[first]}"{more} in "{cells.name}"'

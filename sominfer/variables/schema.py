@@ -104,7 +104,7 @@ class Schema(Settings):
         values = codes.copy()
         for i, column in enumerate(self.variables):
             if not column.discrete:
-                values[:, i] = column.standardise(codes[:, i]).clip(-MAX_STANDARD, MAX_STANDARD)
+                values[:, i] = _standard(column, codes[:, i])
         return values.astype(np.float32)
 
     def encode(self, table: pd.DataFrame, origin: str = UNNAMED) -> NDArray[np.float32]:
@@ -117,17 +117,17 @@ class Schema(Settings):
         parts = [np.empty((len(table), 0))]
         for column in self.covariates:
             codes = column.codes(_cells(table, column.name, origin), origin, strict)
-            gap = np.isnan(codes)
+            gap = np.isnan(codes) | column.wild(codes)
             if column.kind == "categorical":
                 part = (codes[:, None] == np.arange(len(column.levels))) - np.array(column.shares)
             elif column.discrete:
                 part = column.standardise(column.level_values[np.nan_to_num(codes).astype(int)])
             else:
-                part = column.standardise(codes).clip(-MAX_STANDARD, MAX_STANDARD)
+                part = _standard(column, codes)
             parts.append(np.where(gap[:, None], 0, part if part.ndim == 2 else part[:, None]))
             if column.had_gaps:
                 parts.append(gap[:, None].astype(float))
-            if strict and gap.any():
+            if strict and (gap := np.isnan(codes)).any():
                 rows = f" in {gap.sum()} of {len(gap)} rows" if len(gap) > 1 else ""
                 warn(
                     f'The covariate "{column.name}" is not given{rows}. Its training mean stands '
@@ -140,6 +140,11 @@ def need_columns(table: pd.DataFrame, specs: Iterable[Variable], origin: str) ->
     for spec in specs:
         for name in _members(spec):
             _cells(table, name, origin)
+
+
+def _standard(column: Column, numbers: Floats) -> Floats:
+    standard = column.standardise(np.where(column.wild(numbers), np.nan, numbers))
+    return standard.clip(-MAX_STANDARD, MAX_STANDARD)
 
 
 def _cells(table: pd.DataFrame, name: str, origin: str) -> pd.Series:

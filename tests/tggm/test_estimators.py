@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sominfer as si
@@ -38,10 +41,24 @@ def test_regression_reaches_the_noise_and_its_intervals_cover(method, hidden):
     assert 0.92 < np.mean(np.abs(y - mean) < 1.96 * sd) < 0.98
 
 
+@pytest.mark.slow
+def test_the_default_decay_keeps_up_with_a_linear_model_on_a_small_noisy_table():
+    x, y = load_diabetes(return_X_y=True)
+    x, high = scale(x), y > np.median(y)
+    for ours, linear, target in (
+        (si.TGGMRegressor(steps=500, random_state=0), RidgeCV([1, 10, 100]), y),
+        (si.TGGMClassifier(steps=300, random_state=0), LogisticRegression(), high),
+    ):
+        found, rival = (
+            m.fit(x[:250], target[:250]).score(x[250:], target[250:]) for m in (ours, linear)
+        )
+        assert found > rival - 0.04
+
+
 def test_an_overfitted_model_still_reports_its_real_error():
     random = np.random.default_rng(0)
     x, y = random.normal(size=(600, 20)), random.normal(size=600)
-    model = si.TGGMRegressor(steps=200, random_state=0).fit(x[:100], y[:100])
+    model = si.TGGMRegressor(steps=200, weight_decay=0.05, random_state=0).fit(x[:100], y[:100])
     mean, sd = model.predict(x, return_std=True)
     assert np.std((y - mean)[:100]) < 0.2
     assert np.mean((np.abs(y - mean) < 1.96 * sd)[100:]) > 0.85

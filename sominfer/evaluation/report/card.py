@@ -55,7 +55,8 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def _coding(column: Column) -> list[str]:
-    coding = "a number above zero" if column.kind == "positive" else "a number"
+    signs = {"positive": " above zero", "nonnegative": ", zero or more"}
+    coding = f"a number{signs.get(column.kind, '')}"
     seen = "" if column.seen is None else "{:.6g} to {:.6g}".format(*column.seen)
     if column.threshold is not None:
         coding = f"a number: high if above {column.threshold:.6g}, else low"

@@ -1,0 +1,91 @@
+"""Numbers so far beyond the rest of their column that they are taken for slips."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.variables.cells import Floats
+
+Mask = NDArray[np.bool_]
+
+FEWEST_NUMBERS = 8
+FEWEST_FOR_QUANTILES = 200
+TAIL_ROWS = 20
+MOST_EXTREME = 0.05  # of the rows. More than that are a second population, and no slip
+
+
+def extreme(numbers: Floats) -> Mask:
+    """The few numbers that lie several times as far out as any other, as they are or as logs.
+
+    A long tail raises the bar, so that a skewed column's largest values are left alone.
+    """
+    known = np.flatnonzero(~np.isnan(numbers))
+    found = np.zeros(len(numbers), np.bool_)
+    if len(known) >= FEWEST_NUMBERS:
+        found[known] = _far_out(numbers[known])
+        rest = known[~found[known]]
+        if numbers[rest].min() > 0:
+            found[rest] = _far_out(np.log(numbers[rest]), by_quantiles=False)
+    return found
+
+
+def usual_range(numbers: Floats) -> tuple[float, float] | None:
+    """The range outside which one of these numbers, or a new one, is extreme. None if too few.
+
+    A number that is extreme only as a logarithm stays inside if others lie as far from the median.
+    """
+    found, median = extreme(numbers), float(np.median(numbers))
+    distances = np.abs(numbers - median)
+    ordered = _falling(distances[~found])
+    if len(numbers) < FEWEST_NUMBERS or len(ordered) < 4:
+        return None
+    reach = max(ordered[0], min(_bar(ordered, 0), _quantile_bar(ordered)))
+    limits = []
+    for side in (numbers < median, numbers > median):
+        slips = distances[side & (distances > ordered[0])]
+        limits.append(float(min([reach, *(slips + ordered[0]) / 2])))
+    return median - limits[0], median + limits[1]
+
+
+def _far_out(numbers: Floats, by_quantiles: bool = True) -> Mask:
+    distances = np.abs(numbers - np.median(numbers))
+    ordered = _falling(distances)
+    most = min(max(2, int(MOST_EXTREME * len(numbers))), len(ordered) - 4)
+    bar = next(_gaps(ordered, most), np.inf)
+    return distances > min(bar, _quantile_bar(ordered) if by_quantiles else np.inf)
+
+
+def _falling(distances: Floats) -> Floats:
+    return np.sort(distances[distances > 0])[::-1]
+
+
+def _gaps(ordered: Floats, most: int) -> Iterator[float]:
+    """The distances, among the `most` largest, that the next one out is too far beyond."""
+    if most >= 1:
+        for last in np.flatnonzero(ordered[:most] > 2.5 * ordered[1 : most + 1])[::-1]:
+            if ordered[last] > _bar(ordered, last + 1):
+                yield ordered[last + 1]
+
+
+def _bar(ordered: Floats, start: int) -> float:
+    """How far out a number must be to stand apart from those from `start` on."""
+    tail = np.log(ordered[start : start + min(TAIL_ROWS, max(4, len(ordered) // 4))])
+    # Hill's estimate of the tail's index: the mean gap between its two largest logs.
+    usual_gap = (tail[:-1] - tail[-1]).mean()
+    gap = max(np.log(2.5), (3 if len(tail) == TAIL_ROWS else 4) * usual_gap)
+    return float(max(np.exp(min(tail[0] + gap, 700)), 10 * np.median(ordered)))
+
+
+def _quantile_bar(ordered: Floats) -> float:
+    """Slips of many sizes fill each other's gaps, so the tail is also extrapolated from within.
+
+    A tail that falls as a power has one number in 6,000 beyond this. One that runs on past it
+    keeps close, where slips lie far out.
+    """
+    if len(ordered) < FEWEST_FOR_QUANTILES:
+        return np.inf
+    middle, inner, outer = np.quantile(ordered, [0.5, 0.9, 0.98])
+    bar = float(max(outer * max(4, min(outer / inner, 1e6) ** 3), 10 * middle))
+    beyond = ordered[ordered > bar]
+    return np.inf if len(beyond) and np.median(beyond) < 2.5 * bar else bar
