@@ -15,8 +15,8 @@ from pytorch_lightning import Callback, Trainer
 
 from sominfer.errors import SominferError, listing
 from sominfer.files import replacing
+from sominfer.training.cluster.preemption import SIGNALS, Preempted, requeue
 from sominfer.training.datamodule import Piece
-from sominfer.training.preemption import Preempted, Signals, requeue
 
 FORMAT = 1
 
@@ -70,8 +70,8 @@ class Checkpointing(Callback):
     def __init__(self, checkpoint: Checkpoint, every_seconds: float) -> None:
         self.checkpoint, self.every_seconds = checkpoint, every_seconds
         self.saved_at = time.monotonic()
-        self.signals = Signals()
         self.agreed = [0.0, 0.0]
+        self.has_stepped = False
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         # Rank 0 alone touches the file, so the other nodes need not see its folder.
@@ -88,24 +88,29 @@ class Checkpointing(Callback):
             module.resume(found)
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self.signals.listen()
+        SIGNALS.enter_loop()
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        SIGNALS.leave_loop()
 
     def on_train_batch_end(
         self, trainer: Trainer, module: Any, _: Any, piece: Piece, __: int
     ) -> None:
+        self.has_stepped = True
         # A signal reaches the ranks at different steps, or only one of them: they must agree.
         # They do so here, where the host is about to wait for the device in any case.
         if piece.closes and trainer.world_size > 1:
-            self.agreed = module.summed(torch.tensor(self.signals.heard, device=module.device))
+            self.agreed = module.summed(torch.tensor(SIGNALS.heard, device=module.device))
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, piece: Piece, _: int) -> None:
-        if not piece.opens:
+        # Each attempt takes a step, so a job that is always warned at once still comes to an end.
+        if not (piece.opens and self.has_stepped):
             return
-        heard = self.agreed if trainer.world_size > 1 else self.signals.heard
+        heard = self.agreed if trainer.world_size > 1 else SIGNALS.heard
         due = time.monotonic() - self.saved_at >= self.every_seconds
         if trainer.is_global_zero and (due or any(heard)):
             self.checkpoint.save(module.snapshot())
-            self.saved_at = time.monotonic()
+            self.saved_at, SIGNALS.has_saved = time.monotonic(), True
         if any(heard):
             if trainer.is_global_zero:
                 _say(f"Stopped by a signal. The same command resumes from {self.checkpoint.file}.")

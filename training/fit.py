@@ -26,6 +26,7 @@ from sominfer.prediction.saving import load_model
 from sominfer.settings import validate
 from sominfer.training import record
 from sominfer.training.checkpoint import Checkpoint, Checkpointing
+from sominfer.training.cluster.machine import one_device
 from sominfer.training.datamodule import NightsDataModule, Source
 from sominfer.training.experiment import Plan
 from sominfer.training.module import BINModule
@@ -37,7 +38,6 @@ from sominfer.training.splits import hold_out
 from sominfer.training.trainer import run
 from sominfer.variables.schema import Declared, Schema
 
-ONE_DEVICE = Machine()
 VALIDATION_FRACTION = 0.15
 SMALL_TABLE_ROWS = 1000
 
@@ -53,7 +53,8 @@ def fit(
 ) -> Predictor:
     """Train one model that infers any of the variables from the others, and from any recordings.
 
-    No test rows are set aside, and no file is written. It uses one GPU if the data has signals.
+    No test rows are set aside, and no file is written. It uses one GPU if the data has signals,
+    and follows SOMINFER_ACCELERATOR, SOMINFER_PRECISION and the other settings of one device.
 
     Parameters
     ----------
@@ -101,7 +102,7 @@ def fit(
 def fit_plan(
     data: pd.DataFrame | Dataset,
     plan: Plan,
-    machine: Machine = ONE_DEVICE,
+    machine: Machine | None = None,
     *,
     quiet: bool = False,
     split: tuple[Positions, Positions] | None = None,
@@ -111,7 +112,7 @@ def fit_plan(
 
     deliver: called with the model on one rank only. The checkpoint is kept until it returns.
     """
-    data, plan = as_dataset(data), plan.plan
+    data, plan, machine = as_dataset(data), plan.plan, machine or one_device()
     used, test = split or (np.arange(len(data)), np.arange(0))
     seen = data.take(used)
     model = _untrained(seen, plan)

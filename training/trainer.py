@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -19,23 +20,24 @@ from pytorch_lightning.plugins.environments import (
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
+from pytorch_lightning.plugins.precision import MixedPrecision
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from sominfer.errors import SominferError
+from sominfer.errors import SominferError, count, warn
 from sominfer.memory import reuse_freed_memory
-from sominfer.training.launch import srun_tasks, under_torchrun
+from sominfer.training.cluster.launch import is_first_rank, srun_tasks, under_torchrun
 from sominfer.training.module import BINModule
 from sominfer.training.progress import LogHistory, loggers_in
 from sominfer.training.settings import Machine
-
-PRECISIONS: dict[str, Any] = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
 
 def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
     """Train `module.model` in place, and leave it on the CPU. True on the rank that saves it."""
     data, encoder = module.data, module.model.encoder
     accelerator = pick_accelerator(data.machine, signals=encoder is not None)
+    if is_first_rank() and (data.machine.logs or data.machine.compile):
+        _announce(data.machine, accelerator, signals=encoder is not None)
     # Tables gain nothing from threads, and lose much when the cores are busy.
     threads = 1 if encoder is None else torch.get_num_threads()
     reuse_freed_memory()
@@ -48,8 +50,7 @@ def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
                 encoder.calibrate(data.calibration_sample())
         trainer = Trainer(
             accelerator=accelerator,
-            **parallelism(data.machine),
-            precision=PRECISIONS[data.machine.precision],
+            **_with_precision(parallelism(data.machine), data.machine.precision, accelerator),
             accumulate_grad_batches=data.machine.accumulate,
             callbacks=[*callbacks, LogHistory()],
             max_epochs=-1,
@@ -74,6 +75,14 @@ def pick_accelerator(machine: Machine, signals: bool) -> str:
         return "cpu"
     found = torch.cuda.device_count()
     if machine.accelerator == "auto" and not found:
+        if int(os.environ.get("SLURM_GPUS_ON_NODE", 0)):
+            fault = (
+                f"This job has GPUs, but torch {torch.__version__} sees none. Install a CUDA build "
+                "of torch, or set SOMINFER_ACCELERATOR=cpu."
+            )
+            if machine.ranks > 1:
+                raise SominferError(fault)
+            warn(fault)
         return "cpu"
     if found < machine.devices:
         raise SominferError(
@@ -81,6 +90,27 @@ def pick_accelerator(machine: Machine, signals: bool) -> str:
             "use --accelerator cpu. A GPU needs a CUDA build of torch."
         )
     return "cuda"
+
+
+def _announce(machine: Machine, accelerator: str, signals: bool) -> None:
+    devices = count(machine.ranks, "CPU worker")
+    if accelerator == "cuda":
+        devices = f"{count(machine.ranks, 'GPU')} ({torch.cuda.get_device_properties(0).name})"
+    nodes = f" across {machine.num_nodes} nodes" * (machine.num_nodes > 1)
+    precision = f", at precision {machine.precision}" * signals
+    wait = " Compiling first, which can take minutes." * (machine.compile and signals)
+    print(f"Training on {devices}{nodes}{precision}.{wait}", file=sys.stderr, flush=True)
+
+
+def _with_precision(arguments: dict[str, Any], precision: str, accelerator: str) -> dict[str, Any]:
+    """As a plug-in, because Lightning's own flag turns float16 into bfloat16 on a CPU."""
+    if precision == "32":
+        return arguments
+    if precision == "bf16":
+        mixed = MixedPrecision("bf16-mixed", accelerator)
+    else:
+        mixed = MixedPrecision("16-mixed", accelerator, torch.amp.GradScaler(accelerator))
+    return arguments | {"plugins": [*arguments.get("plugins", []), mixed]}
 
 
 class LoopbackDDP(DDPStrategy):

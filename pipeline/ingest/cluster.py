@@ -1,7 +1,6 @@
 """One Dask task for each recording, on a running scheduler or under SLURM."""
 
 import operator
-import shutil
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
@@ -10,11 +9,11 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import dask
 from distributed import Client, Future, KilledWorker, as_completed
 
 from sominfer.errors import SominferError
 from sominfer.pipeline.ingest.job import Job, Order
+from sominfer.pipeline.ingest.slurm import slurm_client
 from sominfer.pipeline.ingest.worker import Replies, try_job
 
 TASKS_A_THREAD = 16  # in flight: enough to hide the scheduler's latency, and memory stays flat
@@ -61,7 +60,7 @@ def connect(scheduler: Any, slurm_workers: int) -> Iterator[Client]:
     """A Client that is given stays open."""
     with ExitStack() as stack:
         if scheduler == "slurm":
-            scheduler = stack.enter_context(_slurm(slurm_workers))
+            scheduler = stack.enter_context(slurm_client(slurm_workers))
         if not isinstance(scheduler, Client):
             try:
                 client = Client(scheduler, set_as_default=False, timeout=10)
@@ -72,27 +71,3 @@ def connect(scheduler: Any, slurm_workers: int) -> Iterator[Client]:
                 ) from None
             scheduler = stack.enter_context(client)
         yield scheduler
-
-
-@contextmanager
-def _slurm(workers: int) -> Iterator[Any]:
-    """The jobs' queue, cores and memory come from dask-jobqueue's own configuration."""
-    try:
-        from dask_jobqueue import SLURMCluster
-    except ImportError:
-        raise SominferError(
-            "--scheduler slurm needs dask-jobqueue. Run: pip install dask-jobqueue"
-        ) from None
-    if not shutil.which("sbatch"):
-        raise SominferError("--scheduler slurm: there is no sbatch here. Run it on a login node.")
-    defaults: dict[str, Any] = {"cores": 1, "memory": "2GB"}
-    unset = {k: v for k, v in defaults.items() if not dask.config.get(f"jobqueue.slurm.{k}", None)}
-    options = dask.config.get("jobqueue.slurm.scheduler-options", None) or {}
-    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0", **options}
-    with SLURMCluster(scheduler_options=options, **unset) as cluster:
-        try:
-            cluster.scale(workers)
-            cluster.sync(cluster._correct_state)
-        except RuntimeError as error:
-            raise SominferError(f"SLURM refused the job. Mend jobqueue.yaml.\n{error}") from None
-        yield cluster

@@ -19,6 +19,7 @@ from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.store.layout import EVENTS, METADATA, STAGES, Catalog, mask_place
+from sominfer.pipeline.store.remote import open_url
 
 # zarr takes longer to open a short night's arrays than a training step takes to use them.
 MOST_KEPT_BYTES = 2**28
@@ -65,7 +66,7 @@ class FeatureStore:
 
     @cached_property
     def _root(self) -> zarr.Group:
-        place = self.location if "://" in self.location else Path(self.location)
+        place = open_url(self.location) if "://" in self.location else Path(self.location)
         return zarr.open_group(place, mode="r")
 
     @cached_property
@@ -124,6 +125,8 @@ class FeatureStore:
         entry = self.entries[id]
         try:
             now = self._root[id].attrs.asdict()
+        except SominferError:
+            raise
         except (KeyError, ValueError):
             now = {"signal_hash": ""}
         hashes = (
@@ -176,6 +179,8 @@ class FeatureStore:
             self._unconfirmed.add(id)
             if name == EVENTS:
                 self._labels[id] = cast(list[tuple[EventKind, str]], array.attrs["labels"])
+        except SominferError:
+            raise
         except KeyError:
             raise self._damaged(id, name, "the array is missing") from None
         except (ValueError, RuntimeError) as error:

@@ -1,9 +1,12 @@
 """The command line. Each module adds its commands, and imports the heavy parts only to run."""
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from sominfer import __version__
@@ -24,6 +27,14 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _as_a_stage() -> AbstractContextManager[None]:
+    if "DVC_STAGE" not in os.environ or "DVC_ROOT" not in os.environ:
+        return nullcontext()
+    from sominfer.study.locks import keeping_locks
+
+    return keeping_locks(Path(os.environ["DVC_ROOT"]))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     with warnings.catch_warnings():
@@ -38,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = show
         warnings.simplefilter("default", SominferWarning)
         try:
-            return int(args.run(args) or 0)
+            with _as_a_stage():
+                return int(args.run(args) or 0)
         except SominferError as error:
             print(f"error: {error}", file=sys.stderr)
         except OSError as error:

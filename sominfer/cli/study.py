@@ -26,6 +26,9 @@ def register(commands: Any) -> None:
     how.add_argument(
         "--settings", action="store_true", help="for DVC: copy the training keys to out/settings"
     )
+    how.add_argument(
+        "--link", action="store_true", help="for DVC: give a temporary copy the study's data"
+    )
     parser.set_defaults(run=_add)
 
 
@@ -48,6 +51,11 @@ def _init(args: Namespace) -> int:
 def _add(args: Namespace) -> int:
     from sominfer.study import stages
 
+    if args.link:
+        from sominfer.study.links import link_data
+
+        link_data(stages.study_of(args.files[0]))
+        return 0
     if args.check or args.settings:
         for file in args.files:
             stages.check_stages(file)

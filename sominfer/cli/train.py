@@ -2,12 +2,14 @@
 
 import argparse
 import os
-import sys
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from sominfer.errors import SominferError
+from sominfer.training.cluster.launch import launch
+from sominfer.training.cluster.machine import PARSERS, variable_of
+from sominfer.training.settings import Machine
 
 TABLE_FLAGS = ("variables", "covariates", "signals", "id", "person", "missing")
 
@@ -34,65 +36,54 @@ def register(commands: Any) -> None:
         "--test", type=float, metavar="FRACTION", help="people held out for the report; default 0.2"
     )
 
+    add_machine_flags(parser)
+
+
+def add_machine_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "machine",
         "These change the result by rounding at most. Each takes its default from a variable of "
         "the environment: --num-nodes from SOMINFER_NUM_NODES, and so on.",
     )
 
-    def machine(
-        flag: str, kind: Callable[[str], Any], metavar: str, text: str, **more: Any
-    ) -> None:
+    def add(flag: str, metavar: str, text: str, **more: Any) -> None:
+        setting = flag.removeprefix("--").replace("-", "_")
         # argparse passes a default that is text through `type`, so a variable is checked too.
-        default = os.environ.get("SOMINFER" + flag[1:].replace("-", "_").upper()) or None
-        group.add_argument(flag, type=kind, default=default, metavar=metavar, help=text, **more)
+        parse, default = PARSERS[setting], os.environ.get(variable_of(setting)) or None
+        group.add_argument(flag, type=parse, default=default, metavar=metavar, help=text, **more)
 
-    machine(
-        "--accelerator", _accelerator, "A", "cpu or cuda; by default cuda for signals, if found"
-    )
-    machine("--devices", _whole(1, 64), "N", "GPUs, or CPU processes, on each node; default 1")
-    machine("--num-nodes", _whole(1, 4096), "N", "default 1")
     switch: dict[str, Any] = {"nargs": "?", "const": True}
-    machine("--srun", _switch, "yes|no", "in an sbatch job, start each device's task", **switch)
-    machine(
-        "--precision", _one_of("32", "bf16", "16"), "P", "the encoder's: 32 (default), bf16, 16"
-    )
-    machine("--accumulate", _whole(1, 4096), "N", "take each step in N pieces, to save memory")
-    machine("--loader-workers", _whole(0, 256), "N", "threads that read nights, for each device")
-    machine("--compile", _switch, "yes|no", "torch.compile the encoder", **switch)
-    machine("--checkpoints", Path, "DIR", "default: MODEL.run, beside the model")
-    machine("--checkpoint-seconds", _whole(0, 10**6), "N", "time between checkpoints; default 300")
-    machine("--logs", Path, "DIR", "for CSV and TensorBoard logs; default: MODEL.run")
+    add("--accelerator", "A", "cpu or cuda; by default cuda for signals, if found")
+    add("--devices", "N", "GPUs, or CPU processes, on each node; default 1")
+    add("--num-nodes", "N", "default 1")
+    add("--srun", "yes|no", "in an sbatch job, start each device's task", **switch)
+    add("--precision", "P", "the encoder's: 32 (default), bf16, 16")
+    add("--accumulate", "N", "take each step in N pieces, to save memory")
+    add("--loader-workers", "N", "threads that read nights, for each device")
+    add("--compile", "yes|no", "torch.compile the encoder", **switch)
+    add("--checkpoints", "DIR", "default: MODEL.run, beside the model")
+    add("--checkpoint-seconds", "N", "time between checkpoints; default 300")
+    add("--logs", "DIR", "for CSV and TensorBoard logs; default: MODEL.run")
+
+
+def machine_of(args: argparse.Namespace) -> Machine:
+    beside = Path(f"{os.path.normpath(args.out.absolute())}.run")
+    flags = {name: value for name in Machine._fields if (value := getattr(args, name)) is not None}
+    return Machine(**{"checkpoints": beside, "logs": beside, **flags})
 
 
 def run(args: argparse.Namespace) -> int:
-    from sominfer.training.settings import Machine
+    given, machine = _given_experiment(args), machine_of(args)
+    return launch(partial(_train, args, given, machine), machine, args.srun)
 
-    given = _given_experiment(args)
-    out = Path(os.path.normpath(args.out.absolute()))
-    beside = Path(f"{out}.run")
-    flags = {name: value for name in Machine._fields if (value := getattr(args, name)) is not None}
-    machine = Machine(**{"checkpoints": beside, "logs": beside, **flags})
-    if args.srun:
-        _become_srun(machine.num_nodes, machine.devices)
 
+def _train(args: argparse.Namespace, given: dict[str, Any] | None, machine: Machine) -> int:
     from sominfer.study.train import train_file, train_table
 
     seed = {} if args.seed is None else {"seed": args.seed}
     if given is None:
         return train_file(args.source, seed, args.out, machine)
     return train_table(given | seed, args.out, machine)
-
-
-def _become_srun(nodes: int, devices: int) -> NoReturn:
-    """Run this same command as one SLURM task for each device, so that a DVC stage can too."""
-    if "SLURM_JOB_ID" not in os.environ:
-        raise SominferError("--srun is for use inside a SLURM job. Submit this with sbatch.")
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        raise SominferError("--srun: srun has started this command already. Drop one of the two.")
-    tasks = (f"--nodes={nodes}", f"--ntasks={nodes * devices}", f"--ntasks-per-node={devices}")
-    command = (sys.executable, *sys.orig_argv[1:], "--srun=no")
-    os.execvp("srun", ["srun", *tasks, "--kill-on-bad-exit=1", *command])
 
 
 def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:
@@ -112,29 +103,3 @@ def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _whole(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f'"{text}" is not a number from {least} to {most}')
-        return int(text)
-
-    return parse
-
-
-def _one_of(*valid: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in valid:
-            raise argparse.ArgumentTypeError(f'"{text}" is not one of {", ".join(valid)}')
-        return text.lower()
-
-    return parse
-
-
-def _accelerator(text: str) -> str:
-    return _one_of("auto", "cpu", "cuda", "gpu")(text).replace("gpu", "cuda")
-
-
-def _switch(text: str) -> bool:
-    return _one_of("yes", "no", "true", "false", "1", "0")(text) in ("yes", "true", "1")

@@ -35,15 +35,24 @@ _PLOTS = {
 }
 # DVC deletes a stage's outputs before it runs, and would keep a second copy of each.
 _KEPT_IN_PLACE = {"persist": True, "cache": False}
+# Every stage that reads data waits for this file, so that a temporary copy gets the data first.
+LINKED = "out/settings/linked"
+_LINK = {
+    "desc": "In the copy that `dvc exp run --temp` makes, link to the study's data and stores.",
+    "cmd": "sominfer add --link dvc.yaml",
+    "outs": [{LINKED: {"cache": False}}],
+}
+_READS_DATA = ("simulate", "fetch", "ingest", "train")
 
 
 @dataclass
 class Stages:
-    """Entries for the three sections of dvc.yaml."""
+    """Entries for the three sections of dvc.yaml, and stages that must no longer be there."""
 
     stages: dict[str, dict[str, Any]] = field(default_factory=dict)
     metrics: list[str] = field(default_factory=list)
     plots: dict[str, dict[str, Any]] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)
 
 
 def is_experiment(file: Path) -> bool:
@@ -86,6 +95,13 @@ def cohorts_of(file: Path) -> list[Path]:
 def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
     content, own = read_yaml(file), _inside(file, study)
     name, store = _name_and_store(file)
+    qc = {
+        "cmd": f"sominfer qc {_word(own)} --out out/qc/{name}",
+        "outs": [{f"out/qc/{name}": {"cache": False}}],
+    }
+    if _is_url(store):  # it was ingested elsewhere, and DVC cannot watch it
+        always = {f"qc-{name}": qc | {"always_changed": True}}
+        return Stages(always, dropped=[f"fetch-{name}", f"ingest-{name}"])
     stages: dict[str, dict[str, Any]] = {}
     sources = _many(content.get("source"))
     if fetch:
@@ -111,11 +127,7 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
         "params": [{path: None} for path in [own, *features]],
         "outs": [{store: dict(_KEPT_IN_PLACE)}],
     }
-    stages[f"qc-{name}"] = {
-        "cmd": f"sominfer qc {_word(own)} --out out/qc/{name}",
-        "deps": [store],
-        "outs": [{f"out/qc/{name}": {"cache": False}}],
-    }
+    stages[f"qc-{name}"] = qc | {"deps": [store]}
     return Stages(stages)
 
 
@@ -128,7 +140,7 @@ def _experiment(file: Path, study: Path) -> Stages:
         about = read_yaml(cohort)
         data += [_inside(cohort, study), _name_and_store(cohort)[1]]
         data += [*_many((about.get("labels") or {}).get("table")), *_many(about.get("truth"))]
-    data = list(dict.fromkeys(data))
+    data = [path for path in dict.fromkeys(data) if not _is_url(path)]
     seeded = "seed" not in content
     check = f"sominfer add --check {_word(own)}"
     # DVC watches a whole file or listed keys, and a list would overlook a key that is added later.
@@ -137,6 +149,7 @@ def _experiment(file: Path, study: Path) -> Stages:
         "cmd": f"sominfer add --settings {_word(own)}",
         "params": [{own: None}],
         "outs": [{_settings_copy(file): {"cache": False}}],
+        "always_changed": bool(_remote_stores(file)),
     }
     train = {
         "cmd": [
@@ -147,8 +160,15 @@ def _experiment(file: Path, study: Path) -> Stages:
         "params": ["seed"] * seeded,
         "outs": [model],
     }
+    # A report fetches no address on the word of a model's folder alone.
+    named = "".join(
+        f" --signals {_word(one)}" for one in _many(content.get("signals")) if _is_url(one)
+    )
     evaluate = {
-        "cmd": [check, f"sominfer evaluate {model} --experiment {_word(own)} --out {report}"],
+        "cmd": [
+            check,
+            f"sominfer evaluate {model}{named} --experiment {_word(own)} --out {report}",
+        ],
         "deps": [model, *data],
         "params": [{own: None}],
         "outs": [report],
@@ -169,8 +189,18 @@ def _settings_copy(experiment: Path) -> str:
     return f"out/settings/{_slug(experiment.stem)}.json"
 
 
+def _remote_stores(experiment: Path) -> list[str]:
+    stores = [_name_and_store(cohort)[1] for cohort in cohorts_of(experiment)]
+    return list(filter(_is_url, [*_many(read_yaml(experiment).get("signals")), *stores]))
+
+
 def copy_training_settings(file: Path) -> None:
+    """With the hash of each store at a URL, so that DVC sees a change of it here."""
     settings = {key: value for key, value in read_yaml(file).items() if key != "evaluation"}
+    if urls := _remote_stores(file):
+        from sominfer.pipeline.store.read import FeatureStore
+
+        settings["stores"] = {url: FeatureStore(url).fingerprint for url in urls}
     text = json.dumps(settings, indent=1, default=str)
     write_file(study_of(file) / _settings_copy(file), f"{text}\n".encode())
 
@@ -187,6 +217,9 @@ def write_stages(study: Path, new: Stages) -> None:
     if not stages:
         document["stages"] = {}
     _refuse_clash(new, stages, file)
+    document["stages"].setdefault("link-data", _LINK)
+    for name in new.dropped:
+        document["stages"].pop(name, None)
     for name, stage in new.stages.items():
         document["stages"][name] = _with_code(name, stage, study)
     for metric in new.metrics:
@@ -224,6 +257,8 @@ def _fault(name: str, new: dict[str, Any], old: dict[str, Any], file: Path) -> s
         for quoted in re.findall(r"'[^']*\$\{[^']*'", " ".join(_many(old.get("cmd")))):
             if "'" in _resolved(quoted[1:-1], study):
                 return f"would let the shell read the apostrophe in {quoted}"
+    if old and new.get("always_changed") and not old.get("always_changed"):
+        return "does not follow a store at a URL"
     if not name.startswith(("ingest-", "train-")):
         return None
     watched = _watched(old)
@@ -234,6 +269,15 @@ def _fault(name: str, new: dict[str, Any], old: dict[str, Any], file: Path) -> s
     if "seed" in watched and "seed" not in _watched(new):
         lacking.append("the file's own seed")
     return f"does not follow {listing(lacking)}" if lacking else None
+
+
+def paths_of(stage: dict[str, Any], study: Path) -> list[str]:
+    """What a stage reads, and what it writes that DVC does not cache."""
+    outs = [out for out in stage.get("outs") or [] if isinstance(out, dict)]
+    uncached = [
+        path for out in outs for path, how in out.items() if not (how or {}).get("cache", True)
+    ]
+    return [_resolved(str(path), study) for path in [*(stage.get("deps") or []), *uncached]]
 
 
 def _watched(stage: dict[str, Any]) -> list[str]:
@@ -255,19 +299,23 @@ def _refuse_clash(new: Stages, present: dict[str, Any], file: Path) -> None:
 
 
 def _with_code(name: str, stage: dict[str, Any], study: Path) -> dict[str, Any]:
-    code = _CODE.get(name.partition("-")[0], [])
+    kind = name.partition("-")[0]
+    code = _CODE.get(kind, [])
     if code and not is_checkout(study):
         code = [REQUIREMENTS]
-    merged = {**stage, "deps": [*stage.get("deps", []), *code]}
-    return {
-        key: merged[key] for key in ("desc", "cmd", "deps", "params", "outs") if merged.get(key)
-    }
+    merged = {**stage, "deps": [*stage.get("deps", []), *[LINKED] * (kind in _READS_DATA), *code]}
+    keys = ("desc", "cmd", "deps", "params", "outs", "always_changed")
+    return {key: merged[key] for key in keys if merged.get(key)}
 
 
 def _name_and_store(cohort: Path) -> tuple[str, str]:
     content = read_yaml(cohort)
     name = str(content.get("name") or cohort.stem)
     return _slug(name), str(content.get("store") or f"out/stores/{name}.zarr")
+
+
+def _is_url(place: str) -> bool:
+    return "://" in place
 
 
 def _many(value: object) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +12,8 @@ from sominfer.files import check_folder, check_writable, refuse_inside_store
 from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.record import relative, with_paths
 from sominfer.settings import read_yaml, study_folder, validate
+from sominfer.training.cluster.launch import check_launch
 from sominfer.training.experiment import Experiment, load_data
-from sominfer.training.launch import check_launch
 from sominfer.training.settings import Machine
 from sominfer.training.splits import set_test_aside
 from sominfer.variables.schema import need_columns
@@ -51,7 +50,6 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     from sominfer.prediction.saving import MODEL_FOLDER, save_model
     from sominfer.training import record
     from sominfer.training.fit import fit_plan
-    from sominfer.training.preemption import Preempted
 
     check_folder(out, MODEL_FOLDER, paths_in(content, study))
 
@@ -63,10 +61,7 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
         save_model(model, out)
         print(_summary(model, out))
 
-    try:
-        fit_plan(data, experiment, machine, split=split, deliver=deliver)
-    except Preempted:
-        return 128 + signal.SIGTERM
+    fit_plan(data, experiment, machine, split=split, deliver=deliver)
     return 0
 
 

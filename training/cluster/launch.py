@@ -4,9 +4,42 @@ No torch here, so that a mistake in the flags is told at once.
 """
 
 import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
 
 from sominfer.errors import SominferError
+from sominfer.training.cluster.preemption import STOPPED, Preempted, heeding_warnings, requeue
 from sominfer.training.settings import Machine
+
+
+def launch(work: Callable[[], int], machine: Machine, srun: bool) -> int:
+    """Do a training command's work, here or in SLURM's tasks. Returns the exit status."""
+    if srun:
+        return _in_tasks(machine)
+    try:
+        with heeding_warnings(is_first_rank()):
+            return work()
+    except Preempted:
+        return STOPPED
+
+
+def _in_tasks(machine: Machine) -> int:
+    """Run this same command as one SLURM task for each device, so that a DVC stage can too."""
+    if "SLURM_JOB_ID" not in os.environ:
+        raise SominferError("--srun is for use inside a SLURM job. Submit this with sbatch.")
+    if srun_tasks() > 1:
+        raise SominferError("--srun: srun has started this command already. Drop one of the two.")
+    flags = [f"--nodes={machine.num_nodes}", f"--ntasks={machine.ranks}"]
+    flags += [f"--ntasks-per-node={machine.devices}", "--kill-on-bad-exit=1"]
+    if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
+        flags.append(f"--cpus-per-task={cpus}")  # some versions of srun do not inherit it
+    status = subprocess.call(["srun", *flags, sys.executable, *sys.orig_argv[1:], "--srun=no"])
+    if status == 128 + signal.SIGUSR1:  # it came before Python could listen
+        requeue(only_if_running=False)
+        return STOPPED
+    return status if status >= 0 else 128 - status
 
 
 def check_launch(machine: Machine) -> None:
@@ -34,6 +67,12 @@ def check_launch(machine: Machine) -> None:
             f"{machine.devices} and --num-nodes is {machine.num_nodes}. Set --devices to the "
             "processes on each node, and --num-nodes to the nodes."
         )
+
+
+def is_first_rank() -> bool:
+    if under_torchrun():
+        return os.environ["RANK"] == "0"
+    return os.environ.get("SLURM_PROCID" if srun_tasks() > 1 else "LOCAL_RANK", "0") == "0"
 
 
 def under_torchrun() -> bool:

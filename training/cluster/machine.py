@@ -1,0 +1,69 @@
+"""A machine's settings as text: in a command's flags, and in variables of the environment."""
+
+import os
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import SominferError
+from sominfer.training.settings import Machine
+
+_OF_ONE_DEVICE = ("accelerator", "precision", "accumulate", "loader_workers", "compile")
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise ArgumentTypeError(f'"{text}" is not a number from {least} to {most}')
+        return int(text)
+
+    return parse
+
+
+def _one_of(*valid: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in valid:
+            raise ArgumentTypeError(f'"{text}" is not one of {", ".join(valid)}')
+        return text.lower()
+
+    return parse
+
+
+def _accelerator(text: str) -> str:
+    return _one_of("auto", "cpu", "cuda", "gpu")(text).replace("gpu", "cuda")
+
+
+def _switch(text: str) -> bool:
+    return _one_of("yes", "no", "true", "false", "1", "0")(text) in ("yes", "true", "1")
+
+
+PARSERS: dict[str, Callable[[str], Any]] = {
+    "accelerator": _accelerator,
+    "devices": _whole(1, 64),
+    "num_nodes": _whole(1, 4096),
+    "srun": _switch,
+    "precision": _one_of("32", "bf16", "16"),
+    "accumulate": _whole(1, 4096),
+    "loader_workers": _whole(0, 256),
+    "compile": _switch,
+    "checkpoints": Path,
+    "checkpoint_seconds": _whole(0, 10**6),
+    "logs": Path,
+}
+
+
+def variable_of(setting: str) -> str:
+    return f"SOMINFER_{setting.upper()}"
+
+
+def one_device() -> Machine:
+    """The environment's settings, for a fit inside a program: it starts no process, and no log."""
+    given = {}
+    for setting in _OF_ONE_DEVICE:
+        if text := os.environ.get(variable_of(setting)):
+            try:
+                given[setting] = PARSERS[setting](text)
+            except ArgumentTypeError as error:
+                raise SominferError(f"{variable_of(setting)}: {error}.") from None
+    return Machine(**given)
