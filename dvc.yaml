@@ -4,6 +4,7 @@ stages:
     desc: Write the simulated cohort. It holds no real person.
     cmd: sominfer simulate --out out/simulated --people ${simulation.people} --minutes ${simulation.minutes} --seed ${simulation.seed}
     deps:
+      - out/settings/simulated.linked
       - sominfer/simulation
     params:
       - simulation
@@ -16,6 +17,7 @@ stages:
       - sominfer ingest configs/cohorts/simulated.yaml --allow-set-aside
     deps:
       - out/simulated/edf
+      - out/settings/simulated.linked
       - featurize
       - pipeline
     params:
@@ -74,6 +76,12 @@ stages:
       - configs/experiments/simulated.yaml:
     outs:
       - out/reports/simulated
+  link-simulated:
+    desc: In the copy that `dvc exp run --temp` makes, link to the study's data and stores.
+    cmd: sominfer add --link configs/cohorts/simulated.yaml
+    outs:
+      - out/settings/simulated.linked:
+          cache: false
 metrics:
   - out/reports/simulated/metrics.json
 plots:

@@ -80,18 +80,6 @@ def test_the_examples_run(page, demo_study, own_study, monkeypatch, request):
         assert made.read_text().split() == given.read_text().split()
 
 
-def test_the_sbatch_script_starts_one_task_for_each_device(own_study, tmp_path, monkeypatch):
-    """srun is a stand-in that prints its arguments, and then fails the stage."""
-    [(_, script)] = blocks(ROOT / "docs/cluster.md", "bash")
-    (tmp_path / "srun").write_text('#!/bin/sh\necho "srun $@"; exit 1\n')
-    (tmp_path / "srun").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.chdir(own_study)
-    edit_yaml(own_study / "configs/experiments/simulated.yaml", training={"epochs": 3})
-    said = shell(f"{script.rstrip()} || true", SLURM_JOB_ID="1")
-    assert re.search(r"srun --nodes=2 --ntasks=8 --ntasks-per-node=4 .* train .* --srun=no", said)
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -50,17 +50,14 @@ def _init(args: Namespace) -> int:
 
 def _add(args: Namespace) -> int:
     from sominfer.study import stages
+    from sominfer.study.links import link_data
 
-    if args.link:
-        from sominfer.study.links import link_data
-
-        link_data(stages.study_of(args.files[0]))
-        return 0
-    if args.check or args.settings:
+    if args.check or args.settings or args.link:
         for file in args.files:
             stages.check_stages(file)
-            if args.settings:
-                stages.copy_training_settings(file)
+            if not args.check:
+                link_data(stages.study_of(file))
+                (stages.mark_linked if args.link else stages.copy_training_settings)(file)
         return 0
     for file in args.files:
         _validate(file)

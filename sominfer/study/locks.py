@@ -23,9 +23,11 @@ def keeping_locks(study: Path) -> Iterator[None]:
 
     ancestors = {process.pid for process in psutil.Process().parents()}
     held = {lock for lock in _locks(study) if lock[2] in ancestors}
-    yield
-    if held - _locks(study):
-        _restore(study, held)
+    try:
+        yield
+    finally:
+        if held - _locks(study):
+            _restore(study, held)
 
 
 def _locks(study: Path) -> set[Lock]:

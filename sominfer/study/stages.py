@@ -35,14 +35,6 @@ _PLOTS = {
 }
 # DVC deletes a stage's outputs before it runs, and would keep a second copy of each.
 _KEPT_IN_PLACE = {"persist": True, "cache": False}
-# Every stage that reads data waits for this file, so that a temporary copy gets the data first.
-LINKED = "out/settings/linked"
-_LINK = {
-    "desc": "In the copy that `dvc exp run --temp` makes, link to the study's data and stores.",
-    "cmd": "sominfer add --link dvc.yaml",
-    "outs": [{LINKED: {"cache": False}}],
-}
-_READS_DATA = ("simulate", "fetch", "ingest", "train")
 
 
 @dataclass
@@ -74,6 +66,7 @@ def simulation_stage() -> Stages:
     stage: dict[str, Any] = {
         "desc": "Write the simulated cohort. It holds no real person.",
         "cmd": f"sominfer simulate --out out/simulated {flags}",
+        "deps": [_linked("simulated")],
         "params": ["simulation"],
         "outs": [{"out/simulated": {"cache": False}}],
     }
@@ -101,8 +94,13 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
     }
     if _is_url(store):  # it was ingested elsewhere, and DVC cannot watch it
         always = {f"qc-{name}": qc | {"always_changed": True}}
-        return Stages(always, dropped=[f"fetch-{name}", f"ingest-{name}"])
+        return Stages(always, dropped=[f"{step}-{name}" for step in ("link", "fetch", "ingest")])
     stages: dict[str, dict[str, Any]] = {}
+    stages[f"link-{name}"] = {
+        "desc": "In the copy that `dvc exp run --temp` makes, link to the study's data and stores.",
+        "cmd": f"sominfer add --link {_word(own)}",
+        "outs": [{_linked(name): {"cache": False}}],
+    }
     sources = _many(content.get("source"))
     if fetch:
         if not content.get("physionet") or len(sources) != 1:
@@ -111,6 +109,7 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
             )
         stages[f"fetch-{name}"] = {
             "cmd": f"sominfer fetch {_word(own)}",
+            "deps": [_linked(name)],
             "params": [{own: ["physionet"]}],
             "outs": [{sources[0]: dict(_KEPT_IN_PLACE)}],
         }
@@ -122,7 +121,7 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
             f"sominfer add --check {_word(own)}",
             f"sominfer ingest {_word(own)} --allow-set-aside",
         ],
-        "deps": sources,
+        "deps": [*sources, _linked(name)],
         # Whole files: a list of keys would overlook a key that is added later.
         "params": [{path: None} for path in [own, *features]],
         "outs": [{store: dict(_KEPT_IN_PLACE)}],
@@ -161,14 +160,10 @@ def _experiment(file: Path, study: Path) -> Stages:
         "outs": [model],
     }
     # A report fetches no address on the word of a model's folder alone.
-    named = "".join(
-        f" --signals {_word(one)}" for one in _many(content.get("signals")) if _is_url(one)
-    )
+    urls = filter(_is_url, _many(content.get("signals")))
+    inputs = " ".join([model, *(f"--signals {_word(url)}" for url in urls)])
     evaluate = {
-        "cmd": [
-            check,
-            f"sominfer evaluate {model}{named} --experiment {_word(own)} --out {report}",
-        ],
+        "cmd": [check, f"sominfer evaluate {inputs} --experiment {_word(own)} --out {report}"],
         "deps": [model, *data],
         "params": [{own: None}],
         "outs": [report],
@@ -183,6 +178,15 @@ def _experiment(file: Path, study: Path) -> Stages:
         f"evaluate-{name}": evaluate,
     }
     return Stages(stages, [f"{report}/metrics.json"], plots)
+
+
+def _linked(cohort: str) -> str:
+    """An empty file. What reads the cohort's data waits for it, and so for the links."""
+    return f"out/settings/{cohort}.linked"
+
+
+def mark_linked(cohort: Path) -> None:
+    write_file(study_of(cohort) / _linked(_name_and_store(cohort)[0]), b"")
 
 
 def _settings_copy(experiment: Path) -> str:
@@ -217,7 +221,6 @@ def write_stages(study: Path, new: Stages) -> None:
     if not stages:
         document["stages"] = {}
     _refuse_clash(new, stages, file)
-    document["stages"].setdefault("link-data", _LINK)
     for name in new.dropped:
         document["stages"].pop(name, None)
     for name, stage in new.stages.items():
@@ -263,7 +266,7 @@ def _fault(name: str, new: dict[str, Any], old: dict[str, Any], file: Path) -> s
         return None
     watched = _watched(old)
     if _inside(file, study) in watched:
-        watched.append(_settings_copy(file))
+        watched += [_settings_copy(file), _linked(name.partition("-")[2])]
     # A stage that watches other paths than its YAML now names would miss their changes.
     lacking = [path for path in _watched(new) if path not in watched]
     if "seed" in watched and "seed" not in _watched(new):
@@ -274,9 +277,8 @@ def _fault(name: str, new: dict[str, Any], old: dict[str, Any], file: Path) -> s
 def paths_of(stage: dict[str, Any], study: Path) -> list[str]:
     """What a stage reads, and what it writes that DVC does not cache."""
     outs = [out for out in stage.get("outs") or [] if isinstance(out, dict)]
-    uncached = [
-        path for out in outs for path, how in out.items() if not (how or {}).get("cache", True)
-    ]
+    flags = {path: how or {} for out in outs for path, how in out.items()}
+    uncached = [path for path in flags if not flags[path].get("cache", True)]
     return [_resolved(str(path), study) for path in [*(stage.get("deps") or []), *uncached]]
 
 
@@ -299,11 +301,10 @@ def _refuse_clash(new: Stages, present: dict[str, Any], file: Path) -> None:
 
 
 def _with_code(name: str, stage: dict[str, Any], study: Path) -> dict[str, Any]:
-    kind = name.partition("-")[0]
-    code = _CODE.get(kind, [])
+    code = _CODE.get(name.partition("-")[0], [])
     if code and not is_checkout(study):
         code = [REQUIREMENTS]
-    merged = {**stage, "deps": [*stage.get("deps", []), *[LINKED] * (kind in _READS_DATA), *code]}
+    merged = {**stage, "deps": [*stage.get("deps", []), *code]}
     keys = ("desc", "cmd", "deps", "params", "outs", "always_changed")
     return {key: merged[key] for key in keys if merged.get(key)}
 

@@ -53,8 +53,8 @@ def test_dvc_uses_git_only_where_git_can_track_the_study(tmp_path, ignored, trac
 def test_an_experiment_brings_its_cohorts_and_the_data_folder_stays_a_parameter(study):
     assert add(study / "configs/experiments/bidmc.yaml") == 0
     written = stages_in(study)
-    steps = ("ingest", "qc", "settings", "train", "evaluate")
-    assert list(written) == ["link-data", *(f"{step}-bidmc" for step in steps)]
+    steps = ("link", "ingest", "qc", "settings", "train", "evaluate")
+    assert list(written) == [f"{step}-bidmc" for step in steps]
     assert written["ingest-bidmc"]["deps"][0] == "${data}/bidmc"
     assert "requirements-sominfer.txt" in written["ingest-bidmc"]["deps"]
     assert {"configs/features.yaml": None} in written["ingest-bidmc"]["params"]

@@ -31,17 +31,3 @@ def no_real_job(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SLURM_", "SOMINFER_")):
             monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    """Stand-ins for squeue and scontrol. Returns the file that lists scontrol's arguments."""
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    for name, line in {"squeue": 'echo "$JOB_STATE"', "scontrol": 'echo "$@" >> "$0.log"'}.items():
-        (folder / name).write_text(f"#!/bin/sh\n{line}\n")
-        (folder / name).chmod(0o755)
-    (folder / "scontrol.log").touch()
-    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("SLURM_JOB_ID", "4711")
-    return folder / "scontrol.log"

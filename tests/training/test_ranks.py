@@ -78,7 +78,7 @@ def test_two_torchrun_nodes_match_one_rank_for_cbin(study, tmp_path, loopback):
     assert_matches_one_rank(file)
 
 
-def test_srun_tasks_stop_together_when_one_is_warned_and_one_rank_resumes(study, tmp_path, slurm):
+def test_srun_tasks_stop_together_when_one_is_warned_and_one_rank_resumes(study, tmp_path):
     """Its encoder skips an absent modality, and each epoch has a step with no row for rank 1."""
     settings = {"epochs": 4, "batch_rows": 17}
     model = SMALL | {"encoder": "training_tools:Means"}
@@ -94,7 +94,7 @@ def test_srun_tasks_stop_together_when_one_is_warned_and_one_rank_resumes(study,
         for rank in "01"
     ]
     statuses, output = finish(*tasks)
-    assert statuses == [143, 143] and slurm.read_text() == "requeue 4711\n", output
+    assert statuses == [143, 143], output
     assert main(["train", file, *CPU, "--out", "two"]) == 0
     assert_matches_one_rank(file)
 

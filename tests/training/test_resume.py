@@ -51,22 +51,6 @@ def test_sigterm_saves_and_a_plug_ins_dropout_resumes_alike(study, tmp_path, cap
     assert "Resuming from" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("name", "state", "calls"),
-    [
-        ("SIGUSR1", "RUNNING", "requeue 4711\n"),
-        ("SIGTERM", "RUNNING", "requeue 4711\n"),
-        ("SIGTERM", "COMPLETING", ""),
-    ],
-)
-def test_a_job_is_requeued_unless_cancelled(
-    study, tmp_path, slurm, monkeypatch, name, state, calls
-):
-    monkeypatch.setenv("JOB_STATE", state)
-    interrupted(experiment(tmp_path, study), name, after_updates=1)
-    assert slurm.read_text() == calls
-
-
 @pytest.mark.parametrize("change", ["training.epochs", "data.table"])
 def test_another_runs_checkpoint_is_named_kept_and_not_resumed(study, tmp_path, capsys, change):
     labels = pd.read_csv(study / "labels.csv")

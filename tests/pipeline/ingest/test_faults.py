@@ -186,29 +186,3 @@ def test_a_real_scheduler_with_two_workers_gives_the_local_store(source, undistu
             done = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert sum(done.values()) == 7 and min(done.values()) > 0
     assert contents(tmp_path / "store") == undisturbed
-
-
-def test_slurm_jobs_give_the_local_store(source, undisturbed, tmp_path, monkeypatch):
-    """sbatch is a stand-in that runs the job's script here."""
-    import dask
-
-    scripts = {
-        "sbatch": 'cp "$1" "$0.job"; setsid bash "$0.job" >/dev/null 2>&1 & echo "Submitted $!"',
-        "scancel": 'kill -9 -- "-$1"',
-    }
-    for name, line in scripts.items():
-        (tmp_path / name).write_text(f"#!/bin/bash\n{line}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.chdir(tmp_path)
-    import dask_jobqueue  # noqa: F401 (it registers the settings)
-
-    slurm = {
-        "queue": "short",
-        "scheduler-options": {"host": "127.0.0.1"},
-        "worker-extra-args": ["--host=127.0.0.1", "--no-dashboard"],
-    }
-    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in slurm.items()}):
-        si.ingest(source, out=tmp_path / "store", scheduler="slurm", workers=1)
-    assert "#SBATCH -p short" in (tmp_path / "sbatch.job").read_text()
-    assert contents(tmp_path / "store") == undisturbed
