@@ -14,6 +14,7 @@ __all__ = [
     "SominferWarning",
     "TGGMClassifier",
     "TGGMRegressor",
+    "evaluate",
     "fit",
     "ingest",
     "load",
@@ -22,6 +23,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from sominfer.errors import SominferError, SominferWarning
+    from sominfer.evaluation.api import evaluate
     from sominfer.pipeline.cohort.dataset import Dataset
     from sominfer.pipeline.ingest.update import ingest
     from sominfer.pipeline.measures import measures
@@ -37,6 +39,7 @@ else:
         "SominferWarning": "sominfer.errors",
         "TGGMClassifier": "sominfer.tggm.estimators",
         "TGGMRegressor": "sominfer.tggm.estimators",
+        "evaluate": "sominfer.evaluation.api",
         "fit": "sominfer.training.fit",
         "ingest": "sominfer.pipeline.ingest.update",
         "load": "sominfer.prediction.predictor",

@@ -49,6 +49,7 @@ def shrink(study):
         evaluation={
             "baselines": [],
             "bootstrap": 200,
+            "folds": 1,
             "leave_out_modalities": False,
             "training_shares": [],
         },

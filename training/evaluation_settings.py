@@ -13,7 +13,9 @@ class Evaluation(Settings):
     subsets: the sets of variables to infer together; by default each alone, then all at once.
     baselines: methods to set beside the model in the table by subset.
     groups: columns to break the results down by; by default the cohort and discrete covariates.
-    folds, repeats: cross-validate by person, in place of one held-out split.
+    confounds: columns that may give a label away, beside those that are found by their names.
+    folds, repeats: cross-validate by person. 1 fold is the one held-out split, which is the default
+        unless the cohort is small.
     bootstrap: the number of resamples of people.
     leave_out_modalities: retrain without each modality in turn.
     training_shares: retrain on these shares of the training people, for the learning curve.
@@ -24,7 +26,8 @@ class Evaluation(Settings):
     ] = ()
     baselines: tuple[str, ...] = ()
     groups: Annotated[tuple[str, ...], Field(max_length=32)] | None = None
-    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    confounds: Annotated[tuple[str, ...], Field(max_length=32)] = ()
+    folds: Annotated[int, Field(ge=1, le=100)] | None = None
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     bootstrap: Annotated[int, Field(ge=200, le=20_000)] = 2000
     leave_out_modalities: bool = True
@@ -34,6 +37,6 @@ class Evaluation(Settings):
 
     @model_validator(mode="after")
     def _repeats_need_folds(self) -> "Evaluation":
-        if self.repeats > 1 and self.folds is None:
+        if self.repeats > 1 and self.folds in (None, 1):
             raise ValueError("repeats is for cross-validation. Set folds too, such as 5")
         return self

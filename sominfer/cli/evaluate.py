@@ -4,10 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from sominfer.errors import SominferError
-
-MOST_WORKERS = 256
-SETTINGS = ("groups", "baselines", "folds", "repeats")
+SETTINGS = ("groups", "confounds", "baselines", "folds", "repeats")
 
 
 def register(commands: Any) -> None:
@@ -15,7 +12,7 @@ def register(commands: Any) -> None:
         "evaluate",
         help="write a model's report",
         description="Score a model on people it has not seen, beside models trained without each "
-        "source of information. Writes one HTML page, and the same figures as JSON and CSV.",
+        "source of information. Writes one HTML page, its tables and figures, and every prediction.",
     )
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a model folder")
@@ -37,18 +34,23 @@ def register(commands: Any) -> None:
     add = parser.add_argument_group("in place of the experiment's evaluation block").add_argument
     add("--experiment", type=Path, metavar="FILE.yaml", help="take the block as it is now")
     add("--groups", type=_names, metavar="A,B", help="columns to break the results down by")
+    add("--confounds", type=_names, metavar="A,B", help="more columns that may give a label away")
     add("--baselines", type=_names, metavar="A,B", help="methods to compare, such as retrain")
-    add("--folds", type=int, metavar="N", help="cross-validate by person, retraining in each fold")
+    add(
+        "--folds",
+        type=int,
+        metavar="N",
+        help="cross-validate by person; 1 scores the saved model on its held-out people, however few",
+    )
     add("--repeats", type=int, metavar="N", help="repeat the cross-validation")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.workers is not None and not 1 <= args.workers <= MOST_WORKERS:
-        raise SominferError(f"--workers is {args.workers}. Give a number from 1 to {MOST_WORKERS}.")
-
     from sominfer.evaluation.overrides import overrides
+    from sominfer.evaluation.running.resources import Resources
 
+    resources = Resources(args.workers)
     flags = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
     given = overrides(args.experiment, flags, external=args.source is not None)
 
@@ -57,12 +59,15 @@ def run(args: argparse.Namespace) -> int:
 
     check_folder(args.out, files.REPORT_FOLDER, (args.model, args.source, args.signals))
 
-    from sominfer.evaluation.evaluate import evaluate
+    from sominfer.evaluation.design import Sources
+    from sominfer.evaluation.evaluate import make_report
     from sominfer.evaluation.report.wording import summary
+    from sominfer.prediction.saving import load_model
 
-    report = evaluate(args.model, args.source, args.signals, given, args.workers)
-    files.write_report(report, args.out)
-    print(f"{summary(report)}\n\nReport: {args.out / files.PAGE}")
+    model, sources = load_model(args.model), Sources(args.source, args.signals)
+    report = make_report(model, sources, given, resources)
+    report.save(args.out)
+    print(f"{summary(report._content)}\n\nReport: {args.out / files.PAGE}")
     return 0
 
 

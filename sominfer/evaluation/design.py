@@ -4,12 +4,14 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sominfer.errors import SominferError, SominferWarning, listing
 from sominfer.evaluation.doubts import copies_of_training_rows, scored_findings
+from sominfer.evaluation.verdicts import FEWEST_PEOPLE_TO_JUDGE
 from sominfer.pipeline.cohort.config import load_cohort
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.plain_table import Asked, load_like
@@ -21,12 +23,15 @@ from sominfer.prediction.model import Model
 from sominfer.prediction.record import recognise
 from sominfer.prediction.untrusted import TRUSTED, is_trusted, lies_in
 from sominfer.tables.names import find_column
+from sominfer.tables.recode import recode
 from sominfer.training import record
 from sominfer.training.experiment import Experiment, Plan, load_data
-from sominfer.training.splits import set_test_aside
+from sominfer.training.splits import Split, set_test_aside
 
 Kind = Literal["held-out", "external", "cross-validation", "training people"]
 
+SMALL_COHORT, FOLDS = 150, 5
+UNSAVED = Path("the model")
 HASHED = {"table": "the label table", "people": "the list of people", "signals": "the store"}
 
 
@@ -47,19 +52,29 @@ class Design:
     excluded: list[tuple[str, str]] = field(default_factory=list)
 
 
-def choose_design(
-    model: Model, folder: Path, source: Path | None, signals: str | None, folds: bool
-) -> Design:
-    """`source` is a table or a cohort's YAML; by default, the model's own data."""
+class Sources(NamedTuple):
+    """scored: a table or a cohort's YAML; by default, the model's own data.
+
+    signals: the table's store. train: what a model that was fitted from Python was given.
+    """
+
+    scored: Path | pd.DataFrame | Dataset | None = None
+    signals: str | None = None
+    train: pd.DataFrame | Dataset | None = None
+
+
+def choose_design(model: Model, sources: Sources, folds: int | None) -> Design:
+    """Without a number of `folds`, a small cohort is cross-validated."""
+    folder, (source, signals, fitted_on) = model.folder or UNSAVED, sources
     if signals and not model.modalities:
         raise SominferError(f"{folder}: reads no signals. Leave --signals out.")
-    asked = _read(model, source, signals) if source else None
+    asked = None if source is None else _read(model, source, signals)
     data = asked.data if asked else _own_data(model, folder, signals)
     data, repeats = join_copies(data, model.schema.columns)
     own = not _changes(model, data)
-    if folds:
+    if folds > 1 if folds else own and _needs_folds(model, data, source):
         design = Design("cross-validation", data, data)
-    elif own and not source:
+    elif own and not asked:
         design = _held_out(model, data)
         if not len(design.test):
             raise SominferError(
@@ -68,8 +83,9 @@ def choose_design(
             )
     else:
         train, untrainable = None, ""
+        given = None if fitted_on is None else _as_fitted(model, fitted_on, signals)
         try:
-            train = _held_out(model, data if own else _reread(model, folder)).train
+            train = _held_out(model, data if own else given or _reread(model, folder)).train
         except SominferError as error:
             untrainable = str(error)
         design = _strangers(model, data, own, train)
@@ -84,6 +100,32 @@ def choose_design(
     _flag_gaps(model, design)
     _flag_values(model, design, repeats)
     return design
+
+
+def _needs_folds(model: Model, data: Dataset, source: object) -> bool:
+    """Whether the model's own data has too few people held out for one split to say much.
+
+    A fraction that the experiment chose stands, if anything can be judged from it. So does any
+    split beside a frozen encoder, which may have learnt the labels of the other people.
+    """
+    plan, people = Plan.model_validate(model.record.plan), len(set(data.people))
+    held_out = len(model.record.people["test"])
+    if plan.split.test_cohorts or plan.frozen_encoder or people < FEWEST_PEOPLE_TO_JUDGE:
+        return False
+    if source is not None:
+        return not held_out and (people < SMALL_COHORT or not isinstance(source, Path))
+    chosen = plan.split.test != Split().test and held_out >= FEWEST_PEOPLE_TO_JUDGE
+    return people < SMALL_COHORT and not chosen
+
+
+def _as_fitted(model: Model, given: pd.DataFrame | Dataset, signals: str | None) -> Dataset:
+    data = join_copies(_read(model, given, signals).data, model.schema.columns)[0]
+    if changed := _changes(model, data):
+        raise SominferError(
+            f"train: is not what the model was fitted on (the hash differs for {listing(changed)})."
+            " Give the same rows in the same order, or leave it out."
+        )
+    return data
 
 
 def _own_data(model: Model, folder: Path, signals: str | None = None) -> Dataset:
@@ -120,7 +162,10 @@ def _refuse_urls(experiment: Experiment, folder: Path) -> None:
 
 def _reread(model: Model, folder: Path) -> Dataset:
     if model.record.experiment is None:
-        raise SominferError("The model was fitted from Python, and keeps no path to its data.")
+        raise SominferError(
+            "The model was fitted from Python, and keeps no path to its data. Give that to "
+            "`sominfer.evaluate` as `train`."
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SominferWarning)
         return join_copies(_own_data(model, folder), model.schema.columns)[0]
@@ -132,7 +177,9 @@ def _changes(model: Model, data: Dataset) -> list[str]:
     return [HASHED[part] for part in parts if then.get(part) != now.get(part)]
 
 
-def _read(model: Model, source: Path, signals: str | None) -> Asked:
+def _read(model: Model, source: Path | pd.DataFrame | Dataset, signals: str | None) -> Asked:
+    if not isinstance(source, Path):
+        return _in_memory(model, source, signals)
     if source.suffix.lower() in (".yaml", ".yml"):
         if signals:
             raise SominferError(f"--signals goes with a table. {source} names its own store.")
@@ -143,6 +190,26 @@ def _read(model: Model, source: Path, signals: str | None) -> Asked:
             f"{source}: this model reads signals. Name the rows' store with --signals STORE."
         )
     return load_like(source, model.record.formats, signals)
+
+
+def _in_memory(model: Model, given: pd.DataFrame | Dataset, signals: str | None) -> Asked:
+    """A DataFrame's people and recordings are named by the columns that named them in training."""
+    formats = [how.after_renaming() for how in model.record.formats]
+    how = formats[0]
+    if isinstance(given, pd.DataFrame):
+        id, person = (name and find_column(given.columns, name) for name in (how.id, how.person))
+        given = Dataset(given, signals, id, person, pattern=how.pattern if id else "{id}")
+    elif signals:
+        raise SominferError("signals: goes with a table. A Dataset names its own store.")
+    if model.modalities and not given.has_signals:
+        raise SominferError(
+            f"{given.origin}: this model reads signals. Name the rows' store with signals=STORE."
+        )
+    if _changes(model, given):
+        # It may be recoded already, and replacing twice would change it. Blanking cannot.
+        blanking = [one.model_copy(update={"replace": {}}) for one in formats]
+        given = given.with_table(recode(given.table, blanking, given.origin))
+    return Asked(given, given.table, None if given.names_people else how.person or how.id)
 
 
 def _held_out(model: Model, data: Dataset) -> Design:
@@ -167,7 +234,7 @@ def _held_out(model: Model, data: Dataset) -> Design:
             f"{copied.sum():,} held-out rows copy a training row, and are left out."
         )
         design.excluded = [
-            (name, "in the training data") for name in _names(data.take(test[copied]))
+            (name, "in the training data") for name in row_names(data.take(test[copied]))
         ]
     return design
 
@@ -196,7 +263,7 @@ def _strangers(model: Model, data: Dataset, own: bool, train: Dataset | None) ->
             f"The model was trained on {count:,} of these {total:,} people, going by their ids, "
             f"recordings or values. They are left out, and the other {total - count:,} are scored."
         )
-        design.excluded = [(name, "in the training data") for name in _names(data.take(seen))]
+        design.excluded = [(name, "in the training data") for name in row_names(data.take(seen))]
     if namesakes.any():
         design.flags.append(
             f"{len(set(data.people[namesakes])):,} of these people have the id of someone in a "
@@ -219,7 +286,7 @@ def _drop_unlabelled(model: Model, design: Design) -> None:
             f"{test.origin}: no row to be scored has a value for any of "
             f"{listing(model.schema.names)}. To fill them in, use `sominfer infer`."
         )
-    design.excluded += [(name, "no value for any variable") for name in _names(test.take(empty))]
+    design.excluded += [(name, "no value for any variable") for name in row_names(test.take(empty))]
     design.test = test.take(~empty)
 
 
@@ -261,7 +328,7 @@ def _flag_values(model: Model, design: Design, repeats: list[Finding]) -> None:
     design.flags += texts([*repeats, *found])
 
 
-def _names(data: Dataset) -> list[str]:
+def row_names(data: Dataset) -> list[str]:
     how = data.cohorts[0].table_format
     column = find_column(data.table.columns, how.id or how.person)
     named = [None] * len(data) if column is None else data.table[column].tolist()

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
+import sys
 from dataclasses import asdict
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,23 @@ import torch
 
 from sominfer import __version__
 from sominfer.errors import SominferError, recorded_doubts, warn
-from sominfer.evaluation import ablations, baselines, calibration, tables, verdicts
+from sominfer.evaluation import ablations, baselines, calibration, confounds, tables, verdicts
 from sominfer.evaluation.baselines.measures import Measured
-from sominfer.evaluation.design import Design, choose_design
+from sominfer.evaluation.design import FOLDS, UNSAVED, Design, Sources, choose_design, row_names
 from sominfer.evaluation.groups import group_labels
 from sominfer.evaluation.metrics import Positions
 from sominfer.evaluation.questions import Questions, choose_questions
+from sominfer.evaluation.report.finished import Report
+from sominfer.evaluation.report.predictions import predictions
 from sominfer.evaluation.results import Results, Trial
 from sominfer.evaluation.running.jobs import run_jobs
 from sominfer.evaluation.running.nights import read_nights
 from sominfer.evaluation.running.pools import Pool, open_pool
+from sominfer.evaluation.running.resources import Resources
 from sominfer.evaluation.trials import Examiner, measure_methods
-from sominfer.files import current
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
-from sominfer.prediction.saving import WEIGHTS, load_model
+from sominfer.prediction.saving import WEIGHTS, packed_weights
 from sominfer.settings import study_folder, validate
 from sominfer.training import record
 from sominfer.training.evaluation_settings import Evaluation
@@ -35,25 +37,26 @@ from sominfer.training.experiment import Plan
 from sominfer.training.splits import person_folds
 from sominfer.variables.schema import Schema
 
-Report = dict[str, Any]
-
 FORMAT = 1
 MOST_ROWS = 1_000_000
 
 
-def evaluate(
-    folder: Path,
-    source: Path | None = None,
-    signals: str | None = None,
-    overrides: dict[str, Any] | None = None,
-    workers: int | None = None,
+def make_report(
+    model: Model, sources: Sources, overrides: dict[str, Any], resources: Resources
 ) -> Report:
     """`overrides` replace keys of the `evaluation` block that the model was trained with."""
-    model = load_model(folder)
-    plan, settings = _settings(model, folder, overrides or {}, external=source is not None)
+    plan, settings = _settings(model, overrides, external=sources.scored is not None)
     questions = choose_questions(model.schema, settings.subsets, plan.seed)
     with recorded_doubts() as said:
-        design = choose_design(model, folder, source, signals, folds=bool(settings.folds))
+        design = choose_design(model, sources, settings.folds)
+    folds = (settings.folds or FOLDS) if design.kind == "cross-validation" else None
+    if folds and not settings.folds and resources.progress:
+        print(
+            f"Too few people were held out for one split, so the experiment is cross-validated in "
+            f"{folds} folds. For the one split, ask for 1 fold.",
+            file=sys.stderr,
+        )
+    settings = settings.model_copy(update={"folds": folds})
     for flag in design.flags:
         warn(flag)
     if len(design.test) * settings.repeats > MOST_ROWS:
@@ -62,20 +65,53 @@ def evaluate(
             f"score, counting repeats, and the limit is {MOST_ROWS:,}. Evaluate on a sample."
         )
     labels = group_labels(design.test.table, model.schema, settings.groups, design.test.origin)
+    # Where the scored people are like the training people, all of them show what goes with a label.
+    cohort = design.test if design.kind == "external" else design.data
+    facts = confounds.trivial_facts(cohort, model, settings.confounds)
 
     gpus = torch.cuda.device_count() if model.modalities else 0
-    with open_pool(workers, gpus, None) as pool:
-        schema, trials, rows = _run(model, design, plan, settings, questions, pool)
-    results = Results(schema, trials, design.test.people[rows], settings.bootstrap, plan.seed)
+    with open_pool(resources.workers, gpus, resources.scheduler) as pool:
+        schema, trials, rows = _run(model, design, plan, settings, questions, pool, resources)
+    people = design.test.people[rows]
+    results = Results(schema, trials, people, settings.bootstrap, plan.seed)
+    suspects = confounds.examine(facts, cohort, results, plan.seed)
+    for flag in confounds.flags(suspects):
+        warn(flag)
+        design.flags.append(flag)
+    content = _content(
+        model,
+        design,
+        plan,
+        settings,
+        questions,
+        results,
+        labels={name: of[rows] for name, of in labels.items()},
+    )
+    # A report in a clone of the study must come out the same.
+    study = f"{study_folder(model.folder / WEIGHTS)}{os.sep}" if model.folder else ""
+    content["warnings"] = [doubt.replace(study, "") for doubt in said]
+    content["tables"]["confounds"] = [asdict(suspect) for suspect in suspects]
+    ids = np.array(row_names(design.test), object)[rows]
+    return Report(content, results, predictions(results, ids, people))
+
+
+def _content(
+    model: Model,
+    design: Design,
+    plan: Plan,
+    settings: Evaluation,
+    questions: Questions,
+    results: Results,
+    labels: dict[str, pd.Categorical],
+) -> dict[str, Any]:
+    """What report.json holds."""
     context, unseen = ablations.context_of(model), design.kind != "training people"
     gains = verdicts.judge(results, context, ablations.two_sources(model), unseen, model.modalities)
     leads = verdicts.against_measures(results, ablations.two_sources(model)) if unseen else []
-    # A report in a clone of the study must come out the same.
-    study = f"{study_folder(folder / WEIGHTS)}{os.sep}"
     smaller = [ablations.on_fraction(fraction) for fraction in settings.training_shares]
     return {
         "sominfer_report": FORMAT,
-        "model": folder.resolve().name,
+        "model": model.folder.resolve().name if model.folder else "fitted in Python",
         "simulated": bool(design.data.simulated or model.record.simulated),
         "design": design.kind,
         "people": len(set(design.test.people)),
@@ -86,7 +122,6 @@ def evaluate(
         "titles": ablations.titles(model, settings),
         "covariates": [column.name for column in model.schema.covariates],
         "flags": design.flags,
-        "warnings": [doubt.replace(study, "") for doubt in said],
         "not_compared": _not_compared(model, design, results, plan, settings),
         "tables": {
             "variables": tables.variables(results),
@@ -98,7 +133,7 @@ def evaluate(
             "reliability": calibration.reliability(results),
             "calibration": calibration.calibration_errors(results, plan.seed),
             "coverage": calibration.coverages(results),
-            "groups": tables.groups(results, {name: of[rows] for name, of in labels.items()}),
+            "groups": tables.groups(results, labels),
             "learning": tables.learning(results, smaller),
             "history": [
                 {
@@ -110,13 +145,12 @@ def evaluate(
             ],
             "excluded": [{"id": name, "reason": why} for name, why in design.excluded],
         },
-        "provenance": _provenance(model, folder, design, settings),
+        "provenance": _provenance(model, design, settings),
     }
 
 
-def _settings(
-    model: Model, folder: Path, overrides: dict[str, Any], external: bool
-) -> tuple[Plan, Evaluation]:
+def _settings(model: Model, overrides: dict[str, Any], external: bool) -> tuple[Plan, Evaluation]:
+    folder = model.folder or UNSAVED
     plan, recorded = validate(Plan, model.record.plan, folder), Evaluation()
     if model.record.experiment:
         experiment = record.recorded_experiment(model.record, folder)
@@ -129,7 +163,13 @@ def _settings(
 
 
 def _run(
-    model: Model, design: Design, plan: Plan, settings: Evaluation, questions: Questions, pool: Pool
+    model: Model,
+    design: Design,
+    plan: Plan,
+    settings: Evaluation,
+    questions: Questions,
+    pool: Pool,
+    resources: Resources,
 ) -> tuple[Schema, list[Trial], Positions]:
     """The trials, and the position in `design.test` of each row that they answered."""
     data, schema, folds = design.test, model.schema, []
@@ -142,14 +182,15 @@ def _run(
 
     def measured(rows: Dataset, title: str) -> Measured:
         if model.modalities and (folds or design.train):
-            return read_nights(pool, model, rows, title)
+            return read_nights(pool, model, rows, title if resources.progress else None)
         return Measured(rows, pd.DataFrame(index=range(len(rows))))
 
     train = measured(design.train, "Reading the training nights") if design.train else None
     test = measured(data, "Reading the nights to score")
     examiner = Examiner(model, plan, settings, questions, test, train, folds)
     by_trial = [examiner.jobs(fold) for fold in range(len(folds) or 1)]
-    done = iter(run_jobs(pool, examiner, [job for jobs in by_trial for job in jobs], "Evaluating"))
+    title = "Evaluating" if resources.progress else None
+    done = iter(run_jobs(pool, examiner, [job for jobs in by_trial for job in jobs], title))
     trials = [Trial.merge([next(done) for _ in jobs]) for jobs in by_trial]
     return schema, trials, np.concatenate([test for _, test in folds] or [np.arange(len(data))])
 
@@ -168,12 +209,12 @@ def _not_compared(
     return [{"method": method, "reason": reason} for method, reason in missing.items()]
 
 
-def _provenance(model: Model, folder: Path, design: Design, settings: Evaluation) -> Report:
+def _provenance(model: Model, design: Design, settings: Evaluation) -> dict[str, Any]:
     facts = model.record
     libraries = ("torch", "pytorch-lightning", "numpy", "scikit-learn")
     return {
         "hashes": {
-            "weights": hashlib.sha256(current(folder, WEIGHTS).read_bytes()).hexdigest()[:16],
+            "weights": hashlib.sha256(packed_weights(model.network.state_dict())).hexdigest()[:16],
             "trained_on": facts.hashes,
             "evaluated_on": design.data.fingerprint,
         },

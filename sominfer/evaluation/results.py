@@ -98,6 +98,11 @@ class Results:
         """The answers for one variable, given all that the method may use."""
         return self.predictions[method, (name,), name]
 
+    def answers(self, name: str) -> dict[str, Prediction]:
+        """The same for every method that was asked, the model first."""
+        found = {m: one for (m, hidden, _), one in self.predictions.items() if hidden == (name,)}
+        return {"model": found["model"]} | found
+
     def score(self, method: str, name: str, metric: str, among: Mask | None = None) -> Draws:
         return measure(metric, self.single(method, name), self.draws, among)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
+from pathlib import Path
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -55,6 +56,7 @@ class Model:
     recipe: Recipe
     record: TrainingRecord = field(default_factory=TrainingRecord)
     card: str = ""
+    folder: Path | None = None  # where it was loaded from
 
     def sample(self, rows: Rows, n: int, seed: int) -> pd.DataFrame:
         names = self.schema.names

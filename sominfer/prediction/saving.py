@@ -85,7 +85,7 @@ def load_model(folder: Path, trust: bool = False) -> Model:
             f"{folder / MANIFEST}: does not describe these weights ({error}). "
             "Restore the file as it was saved."
         ) from error
-    model.card = card
+    model.card, model.folder = card, folder
     model.network.eval()
     return model
 
@@ -101,7 +101,7 @@ def write_model(
     folder: Path, description: dict[str, Any], weights: dict[str, Tensor], card: str
 ) -> None:
     """Whole or not at all. Other files in the folder stay."""
-    packed = safetensors.save({name: w.detach().cpu().contiguous() for name, w in weights.items()})
+    packed = packed_weights(weights)
     manifest = {
         "sominfer_model": FORMAT,
         "written_by": __version__,
@@ -114,6 +114,10 @@ def write_model(
         (draft / MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
         (draft / WEIGHTS).write_bytes(packed)
         (draft / CARD).write_bytes(card.encode())
+
+
+def packed_weights(weights: dict[str, Tensor]) -> bytes:
+    return safetensors.save({name: w.detach().cpu().contiguous() for name, w in weights.items()})
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str]:

@@ -4,16 +4,23 @@ import csv
 import json
 import shutil
 from html import escape
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 from sklearn import metrics as sk
 
 import sominfer as si
 from sominfer.cli import main
 from sominfer.evaluation import trials
+from sominfer.evaluation.api import EvaluationOptions
+from sominfer.evaluation.metrics import Prediction, measure
+from sominfer.evaluation.report.panels import FALSE_RATES, mean_roc
+from sominfer.evaluation.resampling import Resampler
 from sominfer.prediction.model import Model
+from sominfer.training.evaluation_settings import Evaluation
 
 SCRIPT, FORMULA, MATH = "<script>alert(1)</script>", "=1+1", "$\\frac{$|x"
 QUICK = {"model": {"orders": 1, "hidden": [8]}, "training": {"epochs": 8, "learning_rate": 0.03}}
@@ -88,6 +95,101 @@ def test_each_source_is_credited_with_what_it_carries(report):
     assert figure(report, FORMULA, "covariates", "auroc")["low"] < 0.55
 
 
+def recomputed(rows, method):
+    """A method's metrics for one variable, from predictions.csv and scikit-learn alone."""
+    chances = rows.filter(regex=f"^{method}_p_").dropna(axis=1)
+    if chances.empty:
+        pair = rows["truth"].astype(float), rows[method].astype(float)
+        scores = {"rmse": sk.root_mean_squared_error, "mae": sk.mean_absolute_error}
+        return {name: score(*pair) for name, score in (scores | {"r2": sk.r2_score}).items()}
+    chances = chances.rename(columns=lambda name: name.removeprefix(f"{method}_p_"))
+    chances, truth, areas = chances.sort_index(axis=1), rows["truth"], []
+    for level in set(truth):
+        folds = [
+            (truth[at] == level, chances[level][at]) for at in rows.groupby("fold").groups.values()
+        ]
+        folds = [fold for fold in folds if fold[0].nunique() == 2]
+        pairs = [is_it.sum() * (~is_it).sum() for is_it, _ in folds]
+        areas.append(np.average([sk.roc_auc_score(*fold) for fold in folds], weights=pairs))
+    return {
+        "accuracy": sk.accuracy_score(truth, rows[method]),
+        "balanced_accuracy": sk.balanced_accuracy_score(truth, rows[method]),
+        "brier": sk.brier_score_loss(truth, chances, labels=list(chances)),
+        "auroc": np.mean(areas),
+    }
+
+
+def assert_recomputed(folder):
+    answers = pd.read_csv(folder / "predictions.csv").dropna(subset="truth")
+    metrics = pd.read_csv(folder / "tables/metrics.csv").dropna(subset="variable")
+    for (variable, method), rows in metrics.groupby(["variable", "method"]):
+        expected = recomputed(answers[answers["variable"] == variable], method)
+        assert dict(zip(rows["metric"], rows["value"], strict=True)) == pytest.approx(expected)
+    assert metrics["variable"].nunique() > 1
+
+
+def test_metrics_recomputed_from_the_predictions_are_the_reports(study, report):
+    assert_recomputed(study / "report")
+    answers = pd.read_csv(study / "report/predictions.csv")
+    assert list(answers)[:6] == ["id", "person", "fold", "variable", "truth", "model"]
+    assert len(answers) == 3 * report["rows"]
+    own = answers[answers["variable"] == SCRIPT].set_index("id")
+    table = pd.read_csv(study / "people.csv").set_index("id").loc[own.index]
+    assert own["truth"].astype(float).tolist() == table[SCRIPT].tolist()
+    inside = table[SCRIPT].between(own["model_low"], own["model_high"]).mean()
+    assert inside == pytest.approx(report["tables"]["coverage"][0]["value"])
+
+
+def test_each_chart_is_a_file_at_a_journals_width_with_its_fonts_embedded(study):
+    for name, width_mm in {"roc": 183, "predicted": 89, "bland_altman": 89}.items():
+        file = study / "report/figures" / name
+        assert imread(f"{file}.png").shape[1] == pytest.approx(300 * width_mm / 25.4, abs=1)
+        assert b"/FontFile2" in file.with_suffix(".pdf").read_bytes()
+    titles = ElementTree.parse(study / "report/figures/roc.svg").getroot().itertext()
+    assert f"b  {MATH}" in titles
+
+
+def test_the_area_under_a_drawn_roc_curve_is_the_auroc():
+    rng = np.random.default_rng(0)
+    truth, fold = rng.integers(3, size=(2, 90))
+    chances = rng.dirichlet([1, 1, 1], 90).round(1) + 0.2 * np.eye(3)[truth]
+    answers = Prediction(truth.astype(float), truth.astype(float), fold, chances)
+    area = measure("auroc", answers, Resampler(np.arange(90), 0, 0)).values[0]
+    assert np.trapezoid(mean_roc(answers), FALSE_RATES) == pytest.approx(area, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_small_cohort_is_cross_validated_unless_its_split_was_chosen(tmp_path, capsys):
+    one = {"variables": [SCRIPT], "training": {"epochs": 2}}
+    report = si.evaluate(train(tmp_path, people(40), **one), workers=1)
+    assert "40 people, in 5-fold cross-validation" in repr(report)
+    assert "cross-validated in 5 folds" in capsys.readouterr().err
+    assert sorted(report.predictions["id"]) == sorted(people(40)["id"])
+    assert report.predictions["fold"].value_counts().to_dict() == dict.fromkeys(range(1, 6), 8)
+    report = si.evaluate(train(tmp_path, people(40), split={"test": 0.25}, **one), workers=1)
+    assert "10 people held out from training" in repr(report)
+
+
+@pytest.mark.slow
+def test_python_scores_a_model_that_was_never_saved_and_knows_its_people(capsys):
+    table, quick = people(60), {"workers": 1, "training_shares": [], "progress": False}
+    own = si.Dataset(table[:40], id="id")
+    model = si.fit(own, [SCRIPT, FORMULA], ["x"], progress=False, **QUICK)
+    with pytest.warns(si.SominferWarning, match="trained on 10 of these 30 people"):
+        report = si.evaluate(model, table[30:], train=own, **quick)
+    assert set(report.predictions["id"]) == set(table["id"][40:])
+    assert {"others", "covariates"} <= set(report.tables["metrics"]["method"])
+    assert report.flags[0] in repr(report)
+    assert not capsys.readouterr().err
+    frame = report._repr_html_()
+    assert frame.count("<") == 2 and "sandbox" in frame
+    with pytest.raises(si.SominferError, match="not what the model was fitted on"):
+        si.evaluate(model, table[40:], train=table[1:40], **quick)
+    with pytest.raises(si.SominferError, match="fold"):
+        si.evaluate(model, own, fold=3)
+    assert set(EvaluationOptions.__annotations__) == set(Evaluation.model_fields)
+
+
 def test_everyone_held_out_is_either_scored_or_listed_as_excluded(report):
     excluded = report["tables"]["excluded"]
     assert {row["reason"] for row in excluded} == {"no value for any variable"}
@@ -146,7 +248,7 @@ def test_the_page_opens_wide_and_narrow_with_no_error_and_no_request(study):
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.inner_text("h1").startswith("The covariates add to the other variables")
         assert SCRIPT in page.inner_text("#answer")
-        assert page.locator("figure svg").count() == 6
+        assert page.locator("figure svg").count() == 9
         for link in page.locator("a").all():
             assert page.locator(link.get_attribute("href")).count() == 1
     assert (noise, requests) == ([], [address])
@@ -221,13 +323,14 @@ def test_cross_validation_never_trains_on_a_tested_person(tmp_path, monkeypatch)
     monkeypatch.setattr(trials, "fit_plan", watched_fit)
     monkeypatch.setattr(Model, "prepare", watched_prepare)
     report = evaluate(model, "--folds", 3, "--repeats", 2, out=tmp_path / "r")
+    assert_recomputed(tmp_path / "r")
     assert sorted(tested) == sorted(table["id"].tolist() * 2)
     assert (report["design"], report["people"], report["rows"]) == ("cross-validation", 30, 60)
     assert figure(report, SCRIPT, "nothing", "auroc")["value"] == 0.5
 
 
 def test_three_held_out_people_give_undefined_figures_and_no_verdict(tmp_path, capsys):
-    report = evaluate(train(tmp_path, people(15)), out=tmp_path / "r")
+    report = evaluate(train(tmp_path, people(15)), "--folds", 1, out=tmp_path / "r")
     assert {row["undefined"] for row in report["tables"]["metrics"]} == {"fewer than 5 people"}
     assert "too little data to tell" in capsys.readouterr().out
 
@@ -259,7 +362,8 @@ def test_out_never_touches_a_folder_that_is_not_a_report(study, tmp_path, capsys
         (["--groups", "sight"], 'Did you mean "site"?'),
         (["--baselines", "retrian"], 'Did you mean "retrain"?'),
         (["--repeats", "2"], "Set folds too"),
-        (["--folds", "1"], "greater than or equal to 2"),
+        (["--folds", "0"], "greater than or equal to 1"),
+        (["--confounds", "sight"], 'Did you mean "site"?'),
         (["--workers", "0"], "Give a number from 1"),
         (["--signals", "store.zarr"], "reads no signals"),
     ],

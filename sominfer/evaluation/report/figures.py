@@ -1,8 +1,9 @@
-"""The page's charts, as inline SVG. None holds a user's text, so none needs escaping."""
+"""The report's charts: SVG for the page, and files for a journal."""
 
 import io
-from collections.abc import Sequence
-from typing import Any
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
@@ -10,45 +11,54 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sominfer.errors import warn
+from sominfer.evaluation.report.panels import draw_panels
+from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, STYLE, WIDTHS_INCH
 from sominfer.evaluation.report.wording import METRICS, PERCENTAGES, Report, lead_metrics
+from sominfer.evaluation.results import Results
 
 Records = Sequence[dict[str, Any]]
 
-INK, GREY, BLUE, AMBER = "#1c2733", "#8a94a0", "#1f5fa8", "#c77d0a"
-STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "sominfer",
-    "font.size": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": GREY,
-    "axes.grid": True,
-    "grid.color": "#e8ebef",
-    "legend.frameon": False,
-    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
+# No date or version is written, so that the same report has the same bytes.
+FORMATS = {
+    "png": dict.fromkeys(["Software"]),
+    "svg": dict.fromkeys(["Creator", "Date", "Format", "Type"]),
+    "pdf": dict.fromkeys(["Creator", "Producer", "CreationDate"]),
 }
 
 
-def draw_figures(report: Report) -> dict[str, str]:
-    """SVG by name, for each chart that has something to show."""
-    tables, charts = report["tables"], {}
-    with matplotlib.rc_context():
+def draw_figures(report: Report, results: Results) -> dict[str, dict[str, bytes]]:
+    """For each chart that has something to show, its file in each format."""
+    with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)
-        for metric in lead_metrics(report):
-            own = {
-                name: [row for row in _defined(tables[name]) if row["metric"] == metric]
-                for name in ("known", "learning")
-            }
-            if len({row["known"] for row in own["known"]}) > 1:
-                charts[f"known_{metric}"] = _known(own["known"], metric, report["context"])
-            if len(own["learning"]) > 1:
-                charts[f"learning_{metric}"] = _learning(own["learning"], metric)
-        if bins := _defined(tables["reliability"]):
-            charts["reliability"] = _reliability(bins)
-        if tables["history"]:
-            charts["history"] = _history(tables["history"], report["provenance"]["kept_epoch"])
-        return {name: _svg(axes, report["simulated"]) for name, axes in charts.items()}
+        warnings.simplefilter("always")
+        charts = {name: cast(Figure, axes.figure) for name, axes in _charts(report)}
+        charts |= draw_panels(report, results)
+        files = {name: _files(figure, report["simulated"]) for name, figure in charts.items()}
+    if any("missing from font" in str(one.message) for one in caught):
+        warn(
+            "The figures' font lacks some letters of a variable's name, so the PDF and PNG files "
+            "show boxes for them. Use the SVG files, or rename the variable."
+        )
+    return files
+
+
+def _charts(report: Report) -> Iterator[tuple[str, Axes]]:
+    tables = report["tables"]
+    for metric in lead_metrics(report):
+        own = {
+            name: [row for row in _defined(tables[name]) if row["metric"] == metric]
+            for name in ("known", "learning")
+        }
+        if len({row["known"] for row in own["known"]}) > 1:
+            yield f"known_{metric}", _known(own["known"], metric, report["context"])
+        if len(own["learning"]) > 1:
+            yield f"learning_{metric}", _learning(own["learning"], metric)
+    if bins := _defined(tables["reliability"]):
+        yield "reliability", _reliability(bins)
+    if tables["history"]:
+        yield "history", _history(tables["history"], report["provenance"]["kept_epoch"])
 
 
 def _defined(records: Records) -> Records:
@@ -56,9 +66,8 @@ def _defined(records: Records) -> Records:
 
 
 def _axes(x: str, y: str) -> Axes:
-    axes = Figure(figsize=(4.7, 3.3), layout="constrained").subplots()
-    axes.set(xlabel=x, ylabel=y, axisbelow=True)
-    axes.tick_params(length=0, pad=5)
+    axes = Figure(figsize=(WIDTHS_INCH[0], 2.5), layout="constrained").subplots()
+    axes.set(xlabel=x, ylabel=y)
     return axes
 
 
@@ -70,7 +79,7 @@ def _line(axes: Axes, rows: Records, x: str, metric: str, colour: str, label: st
         axes.plot(at, value, "--", color=colour, linewidth=1.2, label=label)
     else:
         axes.fill_between(at, low, high, color=colour, alpha=0.13, linewidth=0)
-        axes.plot(at, value, "o-", color=colour, markersize=4, label=label)
+        axes.plot(at, value, "o-", color=colour, markersize=3, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
 
 
@@ -101,7 +110,7 @@ def _reliability(rows: Records) -> Axes:
     ).T
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="Perfect")
     axes.vlines(at, low, high, color=BLUE, linewidth=1.2)
-    axes.plot(at, value, "o", color=BLUE, markersize=4.5, clip_on=False, label="The model")
+    axes.plot(at, value, "o", color=BLUE, markersize=3.5, clip_on=False, label="The model")
     axes.set(xlim=(0, 1), ylim=(0, 1))
     axes.legend(loc="best")
     return axes
@@ -118,11 +127,13 @@ def _history(rows: Records, kept: int) -> Axes:
     return axes
 
 
-def _svg(axes: Axes, simulated: bool) -> str:
+def _files(figure: Figure, simulated: bool) -> dict[str, bytes]:
     if simulated:  # on the chart itself, which may be copied into a talk
-        axes.set_title("Simulated data", loc="right", color=GREY, fontsize=8.5, pad=3)
-    figure, text = axes.get_figure(root=True), io.StringIO()
-    assert figure is not None
-    unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(text, format="svg", metadata=unsigned, transparent=True)
-    return text.getvalue()[text.getvalue().index("<svg") :]
+        figure.suptitle("Simulated data", x=0.99, ha="right", color=GREY, fontsize=7)
+    files = {}
+    for suffix, metadata in FORMATS.items():
+        content = io.BytesIO()
+        figure.savefig(content, format=suffix, metadata=metadata)
+        files[suffix] = content.getvalue()
+        figure.set_layout_engine("none")  # the layout is the slow part, and is the same for all
+    return files

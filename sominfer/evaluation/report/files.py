@@ -1,20 +1,21 @@
 """The report's folder: the page, and the same figures for scripts and for DVC."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from sominfer.evaluation.report.page import render
 from sominfer.evaluation.report.wording import Report, lead_metrics
 from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.tables.write import write_csv
 
 PAGE, EVERYTHING, METRICS = "report.html", "report.json", "metrics.json"
+PREDICTIONS = "predictions.csv"
 _TABLES = (
     "variables", "metrics", "gains", "subsets", "known", "reliability", "calibration", "coverage",
-    "groups", "learning", "history", "excluded", "measures",
+    "groups", "learning", "history", "excluded", "measures", "confounds",
 )  # fmt: skip
 _PLOTS = tuple(f"plots/{name}.csv" for name in ("known", "calibration", "history"))
 
@@ -32,17 +33,23 @@ def _files_of_report(folder: Path) -> Written:
 
 REPORT_FOLDER = FolderKind(
     "a sominfer report",
-    (PAGE, EVERYTHING, METRICS, *_PLOTS, *(f"tables/{name}.csv" for name in _TABLES)),
+    (PAGE, EVERYTHING, METRICS, PREDICTIONS, *_PLOTS, *(f"tables/{name}.csv" for name in _TABLES)),
     _files_of_report,
 )
 
 
-def write_report(report: Report, folder: Path) -> None:
+def write_report(
+    report: Report,
+    page: str,
+    figures: Mapping[str, Mapping[str, bytes]],
+    predictions: pd.DataFrame,
+    folder: Path,
+) -> None:
     """Replace an earlier report's files, all or none. Any others in the folder stay."""
     texts = {
         EVERYTHING: json.dumps(report, indent=1, allow_nan=False),
         METRICS: json.dumps(_metrics(report), indent=1, allow_nan=False),
-        PAGE: render(report),
+        PAGE: page,
     }
     with replacing_folder(folder, REPORT_FOLDER) as draft:
         for name, text in texts.items():
@@ -53,6 +60,11 @@ def write_report(report: Report, folder: Path) -> None:
                 write_csv(table, draft / "tables" / f"{name}.csv")
         for name, table in _plots(report).items():
             write_csv(table, draft / "plots" / f"{name}.csv")
+        write_csv(predictions, draft / PREDICTIONS)
+        (draft / "figures").mkdir()
+        for name, files in figures.items():
+            for suffix, content in files.items():
+                (draft / "figures" / f"{name}.{suffix}").write_bytes(content)
 
 
 def _metrics(report: Report) -> dict[str, Any]:

@@ -7,17 +7,19 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sominfer.errors import listing
-from sominfer.evaluation import metrics, verdicts
+from sominfer.evaluation import confounds, metrics, verdicts
 from sominfer.evaluation.baselines import DESCRIPTIONS
 from sominfer.evaluation.report import wording
-from sominfer.evaluation.report.figures import draw_figures
+from sominfer.evaluation.report.panels import MOST_PANELS
 
 Record = dict[str, Any]
 
 MOST_REACH = 1.0
 
 
-def render(report: wording.Report) -> str:
+def render(report: wording.Report, svgs: Mapping[str, str]) -> str:
+    """`svgs` are matplotlib's files, in which it has escaped any text."""
+    figures = {name: svg[svg.index("<svg") :] for name, svg in svgs.items()}
     pages = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -28,9 +30,11 @@ def render(report: wording.Report) -> str:
     pages.filters |= {"number": _number, "by": _by, "values": _values, "grouped": _grouped}
     pages.filters |= {"listing": listing, "flat": _flat, "count": "{:,}".format}
     pages.globals |= {"report": report, "tables": report["tables"], "words": wording}
-    pages.globals |= {"figures": draw_figures(report), "verdicts": verdicts, "axis": _axis}
+    pages.globals |= {"figures": figures, "verdicts": verdicts, "axis": _axis}
     return pages.get_template("report.html.jinja").render(
         descriptions=DESCRIPTIONS,
+        confounds=confounds,
+        most_panels=MOST_PANELS,
         metrics_of={"accuracy": metrics.DISCRETE, "r2": metrics.CONTINUOUS},
     )
 

@@ -1,0 +1,100 @@
+"""`sominfer.evaluate`."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import pandas as pd
+
+from sominfer.evaluation.design import Sources
+from sominfer.evaluation.evaluate import make_report
+from sominfer.evaluation.overrides import overrides
+from sominfer.evaluation.report.files import REPORT_FOLDER
+from sominfer.evaluation.report.finished import Report
+from sominfer.evaluation.running.resources import Resources
+from sominfer.files import check_folder
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.predictor import Predictor
+from sominfer.prediction.saving import load_model
+
+
+class EvaluationOptions(TypedDict, total=False):
+    """`Evaluation`'s keys as plain values, for the user's editor."""
+
+    subsets: Sequence[Sequence[str]]
+    baselines: Sequence[str]
+    groups: Sequence[str]
+    confounds: Sequence[str]
+    folds: int
+    repeats: int
+    bootstrap: int
+    leave_out_modalities: bool
+    training_shares: Sequence[float]
+
+
+def evaluate(
+    model: Predictor | str | PathLike[str],
+    data: pd.DataFrame | Dataset | str | PathLike[str] | None = None,
+    *,
+    signals: str | PathLike[str] | None = None,
+    train: pd.DataFrame | Dataset | None = None,
+    out: str | PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+    **settings: Unpack[EvaluationOptions],
+) -> Report:
+    """Score a model on people it has not seen, beside models trained without each source.
+
+    Parameters
+    ----------
+    model : Predictor or path
+        A trained model, or its folder.
+    data : DataFrame, Dataset or path, optional
+        The people to score: a table, or a cohort YAML. By default, those that `sominfer train`
+        held out. The very data that `fit` was given is cross-validated.
+    signals : path or URL, optional
+        The store with a table's recordings.
+    train : DataFrame or Dataset, optional
+        What `fit` was given, when `data` holds other people. The baselines are trained on it.
+    out : path, optional
+        A folder to save the report in. A run that is stopped then resumes.
+    workers : int, optional
+        Models trained at once. By default one for each GPU, or for each core up to 4.
+    scheduler : distributed.Client or str, optional
+        A Dask cluster to train them on: its client, its address, or "slurm".
+    progress : bool
+        Show how far it has come and the time left, on stderr.
+    **settings
+        Keys of an experiment's `evaluation` block, such as ``folds=5`` or ``groups=["sex"]``.
+
+    Returns
+    -------
+    Report
+        With `predictions`, `tables`, `flags` and `save`. A notebook shows it as the page.
+
+    Examples
+    --------
+    >>> people = pd.read_csv("labels.csv")
+    >>> model = si.fit(people, ["energy", "pain"], training={"epochs": 2})
+    >>> report = si.evaluate(model, people, folds=2, training_shares=[], workers=1)
+    >>> list(report.predictions)[:6]
+    ['id', 'person', 'fold', 'variable', 'truth', 'model']
+    """
+    given: dict[str, Any] = dict(settings)
+    for key in ("baselines", "groups", "confounds"):
+        if isinstance(given.get(key), str):
+            given[key] = [given[key]]
+    overrides(None, given, external=data is not None)
+    loaded = model._model if isinstance(model, Predictor) else load_model(Path(model))
+    source = data if isinstance(data, pd.DataFrame | Dataset | None) else Path(data)
+    sources = Sources(source, None if signals is None else str(signals), train)
+    folder = None if out is None else Path(out)
+    if folder:
+        table = source if isinstance(source, Path) else None
+        check_folder(folder, REPORT_FOLDER, (loaded.folder, table, sources.signals))
+    report = make_report(loaded, sources, given, Resources(workers, scheduler, progress))
+    if folder:
+        report.save(folder)
+    return report

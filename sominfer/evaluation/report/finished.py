@@ -1,0 +1,56 @@
+"""A finished report, as Python sees it."""
+
+from functools import cached_property
+from html import escape
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from sominfer.evaluation.report import files, wording
+from sominfer.evaluation.report.figures import draw_figures
+from sominfer.evaluation.report.page import render
+from sominfer.evaluation.results import Results
+
+
+class Report:
+    """What `sominfer.evaluate` found. It prints as its summary, and a notebook shows its page.
+
+    Attributes
+    ----------
+    predictions : pandas.DataFrame
+        What predictions.csv holds: every method's answer for each scored row and variable.
+    tables : dict of pandas.DataFrame
+        What the folder tables/ holds, such as "metrics" and "gains".
+    flags : list of str
+        What a reader must know before trusting a figure.
+    """
+
+    def __init__(
+        self, content: wording.Report, results: Results, predictions: pd.DataFrame
+    ) -> None:
+        self._content, self._results = content, results
+        self.predictions = predictions
+        self.tables = {name: pd.DataFrame(rows) for name, rows in content["tables"].items() if rows}
+        self.flags: list[str] = content["flags"]
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the page, tables, predictions and figures, as `sominfer evaluate --out` does."""
+        files.write_report(self._content, self._page, self._figures, self.predictions, Path(folder))
+
+    @cached_property
+    def _figures(self) -> dict[str, dict[str, bytes]]:
+        return draw_figures(self._content, self._results)
+
+    @cached_property
+    def _page(self) -> str:
+        return render(self._content, {name: f["svg"].decode() for name, f in self._figures.items()})
+
+    def __repr__(self) -> str:
+        return "\n\n".join([wording.summary(self._content), *(f"Note: {f}" for f in self.flags)])
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's styles and the notebook's leave each other alone."""
+        style = "width: 100%; height: 640px; border: 0; background: #fff"
+        page = escape(self._page)
+        return f'<iframe title="sominfer report" sandbox style="{style}" srcdoc="{page}"></iframe>'

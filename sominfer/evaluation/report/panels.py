@@ -1,0 +1,146 @@
+"""Charts of the held-out answers themselves, with a panel for each variable."""
+
+from collections.abc import Callable, Iterator, Sequence
+from string import ascii_lowercase
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from sominfer.evaluation.metrics import Prediction
+from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, PLUM, TEAL, WIDTHS_INCH
+from sominfer.evaluation.report.wording import Report, method_name, number
+from sominfer.evaluation.resampling import Floats
+from sominfer.evaluation.results import Results
+
+MOST_PANELS = 24
+MOST_VECTOR_POINTS = 1000
+AGREEMENT_SD = 1.96
+FALSE_RATES = np.linspace(0, 1, 1001)
+# They differ in dashes too, for print in grey.
+LINES = {
+    "model": (BLUE, "-"),
+    "signals": (TEAL, "--"),
+    "covariates": (TEAL, "--"),
+    "measures": (PLUM, ":"),
+    "others": (AMBER, "-."),
+}
+
+
+def draw_panels(report: Report, results: Results) -> Iterator[tuple[str, Figure]]:
+    """Each chart by name. A variable whose metric is undefined has no panel."""
+    scores = {
+        (row["variable"], row["method"], row["metric"]): row["value"]
+        for row in report["tables"]["metrics"]
+        if row["value"] is not None
+    }
+
+    def having(metric: str) -> list[str]:
+        return [n for n in results.schema.names if (n, "model", metric) in scores][:MOST_PANELS]
+
+    def roc(axes: Axes, name: str) -> None:
+        areas = {m: scores[name, m, "auroc"] for m in LINES if (name, m, "auroc") in scores}
+        _roc(axes, results.answers(name), areas)
+
+    def predicted(axes: Axes, name: str) -> None:
+        r2, mae = (scores.get((name, "model", metric)) for metric in ("r2", "mae"))
+        note = f"R² {number(r2, 'r2')}\nMAE {number(mae, 'mae')}".replace("-", "−")
+        _predicted(axes, results.single("model", name), note)
+
+    def agreement(axes: Axes, name: str) -> None:
+        _bland_altman(axes, results.single("model", name))
+
+    if names := having("auroc"):
+        figure = _grid(names, roc, "1 − specificity", "Sensitivity")
+        _legend(figure, {m: method_name(report, m) for m in LINES if m in results.methods})
+        yield "roc", figure
+    if names := having("mae"):
+        yield "predicted", _grid(names, predicted, "True", "Predicted")
+        labels = "Mean of predicted and true", "Predicted − true"
+        yield "bland_altman", _grid(names, agreement, *labels)
+
+
+def _grid(names: Sequence[str], draw: Callable[[Axes, str], None], x: str, y: str) -> Figure:
+    """One panel fills a journal's column, and more its page."""
+    count = len(names)
+    columns = count if count < 5 else 3 if count in (5, 6, 9) else 4
+    rows, width = -(-count // columns), WIDTHS_INCH[count > 1]
+    height = rows * min(0.9 * width / columns, 2.8) + 0.45
+    figure = Figure(figsize=(width, height), layout="constrained")
+    for at, name in enumerate(names):
+        axes = figure.add_subplot(rows, columns, at + 1)
+        axes.set(xlabel=x * (at + columns >= count), ylabel=y * (at % columns == 0))
+        plain = "".join(letter if letter.isprintable() else " " for letter in name)
+        room = 96 // max(columns, 2)
+        title = plain if len(plain) <= room else plain[: room - 1] + "…"
+        axes.set_title(f"{ascii_lowercase[at]}  " * (count > 1) + title, loc="left", pad=4)
+        draw(axes, name)
+    return figure
+
+
+def _legend(figure: Figure, titles: dict[str, str]) -> None:
+    lines = [Line2D([], [], color=LINES[m][0], linestyle=LINES[m][1]) for m in titles]
+    columns = 4 if len(figure.axes) > 1 else 2
+    figure.legend(lines, titles.values(), loc="outside lower center", ncols=columns)
+
+
+def mean_roc(answers: Prediction) -> Floats:
+    """The sensitivity at FALSE_RATES, averaged over folds and levels as the AUROC is."""
+    assert answers.probabilities is not None
+    curves = []
+    for level in range(answers.probabilities.shape[1] == 2, answers.probabilities.shape[1]):
+        total, pairs = np.zeros(len(FALSE_RATES)), 0
+        for fold in np.unique(answers.fold):
+            rows = answers.labelled(answers.fold == fold)
+            positive = answers.truth[rows] == level
+            if weight := positive.sum() * (~positive).sum():
+                false, true, _ = roc_curve(positive, answers.probabilities[rows, level])
+                total, pairs = total + weight * np.interp(FALSE_RATES, false, true), pairs + weight
+        if pairs:
+            curves.append(total / pairs)
+    return np.mean(curves, axis=0)
+
+
+def _roc(axes: Axes, answers: dict[str, Prediction], areas: dict[str, float]) -> None:
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
+    for place, (method, area) in enumerate(reversed(areas.items())):
+        colour, dashes = LINES[method]
+        curve = np.r_[0, FALSE_RATES], np.r_[0, mean_roc(answers[method])]
+        axes.plot(*curve, dashes, color=colour, linewidth=1.4 if method == "model" else 1)
+        text = f"{'AUROC ' * (method == 'model')}{area:.2f}"
+        offset = {"xytext": (-2, 3 + 9 * place), "textcoords": "offset points"}
+        axes.annotate(text, (1, 0), color=colour, ha="right", **offset)
+    ends, ticks = (-0.01, 1.01), [0, 0.5, 1]
+    axes.set(xlim=ends, ylim=ends, xticks=ticks, yticks=ticks, aspect="equal", anchor="N")
+
+
+def _points(axes: Axes, x: Floats, y: Floats) -> None:
+    many = len(x) > MOST_VECTOR_POINTS
+    size, alpha = (3, 0.25) if many else (9, 0.55)
+    axes.scatter(x, y, size, BLUE, alpha=alpha, linewidths=0, rasterized=many)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
+
+
+def _predicted(axes: Axes, answers: Prediction, note: str) -> None:
+    rows = answers.labelled()
+    _points(axes, answers.truth[rows], answers.point[rows])
+    limits = [*axes.get_xlim(), *axes.get_ylim()]
+    ends = min(limits), max(limits)
+    axes.plot(ends, ends, color=GREY, linewidth=0.6)
+    axes.set(xlim=ends, ylim=ends, aspect="equal", anchor="N")
+    axes.text(0.04, 0.97, note, transform=axes.transAxes, va="top")
+
+
+def _bland_altman(axes: Axes, answers: Prediction) -> None:
+    rows = answers.labelled()
+    misses = answers.point[rows] - answers.truth[rows]
+    _points(axes, answers.truth[rows] + misses / 2, misses)
+    bias, reach = misses.mean(), AGREEMENT_SD * misses.std(ddof=1)
+    for level, dashes in ((bias, "-"), (bias - reach, "--"), (bias + reach, "--")):
+        axes.axhline(level, color=INK, linestyle=dashes, linewidth=0.7)
+        text = number(level, "mae", signed=True).replace("-", "−")
+        axes.text(1.02, level, text, transform=axes.get_yaxis_transform(), va="center")
