@@ -34,8 +34,9 @@ def study(release, tmp_path):
 
 
 def assert_same_table(found, expected):
+    found = pd.read_csv(found).drop(columns="trained_on", errors="ignore")
     pd.testing.assert_frame_equal(
-        pd.read_csv(found), pd.read_csv(expected), check_dtype=False, atol=5e-3, rtol=5e-3
+        found, pd.read_csv(expected), check_dtype=False, atol=5e-3, rtol=5e-3
     )
 
 

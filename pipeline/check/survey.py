@@ -72,7 +72,7 @@ class Survey:
 
 
 def check_cohort(file: Path) -> Survey:
-    survey = _read_headers(load_cohort(file))
+    survey = survey_headers(load_cohort(file))
     if survey.cohort.labels:
         from sominfer.pipeline.check.labels import check_labels  # pandas is slow to import
 
@@ -96,8 +96,8 @@ def check_files(
     channels = preset_channels(preset, Path("check")) if preset else {}
     content: dict[str, object] = {"name": "", "store": "", "source": sources}
     content |= {"preset": preset, "channels": channels, "exclude": exclude, "join": join}
-    survey = _read_headers(validate(Cohort, content, "check"))
-    tables = [labels] if labels else _tables_in(sources)
+    survey = survey_headers(validate(Cohort, content, "check"))
+    tables = [labels] if labels else tables_in(sources)
     if len(tables) > 1:
         survey.notes.append(f"Choose the label table with --labels: {listing(tables, 5)}.")
     elif not tables and (id or pattern):
@@ -115,13 +115,13 @@ def check_files(
     return survey
 
 
-def _tables_in(folders: Sequence[str]) -> list[Path]:
+def tables_in(folders: Sequence[str]) -> list[Path]:
     """The tables that lie directly in these folders."""
     files = [file for folder in map(Path, folders) if folder.is_dir() for file in folder.iterdir()]
     return sorted(f for f in files if f.suffix.lower() in _TABLES and f.name[0] not in ".~")
 
 
-def _read_headers(cohort: Cohort) -> Survey:
+def survey_headers(cohort: Cohort) -> Survey:
     found, recipe = cohort.find(), cohort.recipe()
     annotations = AnnotationCheck(found.recordings, cohort.annotations)
     survey = Survey(cohort, recipe, annotations, notes=list(found.warnings))

@@ -1,6 +1,6 @@
 """A survey of a cohort as the text that `sominfer check` prints."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from statistics import median
 
 from sominfer.errors import count, duration, listing
@@ -19,21 +19,21 @@ def describe(survey: Survey) -> str:
     )
     parts = [
         [head],
-        *(
-            _montage(n, m, survey.recipe.roles)
-            for n, m in enumerate(survey.montages[:MOST_GROUPS], 1)
-        ),
-    ]
-    parts += [
-        _more(len(survey.montages), "rarer montage"),
-        _causes("Would be set aside", survey.set_aside),
-        _causes("Would be skipped", survey.skipped),
-        _causes("Would be read with a warning", survey.doubts),
+        *montages(survey, survey.recipe.roles),
+        causes("Would be set aside", survey.set_aside),
+        causes("Would be skipped", survey.skipped),
+        causes("Would be read with a warning", survey.doubts),
         survey.notes,
         survey.annotations.lines(),
         list(_labels(survey)),
     ]
     return printable("\n\n".join("\n".join(lines) for lines in parts if lines))
+
+
+def montages(survey: Survey, roles: Collection[str]) -> list[list[str]]:
+    """The lines of each, with the channel that fills each of these roles."""
+    shown = [_montage(n, one, roles) for n, one in enumerate(survey.montages[:MOST_GROUPS], 1)]
+    return [*shown, _more(len(survey.montages), "rarer montage")]
 
 
 def printable(text: str) -> str:
@@ -75,7 +75,7 @@ def _montage(number: int, montage: Montage, roles: Iterable[str]) -> list[str]:
     return lines
 
 
-def _causes(title: str, ids_by_cause: dict[str, list[str]]) -> list[str]:
+def causes(title: str, ids_by_cause: dict[str, list[str]]) -> list[str]:
     commonest = sorted(ids_by_cause.items(), key=lambda item: -len(item[1]))
     lines = [f"  {listing(ids, 3)}: {cause}" for cause, ids in commonest[:MOST_GROUPS]]
     return [f"{title}:", *lines, *_more(len(commonest), "other cause")] if lines else []

@@ -62,7 +62,7 @@ def load_like(
     keep_empty: an empty row is a person of whom nothing is known.
     """
     origin, store = str(path), open_store(signals)
-    file_format, first_look = _open(path, formats, keep_empty)
+    file_format, first_look = open_like(path, formats, keep_empty)
     scores = [_fit(first_look, how, store, origin) for how in formats]
     fitting = [how for how, score in zip(formats, scores, strict=True) if score == max(scores)]
     how = _naming(first_look, fitting, store, id, origin).model_copy(update=file_format)
@@ -85,7 +85,7 @@ def load_like(
     return Asked(data, table.fillna(as_text), unnamed)
 
 
-def _open(
+def open_like(
     path: Path, formats: Sequence[TableFormat], keep_empty: bool
 ) -> tuple[dict[str, str | None], pd.DataFrame]:
     """The sheet and encoding that open the file. Another table need not have the training one's."""

@@ -20,6 +20,8 @@ def resolve(
     if isinstance(source, Mapping):
         _refuse_join(join)
         return plain, {str(id): _path_or_raw(item) for id, item in source.items()}, {}
+    if isinstance(source, Cohort):
+        return _found(source)
     is_one = isinstance(source, str | os.PathLike) or not hasattr(source, "__iter__")
     items = [source] if is_one else list(source)
     if not all(isinstance(item, str | os.PathLike) for item in items):
@@ -36,6 +38,10 @@ def resolve(
         cohort = load_cohort(items[0])
     else:
         raise SominferError(f"{listing(items)}: a cohort YAML must be the only source of a store.")
+    return _found(cohort)
+
+
+def _found(cohort: Cohort) -> tuple[Cohort, dict[str, Any], dict[str, str]]:
     found = cohort.find()
     for warning in found.warnings:
         warn(warning)

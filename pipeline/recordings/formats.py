@@ -38,8 +38,7 @@ def open_recording(source: Any) -> Recording:
             raise SominferError(f"name this WFDB record by its header, {path.stem}.hea.", file=path)
         if not suffix and path.is_dir():
             raise SominferError(
-                "a folder, where one recording is needed. For many, ingest them, and "
-                "give `sominfer infer` a table and --signals.",
+                "a folder, where one recording is needed. Name a file in it.",
                 file=path,
             )
         path.stat()

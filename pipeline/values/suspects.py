@@ -173,7 +173,7 @@ def _impossible(numbers: Floats, name: str, spec: Variable) -> tuple[Mask, str]:
     return outside, f"it runs from {quantity.low:g} to {quantity.high:g}"
 
 
-_SYNONYMS = (
+SYNONYMS = (
     {"m", "male", "man"},
     {"f", "female", "woman"},
     {"y", "yes", "true", 1.0},
@@ -185,7 +185,7 @@ def mixed_spellings(cells: Cells) -> Iterator[Finding]:
     """One level under two names, as M and Male, or Female and Femle."""
     if cells.numeric:
         return
-    for names in (*_SYNONYMS, *_typos(cells)):
+    for names in (*SYNONYMS, *_typos(cells)):
         found = [level for level in cells.counts if level in names]
         if len(found) > 1:
             rarer = np.array([level in found[1:] for level in cells.levels])

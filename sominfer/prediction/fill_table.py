@@ -9,7 +9,9 @@ import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.cohort.plain_table import Asked, load_like
+from sominfer.prediction.folder_question import TRAINED_ON
 from sominfer.prediction.model import Model
+from sominfer.prediction.trained_on import trained_on
 from sominfer.tables.names import find_column
 from sominfer.tables.suffixes import COHORTS, TABLES
 
@@ -53,10 +55,12 @@ def fill_table(
     method: str,
     coverage: float,
     narrow: str | None = None,
+    by_id: str = "yes",
 ) -> pd.DataFrame:
     """The table as it was saved, as text, with the answers in it and after it.
 
     narrow: add what learning each unknown would remove of this variable's variance.
+    by_id: the mark of a row that has only the id of someone in training.
     """
     rows = model.ask(asked.data, targets)
     answers = model.tabulate(rows, targets, method, coverage)
@@ -64,7 +68,9 @@ def fill_table(
         answers = answers.join(model.narrowing(rows, narrow).add_prefix("next_"))
     if model.record.simulated:
         warn("The model was trained on simulated data.")
-    return _merge(model, asked.saved, rows.table, answers.map(_text), bool(targets), rows.origin)
+    texts = answers.map(_text)
+    texts[TRAINED_ON] = trained_on(model, asked.data, asked.saved, by_id).to_numpy()
+    return _merge(model, asked.saved, rows.table, texts, bool(targets), rows.origin)
 
 
 def _merge(

@@ -15,8 +15,9 @@ from sominfer.pipeline.cohort.lights import lights_columns
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.prediction import answers
 from sominfer.prediction.model import Model
-from sominfer.prediction.raw_night import by_name, read_raw_night
+from sominfer.prediction.raw_night import read_raw_night
 from sominfer.prediction.rows import Nights, Rows
+from sominfer.tables.names import by_name
 from sominfer.tables.read import ALWAYS_MISSING
 from sominfer.tables.recode import recode
 from sominfer.variables.columns import Column, Level

@@ -11,11 +11,14 @@ import pandas as pd
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
+from sominfer.pipeline.cohort.plain_table import Asked
 from sominfer.prediction.fill_table import is_table, read_questions
+from sominfer.prediction.folder_question import TRAINED_ON, FolderQuestion, is_folder
 from sominfer.prediction.model import Method, Model
 from sominfer.prediction.one_night import ask_about
 from sominfer.prediction.rows import Rows
 from sominfer.prediction.saving import load_model, save_model
+from sominfer.prediction.trained_on import trained_on
 from sominfer.tables.names import find_column
 from sominfer.tables.recode import recode
 
@@ -53,13 +56,18 @@ class Predictor:
         annotations: Sequence[str | PathLike[str]] | str | PathLike[str] = (),
         signals: str | PathLike[str] | None = None,
         id: str | None = None,
+        labels: str | PathLike[str] | None = None,
+        pattern: str | None = None,
+        exclude: Sequence[str] = (),
+        join: Sequence[str] = (),
+        mark_trained: bool = False,
     ) -> pd.DataFrame:
         """Infer whatever is not known, with its uncertainty.
 
         Parameters
         ----------
         data : DataFrame, Dataset, path or mne.io.Raw, optional
-            Rows to fill in; a table's file or a cohort YAML; or one recording.
+            Rows to fill in; a table's file or a cohort YAML; a folder; or one recording.
         targets : list of str, optional
             Variables to infer in every row, ignoring any value that `data` has for them. By
             default, known cells are kept and each row's empty ones are filled.
@@ -70,12 +78,19 @@ class Predictor:
         known : dict, optional
             With one recording or with no `data`: the facts that are known of that person.
         channels : dict, optional
-            With one recording: the label to take for a role, such as ``{"eeg": "C3-M2"}``.
+            With a recording or a folder: the label for a role, such as ``{"eeg": "C3-M2"}``.
         annotations : path or list of paths, optional
             With one recording: its hypnogram, if that does not lie beside it under its name.
         signals, id : optional
             With a table's file: the store of its recordings, and the column that names them if
             that is not as in training.
+        labels : path, optional
+            With a folder: the table of known facts. Its ids and codes are found out.
+        pattern, exclude, join : optional
+            With a folder: a recording's name, such as "psg-{id}"; globs of files to leave out;
+            and patterns for the files of one night, such as "{id}_part*".
+        mark_trained : bool
+            Add the column `trained_on` for a DataFrame or Dataset too. A file's answers have it.
 
         Returns
         -------
@@ -91,28 +106,42 @@ class Predictor:
         >>> filled = model.infer("labels.csv", ["pain"], signals="nights.zarr")
         >>> filled[["id", "pain_low", "pain_high"]].shape
         (12, 3)
+        >>> set(model.infer("edf", ["pain"], labels="labels.csv")["trained_on"])
+        {'yes'}
         """
         model = self._model
         files = [annotations] if isinstance(annotations, str | PathLike) else annotations
+        question = targets, method, coverage
+        if is_folder(data):
+            from sominfer.prediction.folder import read_folder  # only this needs ingest
+
+            if known or files or signals:
+                raise SominferError("known, annotations and signals do not go with a folder.")
+            table = Path(labels) if labels else None
+            folder = FolderQuestion(Path(data), table, id, pattern, channels or {}, exclude, join)
+            with read_folder(model, folder) as (asked, _):
+                filled = self._filled(asked, *question, by_id="maybe")
+            return filled.assign(recording=asked.data.ids).reset_index(drop=True)
+        if labels or pattern or exclude or join:
+            raise SominferError(f"labels, pattern, exclude and join go with a folder: {data!r:.80}")
         is_rows = isinstance(data, pd.DataFrame | Dataset) or is_table(data)
         if is_rows and (known or channels or files):
             raise SominferError(
                 "known, channels and annotations go with one recording. Put facts in the table."
             )
         if is_table(data):
-            asked = read_questions(model, Path(data), signals, id)
-            answers = model.tabulate(model.ask(asked.data, targets), targets, method, coverage)
-            table = asked.data.table
-            return table.drop(
-                columns=[find_column(table, n) for n in answers], errors="ignore"
-            ).join(answers)
+            return self._filled(read_questions(model, Path(data), signals, id), *question)
         if signals or id:
             raise SominferError("signals and id go with a table's file. Else give them to Dataset.")
         if isinstance(data, pd.DataFrame | Dataset):
             rows = self._rows(data, targets)
-        else:
-            rows = ask_about(model, data, known or {}, channels or {}, list(map(Path, files))).rows
-        return model.tabulate(rows, targets, method, coverage)
+            answers = model.tabulate(rows, *question)
+            if mark_trained:
+                read = as_dataset(data).with_table(rows.table)
+                answers[TRAINED_ON] = trained_on(model, read, None, "yes").to_numpy()
+            return answers
+        rows = ask_about(model, data, known or {}, channels or {}, list(map(Path, files))).rows
+        return model.tabulate(rows, *question)
 
     def sample(self, data: pd.DataFrame | Dataset, n: int = 100, *, seed: int = 0) -> pd.DataFrame:
         """Draw every row's unknown variables jointly.
@@ -176,6 +205,20 @@ class Predictor:
         >>> si.load("model").save("copy")
         """
         save_model(self._model, Path(folder))
+
+    def _filled(
+        self,
+        asked: Asked,
+        targets: Sequence[str] | None,
+        method: Method,
+        coverage: float,
+        by_id: str = "yes",
+    ) -> pd.DataFrame:
+        model, table = self._model, asked.data.table
+        answers = model.tabulate(model.ask(asked.data, targets), targets, method, coverage)
+        answers[TRAINED_ON] = trained_on(model, asked.data, asked.saved, by_id).to_numpy()
+        answered = [find_column(table, name) for name in answers]
+        return table.drop(columns=answered, errors="ignore").join(answers)
 
     def _rows(self, data: pd.DataFrame | Dataset, targets: Sequence[str] | None = None) -> Rows:
         # A DataFrame may be recoded already, and replacing twice would change it. Blanking cannot.

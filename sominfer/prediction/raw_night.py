@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 
-from sominfer.errors import SominferError, choices, listing, warn
+from sominfer.errors import SominferError, listing, warn
 from sominfer.featurize.night import Night
 from sominfer.featurize.recording import Recording
 from sominfer.featurize.window import in_sleep_window
@@ -24,19 +23,7 @@ from sominfer.pipeline.recordings.find import stem
 from sominfer.pipeline.recordings.read_night import extract_night
 from sominfer.prediction.model import Model
 from sominfer.settings import validate
-from sominfer.tables.names import find_column
-
-V = TypeVar("V")
-
-
-def by_name(given: Mapping[str, V], valid: list[str], what: str) -> dict[str, V]:
-    found: dict[str, V] = {}
-    for text, value in given.items():
-        if (name := find_column(valid, text)) is None:
-            raise SominferError(f'{what}: "{text}" is not a name here. {choices(text, valid)}')
-        if found.setdefault(name, value) is not value and found[name] != value:
-            raise SominferError(f'{what}: "{name}" is given twice. Keep one.')
-    return found
+from sominfer.tables.names import by_name
 
 
 def read_raw_night(
@@ -50,7 +37,7 @@ def read_raw_night(
     extracted = extract_night(recording, model.recipe, _channels(model, recording, labels))
     night, doubts = extracted.night, extracted.warnings
     if model.window == "sleep":
-        id, settings = stem(Path(recording.name).name), _annotation_settings(model)
+        id, settings = stem(Path(recording.name).name), annotation_settings(model)
         files = annotations or _beside(id, recording, settings)
         read = read_annotations(id, recording, files, settings)
         if wants_stages(read, settings):
@@ -69,7 +56,7 @@ def read_raw_night(
     return night
 
 
-def _annotation_settings(model: Model) -> Annotations:
+def annotation_settings(model: Model) -> Annotations:
     """The training cohorts', if they agree. Otherwise no code is given a meaning."""
     first, *others = (cohort.annotations for cohort in model.record.cohorts)
     if all(other == first for other in others):

@@ -17,9 +17,10 @@ from sominfer import __version__
 from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
 from sominfer.file_kinds import MODEL_FILES
-from sominfer.files import FolderKind, Written, current, replacing_folder
+from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.models.encoders.base import PlugIn
 from sominfer.models.spec import Architecture
+from sominfer.prediction.manifest import file_content, read_manifest
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
 from sominfer.prediction.untrusted import Allowance, is_trusted, refuse_own_code
@@ -33,7 +34,7 @@ _CHECKSUM = "manifest_sha256"
 def _files_of_model(folder: Path) -> Written:
     """Only the card is there to be edited."""
     try:
-        return {MANIFEST: None, WEIGHTS: None, CARD: _manifest(folder).get("card_sha256")}
+        return {MANIFEST: None, WEIGHTS: None, CARD: read_manifest(folder).get("card_sha256")}
     except SominferError:
         return {}
 
@@ -122,7 +123,7 @@ def packed_weights(weights: dict[str, Tensor]) -> bytes:
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str]:
     """What `write_model` was given."""
-    manifest = _manifest(folder)
+    manifest = read_manifest(folder)
     if manifest["sominfer_model"] > FORMAT:
         raise SominferError(
             f"{folder}: has model format {manifest['sominfer_model']}, and this sominfer reads up "
@@ -134,7 +135,7 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str]:
             f"{folder / MANIFEST}: damaged or edited, since its checksum differs. "
             "Copy the folder again."
         )
-    packed = _content(folder, WEIGHTS)
+    packed = file_content(folder, WEIGHTS)
     damaged = f"{folder / WEIGHTS}: missing, damaged or from another model. Copy the folder again."
     if hashlib.sha256(packed).hexdigest() != manifest.get("weights_sha256"):
         raise SominferError(damaged)
@@ -142,29 +143,10 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str]:
         weights = safetensors.load(packed)
     except SafetensorError:
         raise SominferError(damaged) from None
-    return manifest, weights, _content(folder, CARD).decode(errors="replace")
+    return manifest, weights, file_content(folder, CARD).decode(errors="replace")
 
 
 def _checksum(manifest: dict[str, Any]) -> str:
     """Of the values, so that other line ends or indentation do no harm."""
     content = {key: value for key, value in manifest.items() if key != _CHECKSUM}
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-
-def _content(folder: Path, name: str) -> bytes:
-    """Nothing, unless it is a plain file: a link may lead to a device that never ends."""
-    file = current(folder, name)
-    return file.read_bytes() if file.is_file() else b""
-
-
-def _manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads(_content(folder, MANIFEST))
-    except (OSError, ValueError, RecursionError):
-        manifest = None
-    if not (isinstance(manifest, dict) and isinstance(manifest.get("sominfer_model"), int)):
-        raise SominferError(
-            f"{folder}: not a model, because it has no readable {MANIFEST}. "
-            "Name the folder that `sominfer train --out` wrote."
-        )
-    return manifest

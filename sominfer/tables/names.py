@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from sominfer.errors import SominferError, choices, listing
+
+V = TypeVar("V")
 
 UNNAMED = "the table"
 """What a message calls a table that came from no file."""
@@ -38,4 +40,14 @@ def need_column(table: pd.DataFrame, name: str, origin: str) -> str:
     found = find_column(table.columns, name)
     if found is None:
         raise SominferError(f'{origin}: no column "{name}". {choices(name, table.columns)}')
+    return found
+
+
+def by_name(given: Mapping[str, V], valid: list[str], what: str) -> dict[str, V]:
+    found: dict[str, V] = {}
+    for text, value in given.items():
+        if (name := find_column(valid, text)) is None:
+            raise SominferError(f'{what}: "{text}" is not a name here. {choices(text, valid)}')
+        if found.setdefault(name, value) is not value and found[name] != value:
+            raise SominferError(f'{what}: "{name}" is given twice. Keep one.')
     return found

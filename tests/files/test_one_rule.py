@@ -67,6 +67,8 @@ LABELS = "data/labels.csv"
 COMMANDS = {
     "infer model cohort.yaml --out": [LABELS, "model", "store"],
     f"infer model {LABELS} --signals store --out": [LABELS, "model", "store"],
+    f"infer model data/edf --labels {LABELS} --out": [LABELS, "model", "store"],
+    "infer model data --out": [LABELS],
     f"infer model data/edf/{NIGHT}.edf --plot": [LABELS, "model", "store"],
     "train experiment.yaml --out": [LABELS, "data", "data/edf", "store", "."],
     f"train {LABELS} --variables age,sex --out": [LABELS, "data", "store"],

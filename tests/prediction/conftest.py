@@ -24,9 +24,13 @@ def clinic(rows, seed):
 
 
 @pytest.fixture(scope="session")
-def trained():
-    table = clinic(800, 0)
-    return si.fit(table, list(table.columns[1:]), ["age"], model={"orders": 2}, progress=False)
+def known():
+    return clinic(800, 0)
+
+
+@pytest.fixture(scope="session")
+def trained(known):
+    return si.fit(known, list(known.columns[1:]), ["age"], model={"orders": 2}, progress=False)
 
 
 @pytest.fixture(scope="session")

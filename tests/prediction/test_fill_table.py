@@ -83,3 +83,9 @@ def test_the_training_tables_missing_codes_apply_to_questions(strangers, tmp_pat
     capsys.readouterr()
     assert main(["infer", model, "--known", "bmi=-9", "height=170"]) == 0
     assert capsys.readouterr().out.startswith("bmi ")
+
+
+def test_in_a_table_without_ids_training_rows_are_known_by_their_values(fill, known, strangers):
+    rows = pd.concat([known[:2], strangers[:2]], ignore_index=True)
+    rows.loc[3, "bmi"] = None
+    assert fill(rows.to_csv(index=False)).trained_on.tolist() == ["yes", "yes", "no", ""]

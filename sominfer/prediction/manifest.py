@@ -1,0 +1,62 @@
+"""A model folder's JSON, which can be read without the wait for torch."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import SominferError
+from sominfer.featurize.recipe import Recipe
+from sominfer.file_kinds import MODEL_FILES
+from sominfer.files import current
+from sominfer.pipeline.store.layout import METADATA
+from sominfer.tables.names import by_name
+from sominfer.variables.schema import Schema
+
+MANIFEST = MODEL_FILES[0]
+
+
+def file_content(folder: Path, name: str) -> bytes:
+    """Nothing, unless it is a plain file: a link may lead to a device that never ends."""
+    file = current(folder, name)
+    return file.read_bytes() if file.is_file() else b""
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads(file_content(folder, MANIFEST))
+    except (OSError, ValueError, RecursionError):
+        manifest = None
+    if not (isinstance(manifest, dict) and isinstance(manifest.get("sominfer_model"), int)):
+        raise SominferError(
+            f"{folder}: not a model, because it has no readable {MANIFEST}. "
+            "Name the folder that `sominfer train --out` wrote."
+        )
+    return manifest
+
+
+def check_question(
+    folder: Path,
+    targets: Iterable[str] = (),
+    known: Mapping[str, str] | None = None,
+    roles: Iterable[str] = (),
+    store: str | None = None,
+) -> None:
+    """Refuse a folder that is no model, a name that the model lacks, and a store that is not."""
+    manifest = read_manifest(folder)
+    if store and "://" not in store and not (Path(store) / METADATA).is_file():
+        raise SominferError(
+            "no store there. Check the path, or make it with `sominfer ingest`.", file=store
+        )
+    try:
+        schema = Schema.model_validate(manifest["schema"])
+        recipe = Recipe.from_saved(manifest["recipe"] or {}, manifest.get("signals"), folder)
+        formats = [one["table_format"] for one in manifest["training"].get("cohorts", ())]
+        lights = [how[key] for how in formats for key in ("lights_off", "lights_on") if how[key]]
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return  # it is damaged or of a newer format, which loading it will say
+    schema.positions(targets)
+    if not lights:  # those have names of their own, which may have been renamed
+        by_name(known or {}, list(schema.columns), "known")
+    if recipe.roles:
+        by_name(dict.fromkeys(roles), list(recipe.roles), "channel")
