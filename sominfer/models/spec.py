@@ -29,10 +29,17 @@ class SignalShape(NamedTuple):
 
 
 class SignalInput(NamedTuple):
-    """A signal as an encoder is told of it."""
+    """A signal as an encoder is told of it.
+
+    frequencies_hz: of a spectrogram's rows.
+    has_beats: a night holds heartbeats under its name.
+    """
 
     shape: SignalShape
     view: Literal["spectrogram", "waveform", "level"]
+    frequencies_hz: tuple[float, ...] = ()
+    is_eeg: bool = False
+    has_beats: bool = False
 
 
 @dataclass(frozen=True)

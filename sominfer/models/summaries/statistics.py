@@ -1,0 +1,135 @@
+"""Statistics of series (series, seconds), of a hypnogram and of beats. NaN means "not known"."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.scoring import EPOCH_S, Stage
+from sominfer.models.summaries.series import Floats, in_blocks, mean_of, quantiles_of
+
+Stages = NDArray[np.int8]
+
+STAGES = tuple(stage for stage in Stage if stage != Stage.UNSCORED)
+LEAST_SECONDS = 5
+OUTLIER_DEVIATIONS = 2.0
+DISTRIBUTION = ("median", "spread", "low tail", "high tail", "low outliers", "high outliers")
+
+STRETCH_S = 256
+RHYTHM_EDGES_HZ = (0.003, 0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.5)
+RHYTHM_LEVELS = (0.2, 0.5, 0.8)
+RHYTHM = tuple(
+    f"{level:.0%} quantile of {what}"
+    for level in RHYTHM_LEVELS
+    for what in ("power", *(f"power at {a:g}-{b:g} Hz" for a, b in pairwise(RHYTHM_EDGES_HZ)))
+)
+
+LAG_BLOCK_S = 5
+LAGS_S = (0, 5, 10, 20, 30)
+ARCHITECTURE = ("fraction", "latency", "bouts", "bout length", "centre")
+INTERVALS = (
+    "median", "shortest", "longest", "deviation", "interquartile range", "median step",
+    "mean step", "largest step", "steps over 5%", "steps over 20%", "step correlation",
+)  # fmt: skip
+LONGEST_INTERVAL_S = 3.0
+
+
+def distribution(series: Floats) -> Floats:
+    """(series, DISTRIBUTION)."""
+    low, first, median, third, high = quantiles_of(
+        series, (0.05, 0.25, 0.5, 0.75, 0.95), LEAST_SECONDS
+    )
+    centred = series - median[:, None]
+    distance = mean_of(abs(centred))
+    # A count, or SpO2 in whole percent, can have no interquartile range at all.
+    deviation = np.maximum((third - first) / 1.35, distance / 2)[:, None]
+    known = np.where(np.isnan(median), np.nan, (~np.isnan(series)).sum(1))
+    outliers = [(sign * centred > OUTLIER_DEVIATIONS * deviation).sum(1) for sign in (-1, 1)]
+    tails = [np.log(distance + 1e-2), low - median, high - median]
+    return np.stack([median, *tails, *np.sqrt(outliers / known)], axis=1)
+
+
+def thirds(series: Floats) -> Floats:
+    """(series, 3): the mean in each third of the night, less that of the whole."""
+    means = [mean_of(part, EPOCH_S) for part in np.array_split(series, 3, axis=1)]
+    return np.stack(means, axis=1) - mean_of(series)[:, None]
+
+
+def rhythm(series: Floats) -> Floats:
+    """(series, RHYTHM): over stretches, how much a series swings, and at which periods."""
+    stretches = in_blocks(series, STRETCH_S)
+    mean = mean_of(stretches, STRETCH_S // 2)
+    centred = np.nan_to_num(stretches - mean[..., None])
+    power = abs(np.fft.rfft(centred * np.hanning(STRETCH_S).astype(np.float32))) ** 2
+    edges = np.searchsorted(np.fft.rfftfreq(STRETCH_S), RHYTHM_EDGES_HZ)
+    logs = np.log(np.add.reduceat(power, edges[:-1], axis=-1) / STRETCH_S + 1e-3)
+    logs[np.isnan(mean)] = np.nan
+    level = logs.mean(-1, keepdims=True)
+    rows = np.concatenate([level, logs - level], axis=-1).transpose(0, 2, 1)
+    found = quantiles_of(rows.reshape(-1, rows.shape[-1]), RHYTHM_LEVELS)
+    return found.reshape(len(RHYTHM_LEVELS), len(series), -1).transpose(1, 0, 2)
+
+
+def swings(series: Floats) -> Floats:
+    """(series, blocks): the means of LAG_BLOCK_S seconds, less that of their two minutes."""
+    means = mean_of(in_blocks(series, LAG_BLOCK_S))
+    around = in_blocks(means, 120 // LAG_BLOCK_S)
+    return (around - mean_of(around)[..., None]).reshape(len(series), -1)[:, : means.shape[1]]
+
+
+def responses(leading: Floats, following: Floats) -> Floats:
+    """(leading, following, LAGS_S): the slope of each following swing on each earlier one."""
+    slopes = np.full((len(leading), len(following), len(LAGS_S)), np.nan, np.float32)
+    known = [(~np.isnan(part)).astype(np.float32) for part in (leading, following)]
+    leading, following = np.nan_to_num(leading), np.nan_to_num(following)
+    for column, lag_s in enumerate(LAGS_S):
+        lag = lag_s // LAG_BLOCK_S
+        early, late = slice(0, max(leading.shape[1] - lag, 0)), slice(lag, None)
+        both = known[1][:, late].T
+        pairs = known[0][:, early] @ both
+        squares = leading[:, early] ** 2 @ both + 1e-3 * pairs
+        products = leading[:, early] @ following[:, late].T
+        np.divide(products, squares, out=slopes[..., column], where=pairs >= 24)
+    return slopes
+
+
+def architecture(stages: Stages) -> Floats:
+    """(STAGES, ARCHITECTURE) of a stage for each second. Times are hours from the first sleep."""
+    found = np.full((len(STAGES), len(ARCHITECTURE)), np.nan, np.float32)
+    scored = np.count_nonzero(stages != Stage.UNSCORED)
+    onset = int((stages > Stage.WAKE).argmax())
+    for row, stage in zip(found, STAGES if scored else (), strict=False):
+        inside = stages == stage
+        seconds = np.flatnonzero(inside[onset:])
+        bouts = np.count_nonzero(np.diff(seconds, prepend=-2) > 1)
+        latency = seconds[0] if bouts else len(stages) - onset
+        row[:3] = np.count_nonzero(inside) / scored, latency / 3600, np.sqrt(bouts)
+        if bouts:
+            row[3:] = np.log(seconds.size / bouts), seconds.mean() / (len(stages) - onset)
+    return found
+
+
+def transitions(stages: Stages) -> Floats:
+    """(STAGES, STAGES): the root of how often in an hour one stage gives way to another."""
+    before, after = stages[:-1].astype(np.intp), stages[1:]
+    scored = (before != Stage.UNSCORED) & (after != Stage.UNSCORED)
+    counts = np.bincount((before * len(STAGES) + after)[scored], minlength=len(STAGES) ** 2)
+    hours = np.float32(np.count_nonzero(scored) / 3600 or np.nan)
+    return np.sqrt(counts.reshape(len(STAGES), -1).astype(np.float32) / hours)
+
+
+def intervals(times_s: NDArray[np.float64]) -> Floats:
+    """(INTERVALS,) of all beats, premature ones included. Steps are relative to the interval."""
+    rr_s = np.diff(times_s)
+    logs = np.log(np.where(rr_s <= LONGEST_INTERVAL_S, rr_s, np.nan)).astype(np.float32)[None]
+    steps = np.diff(logs)
+    sizes = abs(steps[~np.isnan(steps)])
+    if sizes.size < 2:
+        return np.full(len(INTERVALS), np.nan, np.float32)
+    low, first, median, third, high = quantiles_of(logs, (0.01, 0.25, 0.5, 0.75, 0.99))[:, 0]
+    usual, largest = quantiles_of(sizes[None], (0.5, 0.99))[:, 0]
+    spreads = [np.nanstd(logs), third - first, usual, sizes.mean(), largest]
+    correlation = np.nansum(steps[:, 1:] * steps[:, :-1]) / (sizes @ sizes + 1e-6)
+    often = np.sqrt([np.mean(sizes > 0.05), np.mean(sizes > 0.2)])
+    ends = [median, low - median, high - median]
+    return np.r_[ends, np.log(np.add(spreads, 5e-3)), often, correlation].astype(np.float32)
