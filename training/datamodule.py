@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,9 +19,12 @@ from pytorch_lightning import LightningDataModule
 from sominfer.errors import warn
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Batch, Signal
+from sominfer.models.encoders.summary import stack
 from sominfer.models.padding import pad
 from sominfer.models.spec import SignalShape
-from sominfer.training.augment import augment
+from sominfer.models.summaries.summarise import Description
+from sominfer.prediction.described import Described
+from sominfer.training.augment import augment, random_crop, vary
 from sominfer.training.sampler import Positions, Sampler, share
 from sominfer.training.settings import Machine, Training
 
@@ -30,10 +33,15 @@ STEPS_PER_ROUND = 16
 CALIBRATION_NIGHTS = 256
 GPU_LOADER_WORKERS = 8
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Source:
-    """Every row, encoded, with its night a call away. `shapes` is empty for a plain table."""
+    """Every row, encoded, with its night a call away. `shapes` is empty for a plain table.
+
+    described: for an encoder that reads descriptions of the nights.
+    """
 
     values: NDArray[np.float32]
     covariates: NDArray[np.float32]
@@ -41,6 +49,7 @@ class Source:
     shapes: Mapping[str, SignalShape]
     night: Callable[[int], Night | None]
     name: Callable[[int], str]
+    described: Described | None = None
 
 
 class Place(NamedTuple):
@@ -135,9 +144,11 @@ class NightsDataModule(LightningDataModule):
     def calibration_sample(self) -> Iterator[dict[str, Signal]]:
         """Some training nights, the same on every rank, in batches small enough for any host."""
         recorded = self.train.rows[self.train.seconds > 0]
-        rows = np.random.default_rng(self.seed).permutation(recorded)[:CALIBRATION_NIGHTS]
-        for step in Sampler(rows, self.source.seconds[rows], 32, 8 * 3600, 0).in_order():
-            yield pad([self.source.night(row) for row in step.tolist()], self.source.shapes)
+        rows = np.random.default_rng(self.seed).permutation(recorded)
+        # Every night must be described anyway, and a signal that few have is then not missed.
+        rows = rows if self.source.described else rows[:CALIBRATION_NIGHTS]
+        steps = Sampler(rows, self.source.seconds[rows], 32, 8 * 3600, 0).in_order()
+        return self._ahead(partial(self._signals, step, None) for step in steps)
 
     def _round(self, start: Place) -> Iterator[Callable[[], Piece]]:
         end = min((start.epoch // self.round_epochs + 1) * self.round_epochs, self.epochs)
@@ -169,20 +180,37 @@ class NightsDataModule(LightningDataModule):
         source = self.source
         shown = rows if len(rows) else self.train.rows[:1]
         arrays = [source.covariates[shown], source.values[shown], shown]
-        signals = {}
-        if source.shapes:
-            nights = [self._night(row, epoch) for row in rows.tolist()] or [None]
-            signals = pad(nights, source.shapes, self.pinned)
+        signals = self._signals(rows, epoch) if source.shapes else {}
         tensors = [torch.from_numpy(array) for array in arrays]
         return Batch(signals, *(one.pin_memory() if self.pinned else one for one in tensors))
+
+    def _signals(self, rows: Positions, epoch: int | None) -> dict[str, Signal]:
+        if described := self.source.described:
+            found = [self._description(described, row, epoch) for row in rows.tolist()]
+            return stack(found or [described.summariser(None)], self.pinned)
+        nights = [self._night(row, epoch) for row in rows.tolist()] or [None]
+        return pad(nights, self.source.shapes, self.pinned)
+
+    def _description(self, described: Described, row: int, epoch: int | None) -> Description:
+        if epoch is None:
+            return described[row]
+        random, longest = self._random(row, epoch), self.training.crop_seconds
+        if longest and self.source.seconds[row] > longest and (night := self.source.night(row)):
+            description = described.summariser(random_crop(night, longest, random))
+        else:
+            description = described[row]
+        return vary(description, described.summariser, self.training.modality_dropout, random)
+
+    def _random(self, row: int, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, epoch, row, 1])
 
     def _night(self, row: int, epoch: int | None) -> Night | None:
         night = self.source.night(row)
         if night is None or epoch is None:
             return night
-        return augment(night, self.training, np.random.default_rng([self.seed, epoch, row, 1]))
+        return augment(night, self.training, self._random(row, epoch))
 
-    def _ahead(self, jobs: Iterable[Callable[[], Piece]]) -> Iterator[Piece]:
+    def _ahead(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
         """The jobs' results in order, with one in the making for each worker."""
         workers = self.machine.loader_workers
         if workers is None:
@@ -192,7 +220,7 @@ class NightsDataModule(LightningDataModule):
             return
         # A new thread starts on GPU 0, where pinning memory would open a context for every rank.
         start = partial(torch.cuda.set_device, torch.cuda.current_device()) if self.pinned else None
-        waiting: deque[Future[Piece]] = deque()
+        waiting: deque[Future[T]] = deque()
         with ThreadPoolExecutor(workers, "sominfer-loader", start) as pool:
             for job in jobs:
                 waiting.append(pool.submit(job))

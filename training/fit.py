@@ -19,6 +19,7 @@ from sominfer.models.loss import subset_masks
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.pipeline.cohort.people import warn_of_repeated_people
 from sominfer.pipeline.values.findings import looked_at
+from sominfer.prediction.described import described_nights
 from sominfer.prediction.model import Model
 from sominfer.prediction.predictor import Predictor
 from sominfer.prediction.record import Split
@@ -158,8 +159,7 @@ def _untrained(data: Dataset, plan: Plan) -> Model:
         modalities = _with(donor, modalities, plan)
         model = Model.build(schema, architecture, data.recipe.only(modalities))
     if donor and (encoder := model.network.encoder) and donor.network.encoder:
-        # Not strict, because the plan may leave some of the donor's modalities out.
-        encoder.load_state_dict(donor.network.encoder.state_dict(), strict=False)
+        encoder.adopt(donor.network.encoder)
         encoder.requires_grad_(False)
     return model
 
@@ -211,6 +211,7 @@ def _source(data: Dataset, model: Model, window: str) -> Source:
         shapes=model.shapes,
         night=lambda row: data.night(row, model.modalities, window),
         name=name,
+        described=described_nights(data, model.network.encoder, window),
     )
 
 

@@ -27,7 +27,9 @@ class Training(Block):
         Raising only one of them raises the other with it, at 8 hours a row.
     penalty: the weight of the summed squared weights, beside the mean loss.
     crop_seconds: train on one random stretch of each night. Validation sees whole nights.
-    modality_dropout: the chance that a modality of a night is hidden. One is always left.
+    modality_dropout: the chance that a modality of a night is hidden. The summary encoder also
+        loses the hypnogram or the whole recording. Other encoders lose none unless this is set,
+        and always keep one.
     """
 
     epochs: int | None = None
@@ -37,7 +39,7 @@ class Training(Block):
     learning_rate: float = 0.005
     penalty: float | None = None
     crop_seconds: int | None = None
-    modality_dropout: float = 0.0
+    modality_dropout: float | None = None
 
     def __post_init__(self) -> None:
         self._within(1, 100_000, "epochs", "patience")

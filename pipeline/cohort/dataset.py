@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from os import PathLike
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -116,6 +116,7 @@ class Dataset:
         self.table, self.origin = table, origin
         self.cohorts = tuple(map(_with_annotations, parts))
         self._stores = [part.store for part in parts if part.store]
+        self.described: dict[Hashable, Any] = {}  # of its nights, shared with every part of it
         self.simulated = any(store.simulated for store in self._stores)
         self.cohort_of = np.repeat(np.arange(len(parts)), [len(part.recordings) for part in parts])
         self.ids = np.array([name for part in parts for name in part.recordings], dtype=object)

@@ -32,6 +32,7 @@ class SignalInput(NamedTuple):
     """A signal as an encoder is told of it.
 
     frequencies_hz: of a spectrogram's rows.
+    channel: names what it is made from. Signals that share one are lost together.
     has_beats: a night holds heartbeats under its name.
     """
 
@@ -40,6 +41,7 @@ class SignalInput(NamedTuple):
     frequencies_hz: tuple[float, ...] = ()
     is_eeg: bool = False
     has_beats: bool = False
+    channel: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Architecture(Block):
     likelihood: Literal["matched", "gaussian"] = "matched"
     variance_floor: float = 0.001
     ordinal_floor: float | None = None
-    encoder: str = "patch"
+    encoder: str = "summary"
     encoder_width: int = 32
 
     def __post_init__(self) -> None:

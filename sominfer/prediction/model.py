@@ -14,18 +14,21 @@ import torch
 from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, choices, listing, warn
+from sominfer.featurize.forms import Heart, Spectrogram
 from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.signals import SignalKind
 from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.encoders.build import build_encoder
+from sominfer.models.encoders.summary import stack
 from sominfer.models.network import BIN
-from sominfer.models.padding import pad
 from sominfer.models.point_inference import estimate
 from sominfer.models.posterior import DRAWS, effective_size, posterior
 from sominfer.models.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.prediction import answers
 from sominfer.prediction.answers import Answer
+from sominfer.prediction.described import described_nights
 from sominfer.prediction.record import TrainingRecord
 from sominfer.prediction.rows import (
     Nights,
@@ -81,10 +84,7 @@ class Model:
     @classmethod
     def build(cls, schema: Schema, architecture: Architecture, recipe: Recipe = NO_SIGNALS) -> Self:
         """An untrained model, initialised from torch's global generator."""
-        inputs = {
-            kind.name: SignalInput(SignalShape(*kind.shape), kind.form.view)
-            for kind in recipe.kinds
-        }
+        inputs = {kind.name: signal_input(kind) for kind in recipe.kinds}
         encoder = build_encoder(architecture, inputs) if inputs else None
         nodes = [_node(*pair) for pair in zip(schema.variables, schema.parents, strict=True)]
         network = BIN(nodes, schema.covariate_width, architecture, encoder)
@@ -119,7 +119,9 @@ class Model:
             )
         lit = data.with_lights_as(self.record.formats)
         load = partial(lit.night, modalities=self.modalities, window=self.window)
-        nights = Nights(data.seconds, load, data.origin)
+        # A user's own question reads each night anyway, for what is wrong with it.
+        described = None if strict else described_nights(lit, self.network.encoder, self.window)
+        nights = Nights(data.seconds, load, data.origin, described)
         return self.prepare_nights(data.table, data.origin, nights, strict)
 
     @torch.no_grad()
@@ -132,8 +134,13 @@ class Model:
         context, doubts = torch.empty(len(table), self.network.width), defaultdict(list)
         encoder, shapes, traces = self.network.eval().encoder, self.shapes, self.traces
         for at in by_length(nights.seconds) if encoder else [list(range(len(table)))]:
-            own = [only_traces(nights.load(i), self.recipe, traces) for i in at] if encoder else []
-            batch = Batch(pad(own, shapes), covariates[at], torch.empty(0), torch.tensor(at))
+            signals = {}
+            if nights.described:
+                signals = stack([nights.described[i] for i in at])
+            elif encoder:
+                own = [only_traces(nights.load(i), self.recipe, traces) for i in at]
+                signals = dict(encoder.read(own, shapes))
+            batch = Batch(signals, covariates[at], torch.empty(0), torch.tensor(at))
             context[at] = self.network.context(batch)
             if strict and encoder:
                 for i, night in zip(at, own, strict=True):
@@ -250,6 +257,14 @@ class Model:
                 f"{rows.origin}, rows {listing(rows.table.index[thin], 5)}: the known "
                 "values are so unlikely together that the intervals are rough. Check them."
             )
+
+
+def signal_input(kind: SignalKind) -> SignalInput:
+    form, channel = kind.form, kind.roles[0].name
+    hz = tuple(form.frequencies_hz) if isinstance(form, Spectrogram) else ()
+    is_eeg = bool(hz) and channel.startswith("eeg")
+    shape = SignalShape(*kind.shape)
+    return SignalInput(shape, form.view, hz, is_eeg, isinstance(form, Heart), channel)
 
 
 def _node(column: Column, parents: tuple[int, ...]) -> Node:

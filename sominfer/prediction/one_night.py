@@ -10,7 +10,6 @@ import torch
 
 from sominfer.errors import SominferError, listing, recorded_doubts
 from sominfer.featurize.night import Night
-from sominfer.models.padding import pad
 from sominfer.pipeline.cohort.lights import lights_columns
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.prediction import answers
@@ -112,9 +111,10 @@ def reply(
 def plot(model: Model, night: Night, file: Path) -> None:
     from sominfer.pipeline.qc.save_plot import plot_night  # matplotlib is slow to import
 
-    assert model.network.encoder is not None
+    encoder = model.network.encoder
+    assert encoder is not None
     with torch.no_grad():
-        found = model.network.encoder.attention(pad([night], model.shapes))
+        found = encoder.attention(encoder.read([night], model.shapes))
     weights = {name: found[name][0, : night.seconds].numpy() for name in night.signals if found}
     plot_night(night, model.recipe, weights, file)
 

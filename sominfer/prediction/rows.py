@@ -12,6 +12,7 @@ from torch import Tensor
 from sominfer.errors import listing, warn
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
+from sominfer.prediction.described import Described
 from sominfer.tables.names import UNNAMED, find_column
 from sominfer.variables.cells import Floats, read_numbers
 from sominfer.variables.schema import Schema
@@ -44,6 +45,7 @@ class Nights(NamedTuple):
     seconds: NDArray[np.int_]
     load: Callable[[int], Night | None]
     origin: str
+    described: Described | None = None
 
 
 def by_length(seconds: NDArray[np.int_]) -> Iterator[list[int]]:

@@ -1,12 +1,17 @@
 """The contract that every encoder keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
+from sominfer.models.padding import pad
+from sominfer.models.spec import SignalShape
+from sominfer.models.summaries.summarise import Summariser
 
 Signals = Mapping[str, Signal]
 
@@ -17,13 +22,23 @@ class Encoder(nn.Module, ABC):
     Only `forward` must be written. The other methods have defaults that do nothing.
 
     steady: it draws no random numbers, and uses every weight in every step.
+    summariser: if it reads fixed descriptions of nights, what makes them. Training keeps them.
     """
 
     width: int
     steady = False
+    summariser: Summariser | None = None
 
     @abstractmethod
     def forward(self, signals: Signals) -> Tensor: ...
+
+    def read(self, nights: Sequence[Night | None], shapes: Mapping[str, SignalShape]) -> Signals:
+        """What `forward` takes for these nights. None is a row without a recording."""
+        return pad(nights, shapes)
+
+    def adopt(self, donor: Self) -> None:
+        """Take the weights of an encoder of this kind, which may read more signals."""
+        self.load_state_dict(donor.state_dict(), strict=False)
 
     def calibrate(self, batches: Iterable[Signals]) -> None:
         """Measure whatever is fixed on training nights, before training starts."""

@@ -63,7 +63,7 @@ def _amplitude_and_rate(values: Floats, usable: Flags, rate: int) -> Floats:
     average = np.full(rate, 1 / rate, np.float32)
     mean = moving_mean(samples @ average, usable, ENVELOPE_S)
     variance = moving_mean(samples**2 @ average, usable, ENVELOPE_S) - mean**2
-    above = (samples - mean[..., None]).reshape(len(values), -1, rate) @ average > 0
+    above = samples @ average > mean
     crossings = np.diff(above, prepend=above[:, :1]).astype(np.float32)
     return np.r_[np.log(variance.clip(0) + 1e-2), moving_mean(crossings, usable, RATE_S)]
 

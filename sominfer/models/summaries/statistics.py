@@ -24,7 +24,7 @@ RHYTHM = tuple(
     for what in ("power", *(f"power at {a:g}-{b:g} Hz" for a, b in pairwise(RHYTHM_EDGES_HZ)))
 )
 
-LAG_BLOCK_S = 5
+LAG_BLOCK_S, SWING_S = 5, 120
 LAGS_S = (0, 5, 10, 20, 30)
 ARCHITECTURE = ("fraction", "latency", "bouts", "bout length", "centre")
 INTERVALS = (
@@ -71,9 +71,9 @@ def rhythm(series: Floats) -> Floats:
 
 
 def swings(series: Floats) -> Floats:
-    """(series, blocks): the means of LAG_BLOCK_S seconds, less that of their two minutes."""
+    """(series, blocks): the means of LAG_BLOCK_S seconds, less that of their SWING_S."""
     means = mean_of(in_blocks(series, LAG_BLOCK_S))
-    around = in_blocks(means, 120 // LAG_BLOCK_S)
+    around = in_blocks(means, SWING_S // LAG_BLOCK_S)
     return (around - mean_of(around)[..., None]).reshape(len(series), -1)[:, : means.shape[1]]
 
 
@@ -89,7 +89,7 @@ def responses(leading: Floats, following: Floats) -> Floats:
         pairs = known[0][:, early] @ both
         squares = leading[:, early] ** 2 @ both + 1e-3 * pairs
         products = leading[:, early] @ following[:, late].T
-        np.divide(products, squares, out=slopes[..., column], where=pairs >= 24)
+        np.divide(products, squares, out=slopes[..., column], where=pairs * LAG_BLOCK_S >= SWING_S)
     return slopes
 
 

@@ -1,5 +1,6 @@
 """A night's description: its summaries, its epochs and its median beats."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import permutations, product
@@ -23,7 +24,7 @@ from sominfer.models.summaries.series import (
     series_of,
     spectrum_rows,
 )
-from sominfer.models.summaries.states import find_states
+from sominfer.models.summaries.states import LEAST_EPOCHS, find_states
 
 HYPNOGRAM = "stages"
 BEAT_SAMPLES = 80
@@ -33,7 +34,7 @@ class Description(NamedTuple):
     """All that the summary encoder reads of a night. NaN means "not known".
 
     summaries: (columns,), block after block.
-    epochs: (channels, epochs): each series' mean and deviation in 30 s, then the stages.
+    epochs: (epochs, channels): each series' mean and deviation in 30 s, then the stages.
     beats: (leads, BEAT_SAMPLES), the median beat in mV.
     present: (sources,), whether each signal, and last the hypnogram, has anything usable.
     """
@@ -48,8 +49,8 @@ class Block(NamedTuple):
     """Summaries of one family, in a table of `rows` by `columns`.
 
     needs: the sources without which it is not known.
-    part: the stage or state that it is about, or "" for the whole night.
-    stands_in: it is used only where there is no hypnogram.
+    part: the stage or state that it is about, "stages" or "states" for their order, else "".
+    least_s: it is not known for a shorter night.
     """
 
     family: str
@@ -58,11 +59,30 @@ class Block(NamedTuple):
     columns: Sequence[str]
     compute: Callable[["_Night"], NDArray[np.floating]]
     part: str = ""
-    stands_in: bool = False
+    least_s: int = 0
+
+    @property
+    def group(self) -> tuple[object, ...]:
+        """Blocks of one group are regressed on together."""
+        return (
+            ("response", self.needs[-1])
+            if self.family == "response"
+            else (self.needs, bool(self.part))
+        )
 
     @property
     def size(self) -> int:
         return len(self.rows) * len(self.columns)
+
+
+class Column(NamedTuple):
+    """What one summary is: a `Block`'s fields, with one of its rows and one of its columns."""
+
+    family: str
+    needs: tuple[str, ...]
+    part: str
+    row: str
+    column: str
 
 
 class Summariser:
@@ -74,17 +94,30 @@ class Summariser:
         self.names = {name: series_names(one) for name, one in inputs.items()}
         self.leads = [name for name, one in inputs.items() if one.has_beats]
         self.eeg = next((name for name, one in inputs.items() if one.is_eeg), None)
-        self.blocks = [*self._whole_night(), *self._by_stage(), *self._between_signals()]
-        self.width = sum(block.size for block in self.blocks)
-        self.channels = [name for name, own in self.names.items() for _ in 2 * own]
-        self.channels += [HYPNOGRAM] * len(stats.STAGES)
+        groups = defaultdict(list)
+        for block in (*self._whole_night(), *self._by_stage(), *self._between_signals()):
+            groups[block.group].append(block)
+        self.blocks = [block for group in groups.values() for block in group]
+        self.group_sizes = tuple(sum(block.size for block in group) for group in groups.values())
+        self.width = sum(self.group_sizes)
+        counts = {name: 2 * len(own) for name, own in self.names.items()}
+        counts[HYPNOGRAM] = len(stats.STAGES)
+        self.channels = [(name, row) for name, count in counts.items() for row in range(count)]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [
+            Column(block.family, block.needs, block.part, *cell)
+            for block in self.blocks
+            for cell in product(block.rows, block.columns)
+        ]
 
     def __call__(self, night: Night | None) -> Description:
         parts = _Night(night or Night(0, {}, {}), self)
         present = {*parts.series, *([HYPNOGRAM] if (parts.stages >= 0).any() else [])}
         summaries, start = np.full(self.width, np.nan, np.float32), 0
         for block in self.blocks:
-            if present.issuperset(block.needs) and not (block.stands_in and parts.stateless):
+            if present.issuperset(block.needs) and parts.night.seconds >= block.least_s:
                 summaries[start : start + block.size] = block.compute(parts).ravel()
             start += block.size
         beats = np.array([parts.beat(name) for name in self.leads], np.float32)
@@ -98,20 +131,21 @@ class Summariser:
             blocks = in_blocks(series, EPOCH_S)
             mean = mean_of(blocks, stats.LEAST_SECONDS)
             deviation = np.sqrt(mean_of((blocks - mean[..., None]) ** 2))
-            start = self.channels.index(name)
+            start = self.channels.index((name, 0))
             epochs[start : start + 2 * len(series)] = np.r_[mean, deviation]
         is_stage = np.equal.outer(stats.STAGES, stages)
         epochs[-len(stats.STAGES) :] = np.where(stages >= 0, is_stage, np.nan)
-        return epochs.clip(-6e4, 6e4).astype(np.float16)
+        return epochs.T.clip(-6e4, 6e4).astype(np.float16, order="C")
 
     def _whole_night(self) -> Iterator[Block]:
         for name, rows in self.names.items():
-            for family, columns, function in (
-                ("distribution", stats.DISTRIBUTION, stats.distribution),
-                ("thirds", ("first", "second", "last"), stats.thirds),
-                ("rhythm", stats.RHYTHM, stats.rhythm),
+            for family, columns, function, least_s in (
+                ("distribution", stats.DISTRIBUTION, stats.distribution, 0),
+                ("thirds", ("first", "second", "last"), stats.thirds, 3 * EPOCH_S),
+                ("rhythm", stats.RHYTHM, stats.rhythm, stats.STRETCH_S // 2),
             ):
-                yield Block(family, (name,), rows, columns, partial(_of_series, function, name))
+                compute = partial(_of_series, function, name)
+                yield Block(family, (name,), rows, columns, compute, least_s=least_s)
             if (one := self.inputs[name]).view == "spectrogram":
                 bins = [f"{one.frequencies_hz[run.start]:g} Hz" for run in spectrum_rows(one)]
                 spectrum = partial(_Night.spectrum, name=name)
@@ -125,26 +159,39 @@ class Summariser:
     def _by_stage(self) -> Iterator[Block]:
         for source in filter(None, (HYPNOGRAM, self.eeg)):
             states = source != HYPNOGRAM
+            least_s = LEAST_EPOCHS * EPOCH_S if states else 0
             parts = [f"state {stage + 1}" if states else stage.name for stage in stats.STAGES]
             for family, columns, function in (
                 ("architecture", stats.ARCHITECTURE, stats.architecture),
                 ("transitions", parts, stats.transitions),
             ):
                 compute = partial(_of_stages, function, states)
-                yield Block(family, (source,), parts, columns, compute, stands_in=states)
+                yield Block(
+                    family,
+                    (source,),
+                    parts,
+                    columns,
+                    compute,
+                    "states" if states else "stages",
+                    least_s,
+                )
             for (name, rows), stage in product(self.names.items(), stats.STAGES):
                 within = partial(_within, name, stage, states)
                 needs = tuple(dict.fromkeys((name, source)))
-                yield Block("distribution", needs, rows, stats.DISTRIBUTION, within, parts[stage], states)
+                yield Block(
+                    "distribution", needs, rows, stats.DISTRIBUTION, within, parts[stage], least_s
+                )
 
     def _between_signals(self) -> Iterator[Block]:
         """Spectrograms only follow: with their many bands, they would lead to too many pairs."""
         lags = [f"after {lag_s} s" for lag_s in stats.LAGS_S]
         for first, second in permutations(self.inputs, 2):
             if leaders := _leaders(self.inputs[first]):
-                rows = [f"{b} on {a}" for a in self.names[first][:leaders] for b in self.names[second]]
+                rows = [
+                    f"{b} on {a}" for a in self.names[first][:leaders] for b in self.names[second]
+                ]
                 respond = partial(_responses, first, leaders, second)
-                yield Block("response", (second, first), rows, lags, respond)
+                yield Block("response", (second, first), rows, lags, respond, least_s=stats.SWING_S)
 
 
 def _leaders(input: SignalInput) -> int:
@@ -176,10 +223,6 @@ class _Night:
     @cached_property
     def states(self) -> stats.Stages:
         return find_states(self.series[str(self.eeg)])
-
-    @cached_property
-    def stateless(self) -> bool:
-        return not (self.states >= 0).any()
 
     @cached_property
     def swings(self) -> dict[str, Floats]:
