@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from sominfer.models.encoders.base import Encoder
 from sominfer.training.module import BINModule
 
 SMALL = {"orders": 1, "hidden": [8], "encoder_width": 4}
@@ -37,6 +38,23 @@ class Means(nn.Module):
                 mean = (data.float() * usable).sum(2) / usable.sum(2).clamp(min=1)
                 context = context + self.maps[name](mean / 20) * mask.any((1, 2))[:, None]
         return nn.functional.dropout(context, self.dropout, self.training)
+
+
+class Summarising(Encoder):
+    """Two learnt numbers, then each row's mean over the night, in a block for each signal."""
+
+    def __init__(self, shapes, width):
+        super().__init__()
+        self.learnt = Means(shapes, 2)
+        self.summary_blocks = tuple(shape.rows for shape in shapes.values())
+        self.width = 2 + sum(self.summary_blocks)
+
+    def forward(self, signals):
+        means = []
+        for data, mask in signals.values():
+            usable = mask.repeat_interleave(data.shape[2] // mask.shape[2], dim=2)
+            means.append((data.float() * usable).sum(2) / usable.sum(2))
+        return torch.cat([self.learnt(signals), *means], 1)
 
 
 class Dropping(Means):

@@ -150,6 +150,11 @@ class NightsDataModule(LightningDataModule):
         steps = Sampler(rows, self.source.seconds[rows], 32, 8 * 3600, 0).in_order()
         return self._ahead(partial(self._signals, step, None) for step in steps)
 
+    def whole_batches(self, rows: Positions) -> Iterator[Batch]:
+        """These rows as validation would see them, the same on every rank."""
+        for step in Sampler(rows, self.source.seconds[rows], 256, 8 * 3600, 0).in_order():
+            yield self._batch(step, None)
+
     def _round(self, start: Place) -> Iterator[Callable[[], Piece]]:
         end = min((start.epoch // self.round_epochs + 1) * self.round_epochs, self.epochs)
         if start.epoch < self.warmup_epochs:

@@ -121,7 +121,7 @@ def fit_plan(
     train, validation = _train_and_validation(seen, source, plan)
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
     feed = NightsDataModule(source, train, validation, plan.training, plan.seed, machine, warmup)
-    module = BINModule(model.network, feed, plan.cbin, _subsets(model.schema, plan))
+    module = BINModule(model.network, feed, plan.cbin, _subsets(model.schema, plan), seen.people)
     splits: dict[Split, Positions] = {
         "train": used[train],
         "validation": used[validation],
@@ -147,7 +147,8 @@ def fit_plan(
 
 def _untrained(data: Dataset, plan: Plan) -> Model:
     schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph, data.origin)
-    architecture, modalities, donor = plan.model.settled(len(data)), _modalities(data, plan), None
+    architecture = plan.model.settled(len(data), schema.covariate_width - len(schema.gap_flags))
+    modalities, donor = _modalities(data, plan), None
     if plan.frozen_encoder and modalities:
         donor = _donor(plan.frozen_encoder, data, modalities)
         theirs = donor.architecture

@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from sominfer.errors import SominferError, listing
 from sominfer.models.batch import Batch, Signal
+from sominfer.models.linear_path import FOLDS
 from sominfer.models.loss import RowLoss, check_stable, row_loss
 from sominfer.models.network import BIN
 from sominfer.models.spec import Composite
@@ -17,6 +20,8 @@ from sominfer.training.datamodule import NightsDataModule, Piece, Place
 from sominfer.training.sampler import Positions
 
 MAX_GRADIENT_NORM = 10.0
+# The chance that a training row loses a run of its wide covariates, as a new row might.
+COVARIATE_DROPOUT = 0.1
 
 
 @dataclass
@@ -40,6 +45,7 @@ class BINModule(LightningModule):
     """Each row's loss is weighted by the sampler, so any split of a step gives one gradient."""
 
     subsets: Tensor | None
+    folds: Tensor
 
     def __init__(
         self,
@@ -47,10 +53,14 @@ class BINModule(LightningModule):
         data: NightsDataModule,
         composite: Composite | None = None,
         subsets: Tensor | None = None,
+        people: NDArray[np.str_] | None = None,
     ) -> None:
+        """`people` names each row's person. By default every row is its own."""
         super().__init__()
         self.model, self.data, self.composite = model, data, composite
         self.register_buffer("subsets", subsets, persistent=False)
+        people = np.arange(len(data.source.values)).astype(str) if people is None else people
+        self.register_buffer("folds", _folds(people, data), persistent=False)
         self.progress = Progress()
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._unsteady = model.encoder is not None and not model.encoder.steady
@@ -60,6 +70,29 @@ class BINModule(LightningModule):
 
     def phase(self, epoch: int) -> str:
         return "cbin" if self.composite and epoch >= self.composite.warmup_epochs else "bin"
+
+    @torch.no_grad()
+    def setup(self, stage: str) -> None:
+        """Fit the linear path. Validation rows take part, since each row's score is held out."""
+        path, source = self.model.path, self.data.source
+        if path is None:
+            return
+        # Here, so that a model with no path trains where only torch and Lightning are installed.
+        from sominfer.training.linear_fit import fit_path
+
+        rows = np.r_[self.data.train.rows, self.data.validation.rows]
+        context = torch.zeros(len(source.values), self.model.width)
+        if self.model.encoder is not None and self.model.encoder.summary_blocks:
+            for batch in self.data.whole_batches(rows):
+                context[batch.rows] = self.model.fixed_context(batch)
+        else:
+            context[:, -source.covariates.shape[1] :] = torch.from_numpy(source.covariates)
+        values, network = torch.from_numpy(source.values[rows]), self.model.members[0]
+        targets = torch.where(values.isnan()[:, network.owner], torch.nan, network.embed(values))
+        fit_path(path, context[rows], targets, self.folds[rows])
+        # Nodes with unlike processors could round, and so choose, differently.
+        for name, fitted in self.trainer.strategy.broadcast(dict(path.named_buffers())).items():
+            setattr(path, name, fitted)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # The fused step unscales float16 gradients itself, which is too late to clip them.
@@ -82,7 +115,7 @@ class BINModule(LightningModule):
             # Dropout draws from torch's generator, which a resumed run must find the same.
             torch.manual_seed(hash((seed, piece.place.step, self.data.rank)) % 2**63)
         composite = self.composite if self.phase(piece.place.epoch) == "cbin" else None
-        loss = self._row_loss(piece, seed, composite)
+        loss = self._row_loss(self._drop_covariates(piece), seed, composite)
         self.data.place = piece.place
         # DDP averages over ranks and Lightning over pieces, where we want the sum.
         parts = self.data.ranks * self.data.machine.accumulate
@@ -95,6 +128,18 @@ class BINModule(LightningModule):
             squares = squares + self.model.encoder.penalty()
         return total + (self.data.training.penalty or 0.0) * squares
 
+    def _drop_covariates(self, piece: Piece) -> Piece:
+        """Some rows with a run of their wide covariates absent. It follows from epoch and row."""
+        if not self.model.wide_covariates:
+            return piece
+        covariates, rows = piece.batch.covariates, piece.batch.rows
+        random = np.random.default_rng([self.data.seed, piece.place.epoch, 2])
+        draws = torch.from_numpy(random.random((3, len(self.folds)), np.float32))
+        chance, middle, reach = draws.to(rows.device)[:, rows, None]
+        places = torch.linspace(0, 1, covariates.shape[1], device=rows.device)
+        lost = (chance < COVARIATE_DROPOUT) & ((places - middle).abs() < reach.square())
+        return piece._replace(batch=piece.batch._replace(covariates=covariates * ~lost))
+
     def _row_loss(self, piece: Piece, seed: int, composite: Composite | None) -> Tensor:
         context = self.model.context(piece.batch)
         if context.shape != (expected := (len(piece.batch.values), self.model.width)):
@@ -103,7 +148,10 @@ class BINModule(LightningModule):
                 f"not {expected}. It must return (nights, self.width)."
             )
         values = piece.batch.values
-        loss = row_loss(self.model, context, values, seed, composite, self.subsets, piece.gaps)
+        folds = None if self.model.path is None else self.folds[piece.batch.rows]
+        loss = row_loss(
+            self.model, context, values, seed, composite, self.subsets, piece.gaps, folds
+        )
         total, nll = (part[: len(piece.rows)] for part in loss)
         self._done.append((piece.rows, RowLoss(total.detach(), nll)))
         return total
@@ -229,3 +277,12 @@ class BINModule(LightningModule):
             self.trainer.precision_plugin.load_state_dict(snapshot["loss_scale"])
         self.data.place = Place(*snapshot["place"])
         self.progress = Progress(**snapshot["progress"])
+
+
+def _folds(people: NDArray[np.str_], data: NightsDataModule) -> Tensor:
+    """Each row's fold of the linear path. The people who take part are dealt out evenly."""
+    rows = np.r_[data.train.rows, data.validation.rows]
+    _, person = np.unique(people[rows], return_inverse=True)
+    folds = np.zeros(len(people), np.int64)
+    folds[rows] = np.random.default_rng(data.seed).permutation(person.max() + 1)[person] % FOLDS
+    return torch.from_numpy(folds)

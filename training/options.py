@@ -25,6 +25,8 @@ class ModelOptions(TypedDict, total=False):
     ordinal_floor: float
     encoder: str
     encoder_width: int
+    wide_covariates: bool
+    direct_inputs: int
 
 
 class CbinOptions(TypedDict, total=False):

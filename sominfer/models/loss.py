@@ -35,6 +35,7 @@ def row_loss(
     composite: Composite | None = None,
     subsets: Tensor | None = None,
     gaps: bool | None = None,
+    folds: Tensor | None = None,
 ) -> RowLoss:
     """The mean over the ensemble, in float32. A row's loss depends on that row and `seed` alone.
 
@@ -42,13 +43,15 @@ def row_loss(
     composite: shapes the loss for MAP inference, so it is added for the member that MAP uses.
     subsets: (J, D) from `subset_masks`; by default the first j nodes.
     gaps: whether `values` has a NaN. A caller that knows saves the host a wait for the device.
+    folds: (B,), for rows that the linear path was fitted on: the fold that held each out.
     """
     if gaps is None:
         gaps = bool(values.isnan().any())
     totals, nlls = [], []
     with torch.autocast(context.device.type, enabled=False):
+        reduced = model.members[0].reduce(context.float(), folds)
         for network in model.members:
-            prepared = network.prepare(context.float())
+            prepared = network.prepare_reduced(reduced)
             if gaps:
                 total, nll = _with_gaps(network, prepared, values, seed)
             else:

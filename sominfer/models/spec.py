@@ -63,6 +63,11 @@ class Node:
     log_scale: float = 1.0
     latent: tuple[float, float] = (0.0, 1.0)
 
+    @property
+    def width(self) -> int:
+        """The number of its features."""
+        return len(self.shares) if self.family == "categorical" else 1
+
 
 @dataclass(frozen=True)
 class Architecture(Block):
@@ -71,6 +76,10 @@ class Architecture(Block):
     variance_floor: added to every output's variance, in standardised units.
     ordinal_floor: added as well for a binary or ordinal variable with a matched likelihood,
         whose fit to a few rows is otherwise too sure. None means a default that suits the rows.
+    wide_covariates: whether the covariates go through the linear path, as an encoder's summaries
+        do. None means that they do if they are many, or many for the rows.
+    direct_inputs: how many columns or components of a wide context the factors read beside its
+        scores. None means a default that suits the rows.
     """
 
     factor: Literal["npn", "tggm"] = "npn"
@@ -81,19 +90,27 @@ class Architecture(Block):
     ordinal_floor: float | None = None
     encoder: str = "summary"
     encoder_width: int = 32
+    wide_covariates: bool | None = None
+    direct_inputs: int | None = None
 
     def __post_init__(self) -> None:
         self._within(1, 32, "orders")
         self._within(1, 4096, "encoder_width")
+        self._within(0, 4096, "direct_inputs")
         self._within(1e-8, 1, "variance_floor")
         self._within(0, 1, "ordinal_floor")
         if len(self.hidden) > 8 or not all(1 <= units <= 4096 for units in self.hidden):
             raise ValueError("hidden takes at most 8 layers, each of 1 to 4096 units")
 
-    def settled(self, rows: int) -> "Architecture":
+    def settled(self, rows: int, covariates: int = 0) -> "Architecture":
         """These settings with every default filled in."""
-        given = self.ordinal_floor
-        return replace(self, ordinal_floor=min(50 / rows, 0.2) if given is None else given)
+        floor, wide, direct = self.ordinal_floor, self.wide_covariates, self.direct_inputs
+        return replace(
+            self,
+            ordinal_floor=min(50 / rows, 0.2) if floor is None else floor,
+            wide_covariates=covariates > min(max(rows / 5, 12), 40) if wide is None else wide,
+            direct_inputs=min(rows // 20, 256) if direct is None else direct,
+        )
 
 
 @dataclass(frozen=True)

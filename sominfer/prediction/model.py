@@ -87,7 +87,7 @@ class Model:
         inputs = {kind.name: signal_input(kind) for kind in recipe.kinds}
         encoder = build_encoder(architecture, inputs) if inputs else None
         nodes = [_node(*pair) for pair in zip(schema.variables, schema.parents, strict=True)]
-        network = BIN(nodes, schema.covariate_width, architecture, encoder)
+        network = BIN(nodes, schema.covariate_width, architecture, encoder, schema.gap_flags)
         return cls(schema, architecture, network, recipe)
 
     @property

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -76,9 +77,13 @@ class Schema(Settings):
 
     @property
     def covariate_width(self) -> int:
-        return sum(
-            (len(c.levels) if c.kind == "categorical" else 1) + c.had_gaps for c in self.covariates
-        )
+        return sum(_encoded_width(column) for column in self.covariates)
+
+    @property
+    def gap_flags(self) -> list[int]:
+        """The places, among the encoded covariates, of those that flag a gap."""
+        ends = accumulate(_encoded_width(column) for column in self.covariates)
+        return [end - 1 for end, c in zip(ends, self.covariates, strict=True) if c.had_gaps]
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named variables are. A vector's name stands for all its columns."""
@@ -152,6 +157,10 @@ def _cells(table: pd.DataFrame, name: str, origin: str) -> pd.Series:
     if found is None:
         raise SominferError(f'{origin}: no column "{name}". {choices(name, table)}')
     return table[found]
+
+
+def _encoded_width(covariate: Column) -> int:
+    return (len(covariate.levels) if covariate.kind == "categorical" else 1) + covariate.had_gaps
 
 
 def _members(spec: Variable) -> tuple[str, ...]:

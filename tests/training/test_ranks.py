@@ -55,7 +55,9 @@ def listening_addresses(process):
 def test_two_ranks_match_one_for_bin_and_listen_on_loopback_alone(study, tmp_path, monkeypatch):
     for name in ("MASTER_ADDR", "MASTER_PORT", "GLOO_SOCKET_IFNAME"):
         monkeypatch.delenv(name)
-    file = experiment(tmp_path, study)
+    # The summaries and the covariate take the linear path.
+    model = SMALL | {"encoder": "training_tools:Summarising", "wide_covariates": True}
+    file = experiment(tmp_path, study, model=model)
     command = ("-m", "sominfer", "train", file, *CPU, "--accumulate", 2, "--out", "two")
     process = start(*command, SOMINFER_DEVICES="2")
     addresses = listening_addresses(process)

@@ -51,6 +51,14 @@ def test_sigterm_saves_and_a_plug_ins_dropout_resumes_alike(study, tmp_path, cap
     assert "Resuming from" in capsys.readouterr().err
 
 
+def test_a_run_with_a_linear_path_resumes_alike(study, tmp_path):
+    model = SMALL | {"encoder": "training_tools:Summarising", "wide_covariates": True}
+    file = experiment(tmp_path, study, model=model)
+    interrupted(file)
+    assert_as_if_undisturbed(file)
+    assert weights("m")["path.weights"][..., 0].any()
+
+
 @pytest.mark.parametrize("change", ["training.epochs", "data.table"])
 def test_another_runs_checkpoint_is_named_kept_and_not_resumed(study, tmp_path, capsys, change):
     labels = pd.read_csv(study / "labels.csv")

@@ -23,11 +23,15 @@ class Encoder(nn.Module, ABC):
 
     steady: it draws no random numbers, and uses every weight in every step.
     summariser: if it reads fixed descriptions of nights, what makes them. Training keeps them.
+    summary_blocks: if the last columns of its output are fixed summaries of the night, the
+        width of each block of them. A block holds those that are absent together, as with one
+        signal. An absent summary is NaN. Summaries reach the factors by `LinearPath`.
     """
 
     width: int
     steady = False
     summariser: Summariser | None = None
+    summary_blocks: tuple[int, ...] = ()
 
     @abstractmethod
     def forward(self, signals: Signals) -> Tensor: ...
@@ -39,6 +43,10 @@ class Encoder(nn.Module, ABC):
     def adopt(self, donor: Self) -> None:
         """Take the weights of an encoder of this kind, which may read more signals."""
         self.load_state_dict(donor.state_dict(), strict=False)
+
+    def summaries(self, signals: Signals) -> Tensor:
+        """(B, sum(summary_blocks)): the end of `forward`'s output. Override it to save work."""
+        return self(signals)[:, self.width - sum(self.summary_blocks) :]
 
     def calibrate(self, batches: Iterable[Signals]) -> None:
         """Measure whatever is fixed on training nights, before training starts."""

@@ -41,6 +41,9 @@ class Factor(nn.Module, ABC):
         mean, var: (B, P, F), P candidate sets of features for each row. No `var` means certain.
         """
 
+    def silence(self) -> None:
+        """Set the last layer's weights to zero, so that training starts from the linear scores."""
+
     @abstractmethod
     def penalty(self) -> Tensor:
         """The sum of the squared mean weights."""

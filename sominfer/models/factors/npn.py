@@ -5,6 +5,7 @@ Every weight and activation is an independent Gaussian, held as a mean and a var
 
 import math
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +94,10 @@ class NPN(Factor):
         for layer in self.layers:
             x = layer(*relu_moments(x), which)
         return Moments(x.mean.unflatten(1, rows), x.var.unflatten(1, rows))
+
+    def silence(self) -> None:
+        for layer in self.layers[-1:] or (self.from_context, self.from_parents):
+            nn.init.zeros_(cast(Linear, layer).weight)
 
     def penalty(self) -> Tensor:
         layers = (module for module in self.modules() if isinstance(module, Linear))

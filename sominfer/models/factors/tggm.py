@@ -69,6 +69,10 @@ class TGGM(Factor):
         var = noise.expand_as(mean) if var is None else var + noise
         return Moments(mean.unflatten(1, rows), var.unflatten(1, rows))
 
+    def silence(self) -> None:
+        for weight in list(self.weights)[-1:] or (self.context_weight, self.feature_weight):
+            nn.init.zeros_(weight)
+
     def penalty(self) -> Tensor:
         weights = [self.context_weight, self.feature_weight * self.sees, *self.weights]
         return torch.stack([weight.square().sum() for weight in weights]).sum()

@@ -1,0 +1,222 @@
+"""Fitting the linear path: cross-validated ridge and lasso regressions, blended for each target.
+
+A trait may lie in a few columns, where the lasso wins; in many correlated ones, where ridge
+does; or in one block among many useless ones, where that block's own ridge does. Each gives
+held-out predictions, and those that are clearly better than chance are blended.
+"""
+
+import warnings
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import enet_path
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+
+from sominfer.models.linear_path import FOLDS, RANK, LinearPath
+
+Floats = NDArray[np.float64]
+Folds = NDArray[np.int64]
+
+# Ridge penalties, as multiples of the number of columns: that is noise over signal variance.
+RIDGES = np.geomspace(1e-4, 100, 19)
+# Lasso penalties, as fractions of the least that keeps every column out.
+LASSOS = np.geomspace(0.8, 0.004, 16)
+L1_RATIO = 0.95
+# Held-out predictions count only beyond this z-score. Blocks are many, so each must show more.
+EVIDENCE, BLOCK_EVIDENCE = 1.5, 2.5
+MIN_ROWS = 2 * FOLDS
+MIN_UNIQUENESS = 0.02
+
+
+class Regression(NamedTuple):
+    """One target's weights (FOLDS, W) without each fold, and its held-out predictions (n,)."""
+
+    weights: Floats
+    predicted: Floats
+
+
+@torch.no_grad()
+def fit_path(path: LinearPath, context: Tensor, targets: Tensor, folds: Tensor) -> None:
+    """context: (n, width). targets: (n, F), NaN where unknown. folds: (n,), by person."""
+    _measure_columns(path, context)
+    standard, present = path.standardise(context)
+    usable = present.any(1)
+    standard, present, targets, folds = (a[usable] for a in (standard, present, targets, folds))
+    path.held_out = torch.zeros(FOLDS, *path.weights.shape)
+    if len(standard) < MIN_ROWS:
+        return
+    _factor_analysis(path, standard, present)
+    standard = path.fill(standard, present).x
+    x, y = standard.double().numpy(), targets.double().numpy()
+    blocks = [slice(*ends) for ends in pairwise(accumulate(path.sizes, initial=0))]
+    votes = np.zeros((x.shape[1], y.shape[1]))
+    patterns, pattern = np.unique(~np.isnan(y), axis=1, return_inverse=True)
+    for index, rows in enumerate(patterns.T):
+        if rows.sum() >= MIN_ROWS and len(folds[rows].unique()) > 1:
+            alike = np.flatnonzero(pattern.ravel() == index)
+            fitted = _fit_targets(x[rows], y[rows][:, alike], folds[rows].numpy(), blocks)
+            path.held_out[:, :, alike], votes[:, alike] = torch.tensor(fitted[0]).float(), fitted[1]
+    path.weights.copy_(path.held_out.mean(0))
+
+    # An absent block scores 0, so each block's scores are scaled up to the rows that have it.
+    having = (present.float() @ path.membership > 0).sum(0).clamp_min(1).repeat(2)
+    scores = path.block_scores(standard, folds) / having.sqrt()
+    path.covariance.copy_(torch.einsum("nfi,nfj->fij", scores, scores))
+    path.directions.copy_(torch.tensor(_directions(x, votes, path)))
+
+
+def _measure_columns(path: LinearPath, context: Tensor) -> None:
+    """The mean and deviation of each column's present values. A constant column is left at 0."""
+    wide = context[:, path.columns].double()
+    wide = torch.where(wide != 0, wide, torch.nan)
+    centre = wide.nanmean(0).nan_to_num(0)
+    scale = (wide - centre).square().nanmean(0).sqrt()
+    path.centre.copy_(centre)
+    path.scale.copy_(torch.where(scale > 1e-6, scale, 1e30))
+
+
+def _factor_analysis(path: LinearPath, standard: Tensor, present: Tensor) -> None:
+    """Principal components stand in for the factors. Few rows can show only a few of them."""
+    x = (standard / present.sum(0).clamp_min(1).sqrt()).double().numpy()
+    loadings = _components(x, RANK) * (np.arange(RANK) < len(x) / 10)
+    uniqueness = ((x**2).sum(0) - (loadings**2).sum(1)).clip(MIN_UNIQUENESS)
+    path.loadings.copy_(torch.tensor(loadings))
+    path.uniqueness.copy_(torch.tensor(uniqueness))
+
+
+def _fit_targets(x: Floats, y: Floats, folds: Folds, blocks: list[slice]) -> tuple[Floats, Floats]:
+    """The path's weights (FOLDS, W, T, 2), and the size of those (W, T) that every lasso kept."""
+    x, y = x - x.mean(0), y - y.mean(0)
+    whole, own = _ridge(x, y, folds, slice(None)), [_ridge(x, y, folds, b) for b in blocks]
+    sparse = _lasso(x, y, folds)
+    weights = np.zeros((FOLDS, x.shape[1], y.shape[1], 2))
+    votes = np.zeros((x.shape[1], y.shape[1]))
+    for t, target in enumerate(y.T):
+        fits = [sparse[t], whole[t], *(block[t] for block in own)]
+        needed = np.array([EVIDENCE] * 2 + [BLOCK_EVIDENCE] * len(own))
+        predicted = np.stack([fit.predicted for fit in fits], 1)
+        trust = _trust(predicted, target, needed)
+        blend = nnls(predicted * (trust > 0), target, maxiter=100 * len(fits))[0] * trust.max()
+        weights[:, :, t, 0] = sum(b * fit.weights for b, fit in zip(blend, fits, strict=True))
+        weights[:, :, t, 1] = sum(block[t].weights for block in own)
+        votes[:, t] = np.abs(sparse[t].weights).min(0) * (trust[0] > 0)
+    return weights, votes
+
+
+def _trust(predicted: Floats, target: Floats, needed: Floats) -> Floats:
+    """For each column of predictions, a shrinkage from 0, at the z-score `needed`, towards 1."""
+    norms = np.linalg.norm(predicted, axis=0) * np.linalg.norm(target)
+    r = (target @ predicted / norms.clip(1e-300)).clip(1e-9, 1 - 1e-9)
+    z = np.arctanh(r) * np.sqrt(len(target) - 3)
+    return (1 - (needed / z) ** 2).clip(0)
+
+
+def _ridge(x: Floats, y: Floats, folds: Folds, columns: slice) -> list[Regression]:
+    """Each target's best ridge regression on `columns`. One decomposition serves them all."""
+    own = x[:, columns]
+    penalties = RIDGES * own.shape[1]
+    predicted, solved = np.zeros((len(x), len(RIDGES), y.shape[1])), []
+    for fold in range(FOLDS):
+        held = folds == fold
+        kept = own[~held]
+        if len(kept) < own.shape[1]:
+            spectrum, left = np.linalg.eigh(kept @ kept.T)
+            basis, rotated = kept.T @ left, left.T @ y[~held]
+        else:
+            spectrum, basis = np.linalg.eigh(kept.T @ kept)
+            rotated = basis.T @ (kept.T @ y[~held])
+        shrunk = rotated[:, None] / (spectrum[:, None] + penalties)[..., None]
+        solved.append(np.tensordot(basis, shrunk, 1))
+        predicted[held] = np.tensordot(own[held], solved[-1], 1)
+    fits = []
+    for t, best in enumerate(((predicted - y[:, None]) ** 2).sum(0).argmin(0)):
+        weights = np.zeros((FOLDS, x.shape[1]))
+        weights[:, columns] = [one[:, best, t] for one in solved]
+        fits.append(Regression(weights, predicted[:, best, t]))
+    return fits
+
+
+def _lasso(x: Floats, y: Floats, folds: Folds) -> list[Regression]:
+    """Each target's best elastic net. The penalty falls until held-out error stops falling."""
+    kept = [np.asfortranarray(x[folds != fold], np.float32) for fold in range(FOLDS)]
+    grams = [np.ascontiguousarray(own.T @ own) if len(own) > x.shape[1] else False for own in kept]
+    fits = []
+    for target in y.T:
+        best = Regression(np.zeros((FOLDS, x.shape[1])), np.zeros(len(x)))
+        least, misses, weights = target @ target, 0, best.weights
+        for penalty in LASSOS * np.abs(target @ x).max() / len(x) / L1_RATIO:
+            if misses == 2 or not penalty:
+                break
+            weights = np.array(
+                [
+                    _elastic_net(kept[k], grams[k], target[folds != k], penalty, weights[k])
+                    for k in range(FOLDS)
+                ]
+            )
+            predicted = (x @ weights.T)[np.arange(len(x)), folds]
+            error = ((target - predicted) ** 2).sum()
+            misses = 0 if error < 0.999 * least else misses + 1
+            if error < least:
+                best, least = Regression(weights, predicted), error
+        fits.append(best)
+    return fits
+
+
+def _elastic_net(
+    x: NDArray[np.float32],
+    gram: NDArray[np.float32] | bool,
+    y: Floats,
+    penalty: float,
+    start: Floats,
+) -> Floats:
+    target = y.astype(np.float32)
+    with warnings.catch_warnings():
+        # Held-out error judges the weights, whether or not they have converged.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        _, weights, _ = enet_path(
+            x,
+            target,
+            l1_ratio=L1_RATIO,
+            alphas=[penalty],
+            precompute=gram,
+            Xy=None if gram is False else target @ x,
+            coef_init=start.astype(np.float32),
+            check_input=False,
+            max_iter=100,
+            tol=1e-3,
+        )
+    return weights[:, 0].astype(float)
+
+
+def _components(x: Floats, count: int) -> Floats:
+    """(W, count): the leading principal axes, each times its singular value; 0 past the rank."""
+    _, values, axes = randomized_svd(x, min(count, *x.shape), random_state=0)
+    return np.pad(axes.T * values, ((0, 0), (0, count - len(values))))
+
+
+def _directions(x: Floats, votes: Floats, path: LinearPath) -> Floats:
+    """What the factors read directly: every column if there is room for all.
+
+    Otherwise the columns that the lassos rest on most, and principal components of the blocks
+    that tell something.
+    """
+    wide, room = path.directions.shape
+    if room == wide:
+        return np.eye(wide)
+    strength = votes.max(1)
+    picked = np.argsort(-strength, kind="stable")[: min(room // 2, (strength > 0).sum())]
+    directions = np.zeros((wide, room))
+    directions[picked, np.arange(len(picked))] = 1
+    used = (path.weights[..., 0].square().T @ path.membership).sqrt().amax(0)
+    relevance = (path.membership @ (used / used.max().clamp_min(1e-12))).double().numpy()
+    if relevance.any() and room > len(picked):
+        axes = _components(x * relevance, room - len(picked)) * relevance[:, None]
+        spread = (x @ axes).std(0)
+        directions[:, len(picked) :] = axes / np.where(spread > 1e-6 * spread[0], spread, np.inf)
+    return directions
