@@ -188,8 +188,8 @@ def test_an_encoders_fault_gets_its_remedy(study, encoder, message):
 def test_a_loss_that_is_not_finite_names_the_recording_and_no_other(study, monkeypatch, encoder):
     data, load = nights(study), si.Dataset.night
 
-    def damaged(self, row, modalities):
-        night = load(self, row, modalities)
+    def damaged(self, row, *how):
+        night = load(self, row, *how)
         if self.ids[row] != data.ids[7]:
             return night
         return replace(

@@ -9,7 +9,7 @@ from sominfer.errors import SominferError
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
 from sominfer.models.encoders import descriptions, layers
-from sominfer.models.encoders.build import BUILT_IN, build_encoder
+from sominfer.models.encoders.build import build_encoder
 from sominfer.models.padding import pad
 from sominfer.models.spec import Architecture, SignalInput, SignalShape
 
@@ -32,7 +32,7 @@ def night(seconds, seed=0, usable=0.8, names=tuple(SHAPES)):
     return Night(seconds, signals, masks)
 
 
-@pytest.fixture(scope="module", params=BUILT_IN)
+@pytest.fixture(scope="module", params=["patch", "fine"])
 def encoder(request):
     """With random weights throughout, because some start at zero and would hide a leak."""
     torch.manual_seed(0)
