@@ -50,6 +50,9 @@ class LogHistory(Callback):
 
     logged = 0
 
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        self.on_train_epoch_start(trainer, module)
+
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
         for record in module.progress.history[self.logged :]:
             names = ("epoch", "train_loss", "validation_loss")
@@ -57,5 +60,3 @@ class LogHistory(Callback):
             for logger in trainer.loggers:
                 logger.log_metrics(metrics, record["updates"])
         self.logged = len(module.progress.history)
-
-    on_train_end = on_train_epoch_start

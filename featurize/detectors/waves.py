@@ -56,7 +56,7 @@ def _bridged(by_second: NDArray[np.float32], valid: Flags) -> NDArray[np.float32
     return chunk
 
 
-def _spectrum(chunk: NDArray[np.float32]) -> NDArray[np.complex64]:
+def _spectrum(chunk: NDArray[np.float32]) -> NDArray[np.complexfloating]:
     """The chunk's Fourier transform, padded with a line from its last sample back to its first."""
     padded_s = 64 * (1 + (chunk.size // RATE_HZ + MARGIN_S) // 64)
     line = np.linspace(chunk[-1], chunk[0], padded_s * RATE_HZ - chunk.size, dtype=np.float32)

@@ -27,8 +27,8 @@ def night_measures(night: Night, recipe: Recipe) -> dict[str, float]:
         measures |= _eeg(night, recipe, lead)
     for lead in _leads(recipe, "ecg"):
         beats = night.beats.get(lead.replace("ecg", "heart", 1))
-        intervals = normal_intervals(beats.times_s) if beats else (None, None, None)
-        measures |= heart_measures(*intervals, night.scoring, lead)
+        ends_s, rr_s, normal = normal_intervals(beats.times_s) if beats else (None, None, None)
+        measures |= heart_measures(ends_s, rr_s, normal, night.scoring, lead)
     return measures
 
 

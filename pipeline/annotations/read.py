@@ -252,7 +252,7 @@ def _lights(
     ons = [(s.lights_on_s, name) for name, s in parts if s.lights_on_s is not None]
     off_s = max(float(min(offs)[0]), 0.0) if offs else None
     on_s = float(min(max(ons)[0], seconds)) if ons else None
-    asleep = np.flatnonzero(staged.stages > Stage.WAKE) if staged.stages is not None else []
+    asleep = np.flatnonzero([] if staged.stages is None else staged.stages > Stage.WAKE)
     if off_s is not None and off_s >= (asleep[-1] + 1 if len(asleep) else seconds):
         warnings.append(
             f"{min(offs)[1]}: lights-off is at {length(off_s)}, after the "

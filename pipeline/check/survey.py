@@ -125,8 +125,8 @@ def survey_headers(cohort: Cohort) -> Survey:
     found, recipe = cohort.find(), cohort.recipe()
     annotations = AnnotationCheck(found.recordings, cohort.annotations)
     survey = Survey(cohort, recipe, annotations, notes=list(found.warnings))
-    for path, cause in found.skipped.items():
-        survey.skipped[cause].append(path.stem)
+    for file, cause in found.skipped.items():
+        survey.skipped[cause].append(file.stem)
     montages: dict[object, Montage] = {}
     for name, path in tracked(found.recordings.items(), "Reading headers", "recordings"):
         if fault := name_fault(name):

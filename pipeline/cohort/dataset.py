@@ -139,7 +139,9 @@ class Dataset:
 
     def _read_lights(self, how: TableFormat) -> NDArray[np.float64]:
         spans = [
-            entry and (datetime.fromisoformat(entry.start) if entry.start else None, entry.seconds)
+            (datetime.fromisoformat(entry.start) if entry.start else None, entry.seconds)
+            if entry
+            else None
             for entry in self.entries
         ]
         return read_lights(self.table, how, spans, self.origin)

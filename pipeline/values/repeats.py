@@ -59,7 +59,7 @@ def _equal_rows(table: pd.DataFrame, people: Sequence[str]) -> list[Positions]:
         return []
     codes = np.column_stack([_codes(table.iloc[:, at]) for at in range(table.shape[1])])
     # A sum of products, so that one column can be taken out of a row's hash, or changed in it.
-    weights = np.random.default_rng(0).integers(2**62, size=codes.shape[1])
+    weights = np.random.default_rng(0).integers(2**62, size=(codes.shape[1],))
     hashes = codes @ weights
     first = ~pd.DataFrame({"who": people, "what": hashes}).duplicated().to_numpy()
     # Among fine measures, the least of everything is a common state, such as no event at all.

@@ -173,7 +173,7 @@ def _impossible(numbers: Floats, name: str, spec: Variable) -> tuple[Mask, str]:
     return outside, f"it runs from {quantity.low:g} to {quantity.high:g}"
 
 
-SYNONYMS = (
+SYNONYMS: tuple[set[str | float], ...] = (
     {"m", "male", "man"},
     {"f", "female", "woman"},
     {"y", "yes", "true", 1.0},

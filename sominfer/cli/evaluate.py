@@ -12,7 +12,7 @@ def register(commands: Any) -> None:
         "evaluate",
         help="write a model's report",
         description="Score a model on people it has not seen, beside models trained without each "
-        "source of information. Writes one HTML page, its tables and figures, and every prediction.",
+        "source of information. Writes an HTML page, its tables and figures, and every prediction.",
     )
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a model folder")
@@ -40,7 +40,7 @@ def register(commands: Any) -> None:
         "--folds",
         type=int,
         metavar="N",
-        help="cross-validate by person; 1 scores the saved model on its held-out people, however few",
+        help="cross-validate by person; 1 scores the saved model on its held-out people",
     )
     add("--repeats", type=int, metavar="N", help="repeat the cross-validation")
     parser.set_defaults(run=run)

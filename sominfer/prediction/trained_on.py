@@ -26,7 +26,8 @@ def trained_on(model: Model, data: Dataset, saved: pd.DataFrame | None, by_id: s
     record, schema = model.record, model.schema
     anonymous = not any(how.id or how.person or "{id" not in how.pattern for how in record.formats)
     has_recording = np.array([name is not None for name in data.ids], np.bool_)
-    marks = np.where(has_recording, "no", None)
+    marks = np.full(len(data), None, object)
+    marks[has_recording] = "no"
     if anonymous:
         namings = [_named(data, None)]
         marks[~np.isnan(schema.encode(data.table, data.origin)).any(1)] = "no"

@@ -31,7 +31,8 @@ def check_experiment(file: Path) -> ExperimentCheck:
     declared = (*experiment.variables, *experiment.covariates)
     data, ingested = _load(experiment)
     data, found = look_at(data, declared)
-    lines, kinds, fault = [_size(data, "In all")], {}, None
+    lines, fault = [_size(data, "In all")], None
+    kinds: dict[str, str] = {}
     cohorts = cohort_names(data)
     if len(set(cohorts)) > 1:
         lines += [_size(data.take(cohorts == name), f"  {name}") for name in dict.fromkeys(cohorts)]
@@ -42,7 +43,7 @@ def check_experiment(file: Path) -> ExperimentCheck:
         schema = Schema.fit(
             used, experiment.variables, experiment.covariates, experiment.graph, data.origin
         )
-        kinds = {column.name: column.kind for column in schema.variables}
+        kinds |= {column.name: str(column.kind) for column in schema.variables}
         kinds |= {column.name: f"{column.kind} covariate" for column in schema.covariates}
         schema.encode(data.table, data.origin)
         schema.encode_covariates(data.table, origin=data.origin)
@@ -59,7 +60,7 @@ def check_experiment(file: Path) -> ExperimentCheck:
 
 def _load(experiment: Experiment) -> tuple[Dataset, bool]:
     """The data, and whether its stores are there. Without them, the files' names stand in."""
-    stores = [load_cohort(file).store for file in experiment.cohorts] or [experiment.signals]
+    stores = [experiment.signals, *(load_cohort(file).store for file in experiment.cohorts)]
     if all(store is None or "://" in store or Path(store).exists() for store in stores):
         return load_data(experiment), True
     if experiment.cohorts:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ _SUMMARIES: dict[str, tuple[_Summary, ...]] = {
     _TOTAL: (np.sum, len),
     r"(mean|average|avg|mittelwert)( ?(\(sd\)|± ?sd))?": (np.mean,),
     r"median( ?\(iqr\))?": (np.median,),
-    r"sd|st\.? ?dev|std": (np.std, partial(np.std, ddof=1)),
+    r"sd|st\.? ?dev|std": (np.std, lambda numbers: float(np.std(numbers, ddof=1))),
     "min": (np.min,),
     "max": (np.max,),
 }

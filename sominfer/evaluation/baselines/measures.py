@@ -59,7 +59,8 @@ def answer_from_measures(
     parts = (train.data, test.data)
     codes = np.vstack([schema.codes(part.table, origin=part.origin) for part in parts])
     covariates = np.vstack([schema.encode_covariates(p.table, origin=p.origin) for p in parts])
-    facts = [_standard(features, count) for features in (*_features(schema, codes), covariates)]
+    facts = [_standard(features, count) for features in _features(schema, codes)]
+    facts.append(_standard(covariates, count))
     trial = Trial()
     for d, column in enumerate(schema.variables):
         others = [*facts[:d], *facts[d + 1 :]] if method == WITH_OTHERS else []

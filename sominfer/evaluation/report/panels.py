@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from string import ascii_lowercase
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ MOST_VECTOR_POINTS = 1000
 AGREEMENT_SD = 1.96
 FALSE_RATES = np.linspace(0, 1, 1001)
 # They differ in dashes too, for print in grey.
-LINES = {
+LINES: dict[str, tuple[str, Literal["-", "--", ":", "-."]]] = {
     "model": (BLUE, "-"),
     "signals": (TEAL, "--"),
     "covariates": (TEAL, "--"),
@@ -111,8 +112,8 @@ def _roc(axes: Axes, answers: dict[str, Prediction], areas: dict[str, float]) ->
         curve = np.r_[0, FALSE_RATES], np.r_[0, mean_roc(answers[method])]
         axes.plot(*curve, dashes, color=colour, linewidth=1.4 if method == "model" else 1)
         text = f"{'AUROC ' * (method == 'model')}{area:.2f}"
-        offset = {"xytext": (-2, 3 + 9 * place), "textcoords": "offset points"}
-        axes.annotate(text, (1, 0), color=colour, ha="right", **offset)
+        offset = (-2, 3 + 9 * place)
+        axes.annotate(text, (1, 0), offset, textcoords="offset points", color=colour, ha="right")
     ends, ticks = (-0.01, 1.01), [0, 0.5, 1]
     axes.set(xlim=ends, ylim=ends, xticks=ticks, yticks=ticks, aspect="equal", anchor="N")
 

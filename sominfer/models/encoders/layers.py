@@ -80,7 +80,7 @@ def _in_stretches(lstm: nn.LSTM, steps: Tensor) -> Tensor:
     outputs, state = [], None
     # CUDA's autocast would run it in float16 even under bf16, where nothing scales the loss.
     with torch.autocast(steps.device.type, enabled=False):
-        for stretch in steps.to(lstm.weight_ih_l0.dtype).split(LONGEST_STRETCH, dim=1):
+        for stretch in steps.to(next(lstm.parameters()).dtype).split(LONGEST_STRETCH, dim=1):
             output, state = lstm(stretch.contiguous(), state)
             outputs.append(output)
     return torch.cat(outputs, dim=1)

@@ -65,12 +65,13 @@ class SummaryEncoder(Encoder):
         self.scale = Standardise(own.width)
         self.learnt = LearntPath(len(own.channels), len(own.leads), width)
         needs = [[source in block.needs for block in own.blocks] for source in own.sources]
+        sizes = torch.tensor([block.size for block in own.blocks])
         for name, value in {
-            "needs": np.repeat(np.float32(needs), [block.size for block in own.blocks], axis=1),
-            "channel_sources": np.int64([own.sources.index(name) for name, _ in own.channels]),
-            "lead_sources": np.int64([own.sources.index(name) for name in own.leads]),
+            "needs": torch.tensor(needs).float().repeat_interleave(sizes, 1),
+            "channel_sources": _places([name for name, _ in own.channels], own.sources),
+            "lead_sources": _places(own.leads, own.sources),
         }.items():
-            self.register_buffer(name, torch.from_numpy(value), persistent=False)
+            self.register_buffer(name, value, persistent=False)
         self.register_buffer("seen", torch.ones(own.width, dtype=torch.bool))
         self.register_buffer("seen_channels", torch.ones(len(own.channels), dtype=torch.bool))
 
@@ -149,4 +150,4 @@ class SummaryEncoder(Encoder):
 def _places(own: Sequence[object], theirs: Sequence[object]) -> Tensor:
     """Where each of `own` is in `theirs`, or -1."""
     places = {item: place for place, item in enumerate(theirs)}
-    return torch.tensor([places.get(item, -1) for item in own])
+    return torch.tensor([places.get(item, -1) for item in own], dtype=torch.long)
