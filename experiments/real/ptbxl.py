@@ -1,0 +1,83 @@
+"""PTB-XL from signals alone, beside a script of hand-made features and boosted trees.
+
+Folds 1 to 8 train, and 9 and 10 are scored. With --validation, 1 to 6 train and 7 and 8 are
+scored: defaults are chosen on those.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import protocol
+from protocol import Results, Scores
+
+import sominfer as si
+
+FIVE = ["NORM", "MI", "STTC", "CD", "HYP"]
+LABELS = ["age", "sex", *FIVE, "AFIB"]
+LEAD_II = ["ecg", "heart"]
+FEW = 200
+
+
+def labels_of(folder: Path) -> pd.DataFrame:
+    table = pd.read_csv(folder / "labels.csv")
+    return table.assign(age=table["age"].clip(upper=90))
+
+
+def scores(truth: pd.DataFrame, answers: pd.DataFrame) -> Scores:
+    areas = {name: protocol.auroc(truth, answers, name) for name in LABELS[1:]}
+    found = {"five": np.mean([areas[name] for name in FIVE]), **areas}
+    found["age_mae"] = (truth["age"] - answers["age"]).abs().mean()
+    if "age_low" in answers:
+        found["age_coverage"] = protocol.coverage(truth, answers, ["age"])
+    return found
+
+
+def main() -> None:
+    parser = protocol.arguments(__doc__)
+    parser.add_argument("--peers", type=Path, required=True, help="the folder of peer_ecg.py")
+    parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--few", action="store_true", help=f"label only {FEW} records")
+    args = parser.parse_args()
+    table, peer = labels_of(args.folder), protocol.peer(args.peers, "peer_ecg")
+    data = si.Dataset(table, args.store, id="record", person="patient_id")
+    fold, last = table["strat_fold"].to_numpy(), 6 if args.validation else 8
+    train, test = data.take(fold <= last), data.take((fold > last) & (fold <= last + 2))
+    features = np.array([peer.features(args.folder / "records" / name) for name in table["record"]])
+
+    def by_peer(rows: pd.DataFrame) -> Scores:
+        known, new = features[rows.index], features[test.table.index]
+        found = {name: peer.predict(known, rows[name], new) for name in LABELS}
+        return scores(test.table, pd.DataFrame(found, test.table.index))
+
+    def all_labels(seed: int) -> Results:
+        yield "peer_ecg.py, lead II", by_peer(train.table)
+        one = protocol.train(train, seed, variables=LABELS, modalities=LEAD_II)
+        yield "lead II", scores(test.table, protocol.from_signals(one, test))
+        both = protocol.train(train, seed, variables=LABELS)
+        yield "leads I and II", scores(test.table, protocol.from_signals(both, test))
+        for name, hidden in (("I", LEAD_II), ("II", ["ecg2", "heart2"]), ("", both.modalities)):
+            title = f"  asked with lead {name} alone" if name else "  asked with no recording"
+            yield title, scores(test.table, protocol.from_signals(both, test, hidden))
+        yield "lead II and the labels", scores(test.table, protocol.given_the_others(one, test))
+        plain = protocol.train(train.without_signals(), seed, variables=LABELS)
+        answers = protocol.given_the_others(plain, test.without_signals())
+        yield "the labels alone", scores(test.table, answers)
+
+    def few_labels(seed: int) -> Results:
+        few = train.take(np.random.default_rng(seed).permutation(len(train))[:FEW])
+        yield "peer_ecg.py", by_peer(few.table)
+        plan = {"variables": LABELS, "modalities": LEAD_II}
+        model = protocol.train(few, seed, **plan)
+        yield "from scratch", scores(test.table, protocol.from_signals(model, test))
+        folder = args.out.with_name(f"{args.out.stem}-encoder")
+        si.pretrain(train, folder, modalities=LEAD_II, seed=seed, progress=False)
+        for key in ("pretrained_encoder", "frozen_encoder"):
+            model = protocol.train(few, seed, **plan, **{key: str(folder)})
+            yield key, scores(test.table, protocol.from_signals(model, test))
+
+    protocol.report(few_labels if args.few else all_labels, args.seeds, args.out)
+
+
+if __name__ == "__main__":
+    main()
