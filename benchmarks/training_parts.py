@@ -8,7 +8,7 @@ import torch
 
 from sominfer.featurize.night import Night
 from sominfer.models.encoders.build import build_encoder
-from sominfer.models.network import BIN
+from sominfer.models.ensemble import BIN
 from sominfer.models.spec import Architecture, Composite, Node, SignalInput, SignalShape
 from sominfer.training.datamodule import NightsDataModule, Piece, Source
 from sominfer.training.module import BINModule

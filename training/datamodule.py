@@ -19,12 +19,11 @@ from pytorch_lightning import LightningDataModule
 from sominfer.errors import warn
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Batch, Signal
-from sominfer.models.encoders.summary import stack
 from sominfer.models.padding import pad
 from sominfer.models.spec import SignalShape
-from sominfer.models.summaries.summarise import Description
-from sominfer.prediction.described import Described
-from sominfer.training.augment import augment, random_crop, vary
+from sominfer.prediction.described import Described, Description
+from sominfer.progress import Progress
+from sominfer.training.augment import augment, random_crop
 from sominfer.training.sampler import Positions, Sampler, share
 from sominfer.training.settings import Machine, Training
 
@@ -121,7 +120,7 @@ class NightsDataModule(LightningDataModule):
         self.round_epochs = max(1, min(STEPS_PER_ROUND // steps, self.epochs // 10))
         self.warmup_epochs = warmup_epochs
         self.place = Place()
-        self.rank, self.ranks, self.pinned = 0, 1, False
+        self.rank, self.ranks, self.pinned, self.quiet = 0, 1, False, True
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
@@ -148,7 +147,11 @@ class NightsDataModule(LightningDataModule):
         # Every night must be described anyway, and a signal that few have is then not missed.
         rows = rows if self.source.described else rows[:CALIBRATION_NIGHTS]
         steps = Sampler(rows, self.source.seconds[rows], 32, 8 * 3600, 0).in_order()
-        return self._ahead(partial(self._signals, step, None) for step in steps)
+        with Progress("Reading the nights", len(rows), "nights", quiet=self.quiet) as progress:
+            batches = self._ahead(partial(self._signals, step, None) for step in steps)
+            for step, signals in zip(steps, batches, strict=True):
+                yield signals
+                progress.advance(len(step))
 
     def whole_batches(self, rows: Positions) -> Iterator[Batch]:
         """These rows as validation would see them, the same on every rank."""
@@ -192,7 +195,10 @@ class NightsDataModule(LightningDataModule):
     def _signals(self, rows: Positions, epoch: int | None) -> dict[str, Signal]:
         if described := self.source.described:
             found = [self._description(described, row, epoch) for row in rows.tolist()]
-            return stack(found or [described.summariser(None)], self.pinned)
+            signals = described.describer.stack(found or [described.describer(None)])
+            if not self.pinned:
+                return signals
+            return {k: Signal(*(part.pin_memory() for part in one)) for k, one in signals.items()}
         nights = [self._night(row, epoch) for row in rows.tolist()] or [None]
         return pad(nights, self.source.shapes, self.pinned)
 
@@ -201,10 +207,10 @@ class NightsDataModule(LightningDataModule):
             return described[row]
         random, longest = self._random(row, epoch), self.training.crop_seconds
         if longest and self.source.seconds[row] > longest and (night := self.source.night(row)):
-            description = described.summariser(random_crop(night, longest, random))
+            description = described.describer(random_crop(night, longest, random))
         else:
             description = described[row]
-        return vary(description, described.summariser, self.training.modality_dropout, random)
+        return described.describer.vary(description, self.training.modality_dropout, random)
 
     def _random(self, row: int, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, epoch, row, 1])
@@ -220,7 +226,10 @@ class NightsDataModule(LightningDataModule):
         workers = self.machine.loader_workers
         if workers is None:
             workers = GPU_LOADER_WORKERS if self.pinned else 1
-        if not (workers and self.source.shapes):
+        # Kept descriptions are stacked in Python, where a thread would only fight for the GIL.
+        described = self.source.described
+        ready = described and described.is_kept and not (self.pinned or self.training.crop_seconds)
+        if ready or not (workers and self.source.shapes):
             yield from (job() for job in jobs)
             return
         # A new thread starts on GPU 0, where pinning memory would open a context for every rank.

@@ -121,6 +121,7 @@ def fit_plan(
     train, validation = _train_and_validation(seen, source, plan)
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
     feed = NightsDataModule(source, train, validation, plan.training, plan.seed, machine, warmup)
+    feed.quiet = quiet
     module = BINModule(model.network, feed, plan.cbin, _subsets(model.schema, plan), seen.people)
     splits: dict[Split, Positions] = {
         "train": used[train],

@@ -14,7 +14,7 @@ from sominfer.errors import SominferError, listing
 from sominfer.models.batch import Batch, Signal
 from sominfer.models.linear_path import FOLDS
 from sominfer.models.loss import RowLoss, check_stable, row_loss
-from sominfer.models.network import BIN
+from sominfer.models.ensemble import BIN
 from sominfer.models.spec import Composite
 from sominfer.training.datamodule import NightsDataModule, Piece, Place
 from sominfer.training.sampler import Positions

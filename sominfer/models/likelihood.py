@@ -10,11 +10,14 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid, one_hot, pad
+from torch.nn.functional import logsigmoid, one_hot, pad, softplus
 
 from sominfer.models.factors.base import Moments
 from sominfer.models.factors.npn import relu_moments
 from sominfer.models.spec import Node
+
+# A logistic of this steepness has a variance of one.
+_STEEPNESS = math.pi / math.sqrt(3)
 
 
 class Gaussian(nn.Module):
@@ -42,7 +45,7 @@ class Gaussian(nn.Module):
 
     def nll(self, out: Moments, x: Tensor) -> Tensor:
         """Minus the log-density of features `x`, (..., G)."""
-        return _gaussian_nll(out, x)[..., 0]
+        return _gaussian_nll(out, x).squeeze(-1)
 
     def point(self, out: Moments) -> Tensor:
         """The features of the forward prediction."""
@@ -59,6 +62,13 @@ class Gaussian(nn.Module):
     def log_weight(self, out: Moments, values: Tensor) -> Tensor:
         """The log-density of a value, or the log-probability of a level."""
         return -self.nll(out, self.embed(values))
+
+    def fill(
+        self, out: Moments, noise: Tensor, values: Tensor, known: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`values` with a draw wherever they are not `known`, and their `log_weight`."""
+        values = torch.where(known, values, self.draw(out, noise))
+        return values, self.log_weight(out, values)
 
 
 class Gamma(Gaussian):
@@ -148,7 +158,7 @@ class Relaxed(Gaussian):
 
 
 class Ordered(Relaxed):
-    """Binary or ordinal levels: a logistic with the output's moments, cut at fixed thresholds.
+    """Ordinal levels: a logistic with the output's moments, cut at fixed thresholds.
 
     The cuts are spaced as the levels' quantiles, so a shift and a scale can match their shares.
     Two or more are stretched over the levels' own range. Where most rows are at one level the
@@ -169,11 +179,9 @@ class Ordered(Relaxed):
         self._keep("cuts", cuts)
 
     def log_probs(self, out: Moments) -> Tensor:
-        steepness = out.var.rsqrt() * (math.pi / math.sqrt(3))
+        steepness = out.var.rsqrt() * _STEEPNESS
         t = (self.cuts - out.mean) * steepness
         log_probs = pad(logsigmoid(t), (0, 1)) + pad(logsigmoid(-t), (1, 0))
-        if t.shape[-1] == 1:
-            return log_probs
         return log_probs + pad((-torch.expm1(-self.cuts.diff() * steepness)).log(), (1, 1))
 
     def nll(self, out: Moments, x: Tensor) -> Tensor:
@@ -189,6 +197,43 @@ class Ordered(Relaxed):
         probs = self.log_probs(out).exp()
         mean = (probs * self.points).sum(-1, keepdim=True)
         return Moments(mean, (probs * (self.points - mean).square()).sum(-1, keepdim=True))
+
+
+class Binary(Ordered):
+    """Two levels, as `Ordered` would have them, in a third of its operations."""
+
+    gap: Tensor
+    offset: Tensor
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        self._keep("gap", self.high - self.low)
+        self._keep("offset", -_STEEPNESS * self.cuts)
+
+    def _logit(self, out: Moments) -> Tensor:
+        return self.offset.add(out.mean, alpha=_STEEPNESS) * out.var.rsqrt()
+
+    def log_probs(self, out: Moments) -> Tensor:
+        logit = self._logit(out)
+        return logsigmoid(torch.cat([-logit, logit], -1))
+
+    def embed(self, values: Tensor) -> Tensor:
+        return self.low.lerp(self.high, values[..., None].float().floor())
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        logit = self._logit(out)
+        return softplus(logit).addcmul(logit, (self.low - x) / self.gap).squeeze(-1)
+
+    def spread(self, out: Moments) -> Moments:
+        above = self.gap * self._logit(out).sigmoid()
+        return Moments(self.low + above, above * (self.gap - above))
+
+    def fill(
+        self, out: Moments, noise: Tensor, values: Tensor, known: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        logit = self._logit(out).squeeze(-1)
+        values = torch.where(known, values, logit.sigmoid() > torch.special.ndtr(-noise))
+        return values, logsigmoid(logit).addcmul(logit, values - 1)
 
 
 class Categorical(Relaxed):
@@ -226,7 +271,7 @@ class Categorical(Relaxed):
 
 def likelihood_type(node: Node, matched: bool) -> type[Gaussian]:
     if node.family == "ordered":
-        return Ordered if matched else Relaxed
+        return Relaxed if not matched else Binary if len(node.shares) == 2 else Ordered
     if node.family == "gamma":
         return Gamma if matched else Gaussian
     if node.family == "tobit":

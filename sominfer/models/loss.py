@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sominfer.errors import SominferError
-from sominfer.models.network import BIN, Network
-from sominfer.models.point_inference import Descent, forward_fill, marginal_nll
-from sominfer.models.posterior import normal_points, sweep
+from sominfer.models.ensemble import BIN
+from sominfer.models.factors.base import Prepared
+from sominfer.models.network import Network
+from sominfer.models.point_inference import Descent, propagate
+from sominfer.models.posterior import sweep
+from sominfer.models.proposal import normal_points
 from sominfer.models.spec import Composite
 
 # The default weight times the number of subsets. Near 1, the subtracted marginal takes over.
@@ -47,21 +52,17 @@ def row_loss(
     """
     if gaps is None:
         gaps = bool(values.isnan().any())
-    totals, nlls = [], []
+    network = model.together
     with torch.autocast(context.device.type, enabled=False):
-        reduced = model.members[0].reduce(context.float(), folds)
-        for network in model.members:
-            prepared = network.prepare_reduced(reduced)
-            if gaps:
-                total, nll = _with_gaps(network, prepared, values, seed)
-            else:
-                total = nll = network.nll(prepared, network.embed(values)[:, None]).sum((1, 2))
-            has_subsets = subsets is not None or values.shape[1] > 1
-            if composite is not None and has_subsets and network is model.members[0]:
-                total = total + _composite(network, prepared, values, composite, subsets)
-            totals.append(total)
-            nlls.append(nll.detach())
-    return RowLoss(torch.stack(totals).mean(0), torch.stack(nlls).mean(0))
+        prepared, repeated = model.prepare(context.float(), folds), values.repeat(1, network.graphs)
+        if gaps:
+            total, nll = _with_gaps(network, prepared, repeated, seed)
+        else:
+            total = nll = network.nll(prepared, network.embed(repeated)[:, None]).sum((1, 2))
+        if composite is not None and (subsets is not None or values.shape[1] > 1):
+            first = model.members[0], model.by_member(prepared)[0]
+            total = total + _composite(*first, values, composite, subsets)
+    return RowLoss(total / network.graphs, nll.detach() / network.graphs)
 
 
 def subset_masks(subsets: Sequence[Sequence[int]], nodes: int) -> Tensor:
@@ -90,38 +91,54 @@ def check_stable(
 
 
 def _with_gaps(
-    network: Network, prepared: Tensor, values: Tensor, seed: int
+    network: Network, prepared: Prepared, values: Tensor, seed: int
 ) -> tuple[Tensor, Tensor]:
     """Monte Carlo EM: the loss at draws from the posterior of the missing labels.
 
     Its gradient estimates that of the known labels' likelihood, which is returned beside it.
+    Both are sums over the network's graphs.
     """
-    noise = normal_points(GAP_DRAWS, values.shape[1], seed).to(values.device, non_blocking=True)
+    noise, marks = _draws(values.shape[1] // network.graphs, network.graphs, seed, values.device)
     drawn, log_weights = sweep(network, prepared, values, noise.expand(len(values), -1, -1))
+    below = log_weights.softmax(1).cumsum(1)[:, None, :-1]
+    picks = (below < marks[:, None, None]).sum(2)
+    kept = drawn.unflatten(2, (network.graphs, -1)).take_along_dim(picks[..., None], dim=1)
+    terms = network.nll(prepared, network.embed(kept.flatten(2)))
+    counted = network.informed(~values.isnan())[:, None]
+    expected = torch.where(counted, terms, 0).sum((1, 2)) / GAP_KEPT
+    return expected, (math.log(GAP_DRAWS) - log_weights.logsumexp(1)).sum(1)
+
+
+@lru_cache(maxsize=4)
+def _draws(nodes: int, graphs: int, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The noise of each draw, and the quantiles at which draws are kept. An epoch has one seed."""
+    noise = normal_points(GAP_DRAWS, nodes, seed).repeat(1, graphs)
     offset = torch.special.ndtr(normal_points(2, 1, seed + 1)[0, 0])
-    marks = ((torch.arange(GAP_KEPT) + offset) / GAP_KEPT).to(values.device, non_blocking=True)
-    picks = (log_weights.softmax(1).cumsum(1)[:, None, :-1] < marks[:, None]).sum(-1)
-    kept = drawn.take_along_dim(picks[..., None], dim=1)
-    terms = network.nll(prepared, network.embed(kept))
-    expected = torch.where(network.informed(~values.isnan())[:, None], terms, 0).sum(-1).mean(1)
-    return expected, math.log(GAP_DRAWS) - log_weights.logsumexp(1)
+    marks = (torch.arange(GAP_KEPT) + offset) / GAP_KEPT
+    return noise.to(device, non_blocking=True), marks.to(device, non_blocking=True)
 
 
 def _composite(
-    network: Network, prepared: Tensor, values: Tensor, composite: Composite, subsets: Tensor | None
+    network: Network,
+    prepared: Prepared,
+    values: Tensor,
+    composite: Composite,
+    subsets: Tensor | None,
 ) -> Tensor:
     """The weighted sum over subsets of L(estimate, known) - L(known).
 
-    The estimate is a constant. A missing label counts as part of every subset.
+    The estimate is a constant, found by descent from the propagated means. A missing label counts
+    as part of every subset.
     """
     nodes = values.shape[1]
     if subsets is None:
-        subsets = subset_masks([network.order[:j] for j in range(1, nodes)], nodes)
-    known = ~values.isnan()[:, None] & ~subsets.to(values.device, non_blocking=True)
+        subsets = torch.ones(nodes - 1, nodes, dtype=torch.bool, device=values.device).tril()
+    known = ~(values.isnan()[:, None] | subsets.to(values.device, non_blocking=True))
     x = network.embed(values)[:, None].expand(-1, len(subsets), -1)
-    start = forward_fill(network, prepared, x, known)
-    descent = Descent(network, prepared, start, ~known, known | True)
-    for _ in range(composite.inner_steps):
-        descent.step(composite.inner_rate)
-    terms = network.nll(prepared, descent.x).sum(-1) - marginal_nll(network, prepared, x, known)
-    return composite_weight(composite, nodes) * terms.sum(1)
+    passed = propagate(network, prepared, x, known)
+    descent = Descent(network, prepared, passed.mean, ~known, known | True)
+    estimate = descent.hurry(composite.inner_steps, composite.inner_rate)
+    both = torch.cat([estimate, passed.mean], 1), pad(passed.var, (0, 0, len(subsets), 0))
+    joint, marginal = network.nll(prepared, *both).chunk(2, 1)
+    terms = joint - torch.where(known, marginal, 0)
+    return composite_weight(composite, nodes) * terms.sum((1, 2))

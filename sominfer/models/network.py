@@ -1,313 +1,199 @@
-"""The bidirectional inference network (Wang et al., 2019): an encoder and a factor per node."""
+"""The joint distribution of the variables under one graph, or under several at once."""
 
-import random
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from sominfer.models.batch import Batch
-from sominfer.models.encoders.base import Encoder
-from sominfer.models.factors.base import Factor, Moments
-from sominfer.models.factors.npn import NPN
-from sominfer.models.likelihood import Gaussian, Ordered, likelihood_type
-from sominfer.models.linear_path import LinearPath, Reduced, mark_absent
-from sominfer.models.spec import Architecture, Node
-
-# The noise parameter is multiplied by this, so that it moves as fast as the fit improves.
-NOISE_PACE = 5.0
-# Wide covariates are cut into at most this many blocks of neighbours, which tend to be alike.
-COVARIATE_BLOCKS = 8
+from sominfer.models.factors.base import Moments, Prepared
+from sominfer.models.likelihood import Gaussian, likelihood_type
+from sominfer.models.spec import Node
 
 
-def factor_type(name: str) -> type[Factor]:
-    if name == "tggm":
-        from sominfer.models.factors.tggm import TGGM
+class Graph(NamedTuple):
+    """Each node's parents, and an order in which parents come first."""
 
-        return TGGM
-    return NPN
+    order: list[int]
+    parents: list[Sequence[int]]
+
+    def edges(self) -> Tensor:
+        """(D, D): whether the column's node is a parent of the row's."""
+        edges = torch.zeros(len(self.order), len(self.order), dtype=torch.bool)
+        for d, parents in enumerate(self.parents):
+            edges[d, list(parents)] = True
+        return edges
+
+    def ancestry(self) -> Tensor:
+        """(D, D): whether the column's node is the row's, or an ancestor of it."""
+        edges, ancestry = self.edges(), torch.eye(len(self.order), dtype=torch.bool)
+        for d in self.order:
+            ancestry[d] |= ancestry[edges[d]].any(0)
+        return ancestry
+
+
+class Places(nn.Module):
+    """Positions along a last axis. A run of neighbours is a view, which costs no operation."""
+
+    index: Tensor
+
+    def __init__(self, places: Sequence[int]) -> None:
+        super().__init__()
+        run = range(places[0], places[0] + len(places))
+        self.run = slice(run.start, run.stop) if list(places) == list(run) else None
+        self.register_buffer("index", torch.tensor(list(places)), persistent=False)
+
+    def of(self, values: Tensor, axis: int = -1) -> Tensor:
+        if self.run is None:
+            return values.index_select(axis, self.index)
+        start, count = self.run.start, len(self.index)
+        return values if count == values.shape[axis] else values.narrow(axis, start, count)
 
 
 class Group(nn.Module):
-    """Nodes that share a likelihood and a number of levels, so that one call serves them all."""
+    """Nodes that share a likelihood and a number of levels, so that one call serves them all.
 
-    nodes: Tensor
-    features: Tensor
+    outputs: their places among the conditionals that are evaluated together.
+    """
 
-    def __init__(self, head: Gaussian, nodes: list[int], spans: Sequence[slice]) -> None:
+    def __init__(
+        self, head: Gaussian, nodes: list[int], outputs: list[int], spans: Sequence[slice]
+    ) -> None:
         super().__init__()
-        self.head = head
-        features = [list(range(spans[d].start, spans[d].stop)) for d in nodes]
-        self.register_buffer("nodes", torch.tensor(nodes), persistent=False)
-        self.register_buffer("features", torch.tensor(features), persistent=False)
+        self.head, self.width = head, spans[nodes[0]].stop - spans[nodes[0]].start
+        self.nodes, self.outputs = Places(nodes), Places(outputs)
+        self.features = Places([at for d in nodes for at in range(spans[d].start, spans[d].stop)])
+
+    def features_of(self, x: Tensor) -> Tensor:
+        """(..., F) -> (..., G, width)."""
+        return self.features.of(x).unflatten(-1, (-1, self.width))
+
+    def outputs_of(self, out: Moments) -> Moments:
+        """(B, P, conditionals, O) -> (B, P, G, width)."""
+        return Moments(*(self.outputs.of(part, -2)[..., : self.width] for part in out))
 
 
-class Skip(nn.Module):
-    """Adds each node's linear score to its factor's output, and the score's variance too."""
+class Step(NamedTuple):
+    """The next node of each graph, with the conditionals of just those."""
 
-    places: Tensor
-    unit: Tensor
-
-    def __init__(self, nodes: Sequence[Node], spans: Sequence[slice]) -> None:
-        super().__init__()
-        width = max(span.stop - span.start for span in spans)
-        places, unit = (
-            torch.zeros(len(nodes), width, dtype=torch.long),
-            torch.ones(len(nodes), width),
-        )
-        for d, (node, span) in enumerate(zip(nodes, spans, strict=True)):
-            places[d, : span.stop - span.start] = torch.arange(span.start, span.stop)
-            if node.family == "categorical":
-                # A score is a change in probability, and the output is half a logit.
-                shares = torch.tensor(node.shares)
-                unit[d, : len(shares)] = (0.5 / (shares * (1 - shares))).clamp_max(6)
-        self.register_buffer("places", places, persistent=False)
-        self.register_buffer("unit", unit, persistent=False)
-        self.gain = nn.Parameter(torch.zeros(len(nodes), 1))
-        self.bias = nn.Parameter(torch.zeros(len(nodes), width))
-
-    def forward(self, scores: Moments) -> Tensor:
-        """(B, F) each -> (D, B, 2 * width): the means, then the variances."""
-        gain = self.unit * (1 + self.gain)
-        mean = gain * scores.mean[:, self.places] + NOISE_PACE * self.bias
-        return torch.cat([mean, gain.square() * scores.var[:, self.places]], -1).transpose(0, 1)
+    groups: list[Group]
+    prepared: Prepared
 
 
 class Network(nn.Module):
-    """The joint distribution of D nodes given a context, under one DAG.
+    """The nodes of M graphs side by side: D counts every graph's, and F their features.
 
-    Its state is `x`, (B, P, F): P candidate sets of the nodes' F features for each of B rows.
-    `parents[d]` and the topological `order` replace those of `nodes`.
-    With a `path`, `context` is the width of what that leaves of the context.
+    Its state is `x`, (B, P, F): P candidate sets of features for each of B rows. It has no weights.
+
+    prepare: (B, context) -> its D conditionals. evaluate: as `Factor.forward`.
     """
 
-    floor: Tensor
     owner: Tensor
     ancestry: Tensor
     levels: Tensor
     exact_levels: Tensor
-    node_order: Tensor
-    feature_order: Tensor
 
     def __init__(
         self,
         nodes: Sequence[Node],
-        order: Sequence[int],
-        parents: Sequence[Sequence[int]],
-        context: int,
-        architecture: Architecture,
-        path: LinearPath | None = None,
+        graphs: Sequence[Graph],
+        matched: bool,
+        prepare: Callable[[Tensor], Prepared],
+        evaluate: Callable[[Prepared, Tensor, Tensor | None], Moments],
     ) -> None:
         super().__init__()
-        self.order = list(order)
-        # A method and not the module, whose weights the ensemble shares and saves once.
-        self.reduce = _unreduced if path is None else path.reduce
-        widths = [node.width for node in nodes]
-        self.spans = [
-            slice(end - w, end) for end, w in zip(accumulate(widths), widths, strict=True)
+        self.prepare, self.evaluate, self.graphs = prepare, evaluate, len(graphs)
+        steps = [
+            [m * len(nodes) + graph.order[k] for m, graph in enumerate(graphs)]
+            for k in range(len(nodes))
         ]
-        owner = torch.repeat_interleave(torch.tensor(widths))
-        edges = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
-        ancestry = torch.eye(len(nodes), dtype=torch.bool)
-        for d in order:
-            edges[d, list(parents[d])] = True
-            ancestry[d] |= ancestry[edges[d]].any(0)
-        kind: type = factor_type(architecture.factor)
-        self.factor: Factor = kind(context, edges[:, owner], max(widths), architecture.hidden)
-        self.noise = nn.Parameter(torch.full((len(nodes), 1, 1, 1), -1 / NOISE_PACE))
-        self.skip = None if path is None else Skip(nodes, self.spans)
-        if path is not None:
-            self.factor.silence()
+        nodes = list(nodes) * len(graphs)
+        types = [likelihood_type(node, matched) for node in nodes]
+        widths = [node.width for node in nodes]
+        self.spans = [slice(e - w, e) for e, w in zip(accumulate(widths), widths, strict=True)]
 
-        types = [likelihood_type(node, architecture.likelihood == "matched") for node in nodes]
-        self.heads = nn.ModuleList(head([node]) for head, node in zip(types, nodes, strict=True))
-        alike: dict[tuple[type[Gaussian], int], list[int]] = {}
-        for d, node in enumerate(nodes):
-            alike.setdefault((types[d], len(node.shares)), []).append(d)
-        self.groups = nn.ModuleList(
-            Group(head([nodes[d] for d in members]), members, self.spans)
-            for (head, _), members in alike.items()
-        )
-        ordered = torch.tensor([head is Ordered for head in types]).view(-1, 1, 1, 1)
+        def grouped(together: Sequence[int]) -> nn.ModuleList:
+            alike: dict[tuple[type[Gaussian], int], dict[int, int]] = {}
+            for place, d in enumerate(together):
+                alike.setdefault((types[d], len(nodes[d].shares)), {})[d] = place
+            return nn.ModuleList(
+                Group(head([nodes[d] for d in own]), list(own), list(own.values()), self.spans)
+                for (head, _), own in alike.items()
+            )
+
+        self.all_groups = grouped(range(len(nodes)))
+        self.step_groups = nn.ModuleList(map(grouped, steps))
+        self.order = [d for step in steps for d in step]
+        self.in_order = Places(self.order)
+        by_step = [group for own in self.step_groups for group in cast(list[Group], own)]
+        self.by_step = Places(torch.cat([group.nodes.index for group in by_step]).tolist())
+        self.from_steps = _inverse([group.nodes for group in by_step])
+        self.node_order = _inverse([group.nodes for group in self.groups])
+        self.feature_order = _inverse([group.features for group in self.groups])
         for name, value in {
-            "floor": architecture.variance_floor + ordered * (architecture.ordinal_floor or 0.0),
-            "owner": owner,
-            "ancestry": ancestry.float(),
+            "owner": torch.repeat_interleave(torch.tensor(widths)),
+            "ancestry": torch.stack([graph.ancestry() for graph in graphs]).float(),
             "levels": torch.tensor([len(node.shares) for node in nodes]),
             "exact_levels": torch.tensor([head.exact_levels for head in types]),
-            "node_order": torch.cat([g.nodes for g in self._groups]).argsort(),
-            "feature_order": torch.cat([g.features.flatten() for g in self._groups]).argsort(),
         }.items():
             self.register_buffer(name, value, persistent=False)
 
     @property
-    def _groups(self) -> list[Group]:
-        return cast(list[Group], list(self.groups))
-
-    def head(self, node: int) -> Gaussian:
-        return cast(Gaussian, self.heads[node])
-
-    def prepare(self, context: Tensor) -> Tensor:
-        return self.prepare_reduced(self.reduce(context))
-
-    def prepare_reduced(self, reduced: Reduced) -> Tensor:
-        prepared = self.factor.prepare(reduced.inputs)
-        if self.skip is None:
-            return prepared
-        return torch.cat([prepared, self.skip(reduced.scores)], -1)
-
-    def penalty(self) -> Tensor:
-        squares = self.factor.penalty()
-        return squares if self.skip is None else squares + self.skip.gain.square().sum()
+    def groups(self) -> list[Group]:
+        return cast(list[Group], list(self.all_groups))
 
     def informed(self, known: Tensor) -> Tensor:
-        """(..., D): the known nodes and their ancestors. Other factors integrate to one."""
-        return known.float() @ self.ancestry > 0
+        """(B, D): the known nodes and their ancestors. Other factors integrate to one."""
+        by_graph = known.float().unflatten(1, (self.graphs, -1)).transpose(0, 1)
+        return by_graph.bmm(self.ancestry).transpose(0, 1).flatten(1) > 0
 
     def embed(self, values: Tensor) -> Tensor:
         """Values (..., D) -> features (..., F). An unknown value gets a placeholder."""
         values = values.nan_to_num(0)
-        parts = [g.head.embed(values[..., g.nodes]).flatten(-2) for g in self._groups]
-        return torch.cat(parts, -1)[..., self.feature_order]
+        parts = [g.head.embed(g.nodes.of(values)).flatten(-2) for g in self.groups]
+        return self.feature_order.of(_joined(parts))
 
     def project(self, x: Tensor) -> Tensor:
-        parts = [g.head.project(x[..., g.features]).flatten(-2) for g in self._groups]
-        return torch.cat(parts, -1)[..., self.feature_order]
+        parts = [g.head.project(g.features_of(x)).flatten(-2) for g in self.groups]
+        return self.feature_order.of(_joined(parts))
 
-    def conditional(
-        self, prepared: Tensor, x: Tensor, node: int, var: Tensor | None = None
-    ) -> Moments:
-        """One node's output moments, (B, P, 1, width), for its head."""
-        width = self.spans[node].stop - self.spans[node].start
-        out = self._outputs(prepared, x, var, slice(node, node + 1))
-        return Moments(out.mean[..., :width], out.var[..., :width])
+    def steps(self, prepared: Prepared) -> Iterator[Step]:
+        """The graphs' first nodes, then their second ones, and so on."""
+        if self.in_order.run is None:
+            prepared = prepared.pick(self.in_order.index)
+        for groups, own in zip(self.step_groups, prepared.split(self.graphs), strict=True):
+            yield Step(cast(list[Group], groups), own)
 
-    def nll(self, prepared: Tensor, x: Tensor) -> Tensor:
-        """(B, P, D): each factor's term of the loss."""
-        terms = [g.head.nll(out, x[..., g.features]) for g, out in self._by_group(prepared, x)]
-        return torch.cat(terms, -1)[..., self.node_order]
+    def conditionals(
+        self, step: Step, x: Tensor, var: Tensor | None = None
+    ) -> list[tuple[Group, Moments]]:
+        """The output moments, (B, P, G, width), for the head of each of a step's groups."""
+        count = len(step.prepared.rows[0])
+        spread = None if var is None else self._inputs(var, count)
+        mean, spread = self.evaluate(step.prepared, self._inputs(x, count), spread)
+        out = Moments(mean.permute(1, 2, 0, 3), spread.permute(1, 2, 0, 3))
+        return [(group, group.outputs_of(out)) for group in step.groups]
 
-    def log_weight(self, prepared: Tensor, values: Tensor) -> Tensor:
+    def nll(self, prepared: Prepared, x: Tensor, var: Tensor | None = None) -> Tensor:
+        """(B, P, D): each factor's term of the loss. `var` is that of the parents' features."""
+        pairs = self.conditionals(Step(self.groups, prepared), x, var)
+        return self.node_order.of(_joined([g.head.nll(o, g.features_of(x)) for g, o in pairs]))
+
+    def log_weight(self, prepared: Prepared, values: Tensor) -> Tensor:
         """(B, P): the joint log-probability of complete values, (B, P, D)."""
-        pairs = self._by_group(prepared, self.embed(values))
-        return torch.cat([g.head.log_weight(o, values[..., g.nodes]) for g, o in pairs], -1).sum(-1)
+        pairs = self.conditionals(Step(self.groups, prepared), self.embed(values))
+        return _joined([g.head.log_weight(o, g.nodes.of(values)) for g, o in pairs]).sum(-1)
 
-    def _by_group(self, prepared: Tensor, x: Tensor) -> list[tuple[Group, Moments]]:
-        out = self._outputs(prepared, x, None, slice(None))
-        return [
-            (g, Moments(*(part[:, :, g.nodes, : g.features.shape[1]] for part in out)))
-            for g in self._groups
-        ]
-
-    def _outputs(self, prepared: Tensor, x: Tensor, var: Tensor | None, which: slice) -> Moments:
-        if self.skip is None:
-            out = self.factor(prepared, x, var, which)
-        else:
-            own = prepared.shape[-1] - 2 * self.skip.unit.shape[1]
-            out = self.factor(prepared[..., :own], x, var, which)
-            score_mean, score_var = prepared[which, :, None, own:].chunk(2, -1)
-            out = Moments(out.mean + score_mean, out.var + score_var)
-        noise = (NOISE_PACE * self.noise[which]).exp() + self.floor[which]
-        return Moments(out.mean.permute(1, 2, 0, 3), (out.var + noise).permute(1, 2, 0, 3))
+    def _inputs(self, x: Tensor, conditionals: int) -> Tensor:
+        """(B, P, F) -> (conditionals, B, P, one graph's features)."""
+        by_graph = x.unflatten(-1, (self.graphs, 1, -1)).permute(2, 3, 0, 1, 4)
+        return by_graph.expand(-1, conditionals // self.graphs, -1, -1, -1).flatten(0, 1)
 
 
-class BIN(nn.Module):
-    """One encoder, shared by an ensemble of networks. The first has the order given.
-
-    gap_flags: the places of those covariates that only flag a gap in another.
-    """
-
-    def __init__(
-        self,
-        nodes: Sequence[Node],
-        covariates: int,
-        architecture: Architecture,
-        encoder: Encoder | None = None,
-        gap_flags: Sequence[int] = (),
-    ) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.width = covariates + (0 if encoder is None else encoder.width)
-        self.wide_covariates = bool(architecture.wide_covariates and covariates)
-        self.path = _linear_path(nodes, covariates, gap_flags, architecture, encoder)
-        inputs = self.width if self.path is None else self.path.width
-        self.networks = nn.ModuleList(
-            Network(nodes, order, parents, inputs, architecture, self.path)
-            for order, parents in _graphs(nodes, architecture.orders)
-        )
-
-    @property
-    def members(self) -> list[Network]:
-        return cast(list[Network], list(self.networks))
-
-    def context(self, batch: Batch) -> Tensor:
-        """(B, width), in float32 whatever precision the encoder ran in."""
-        if self.encoder is None:
-            return batch.covariates
-        encoded = self.encoder(batch.signals).float()
-        if not self.encoder.summary_blocks:
-            return torch.cat([encoded, batch.covariates], dim=1)
-        learnt = self.encoder.width - sum(self.encoder.summary_blocks)
-        summaries = mark_absent(encoded[:, learnt:])
-        return torch.cat([encoded[:, :learnt], summaries, batch.covariates], dim=1)
-
-    def fixed_context(self, batch: Batch) -> Tensor:
-        """The context with 0 for whatever the encoder learns. The linear path is fitted on it."""
-        parts = [batch.covariates]
-        if self.encoder is not None and self.encoder.summary_blocks:
-            parts.insert(0, mark_absent(self.encoder.summaries(batch.signals).float()))
-        fixed = torch.cat(parts, dim=1)
-        return nn.functional.pad(fixed, (self.width - fixed.shape[1], 0))
-
-    def penalty(self) -> Tensor:
-        return torch.stack([member.penalty() for member in self.members]).mean()
+def _inverse(parts: Sequence[Places]) -> Places:
+    return Places(torch.cat([part.index for part in parts]).argsort().tolist())
 
 
-def _unreduced(context: Tensor, folds: Tensor | None = None) -> Reduced:
-    return Reduced(context)
-
-
-def _linear_path(
-    nodes: Sequence[Node],
-    covariates: int,
-    gap_flags: Sequence[int],
-    architecture: Architecture,
-    encoder: Encoder | None,
-) -> LinearPath | None:
-    """The path for an encoder's summaries and for wide covariates, if there are any."""
-    encoded, sizes = (0, ()) if encoder is None else (encoder.width, encoder.summary_blocks)
-    learnt = encoded - sum(sizes)
-    blocks = [list(range(*ends)) for ends in pairwise(accumulate(sizes, initial=learnt))]
-    passed = list(range(learnt))
-    if architecture.wide_covariates and covariates:
-        # The path sees the gaps for itself.
-        places = encoded + torch.tensor(sorted(set(range(covariates)) - set(gap_flags)))
-        count = min(COVARIATE_BLOCKS, -(-len(places) // 16))
-        blocks += [block.tolist() for block in places.tensor_split(count)]
-    else:
-        passed += range(encoded, encoded + covariates)
-    if not blocks:
-        return None
-    features = sum(node.width for node in nodes)
-    return LinearPath(blocks, passed, features, architecture.direct_inputs or 0)
-
-
-def _graphs(nodes: Sequence[Node], count: int) -> list[tuple[list[int], list[Sequence[int]]]]:
-    """Orders and parents for the ensemble.
-
-    A chain asserts no independence, so any order serves: the given one, then seeded shuffles,
-    each followed by its reverse. Any other DAG is kept, and the members differ by their start.
-    Saved models depend on these orders, so the shuffle uses only `random()`, whose sequence
-    Python promises not to change.
-    """
-    order = list(range(len(nodes)))
-    if any(len(node.parents) != d for d, node in enumerate(nodes)):
-        return [(order, [node.parents for node in nodes])] * count
-    rng = random.Random(0)
-    graphs: list[tuple[list[int], list[Sequence[int]]]] = []
-    for member in range(count):
-        graphs.append((order, [order[: order.index(d)] for d in range(len(nodes))]))
-        order = sorted(order, key=lambda _: rng.random()) if member % 2 else order[::-1]
-    return graphs
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)

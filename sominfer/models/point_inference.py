@@ -3,11 +3,14 @@
 `x` is (B, P, F) and `known` is (B, P, D), so every row and candidate has its own pattern.
 """
 
+import math
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from sominfer.models.factors.base import Moments, Prepared
 from sominfer.models.network import Network
 from sominfer.models.posterior import best_values
 
@@ -26,31 +29,36 @@ class Estimate(NamedTuple):
 
 
 @torch.no_grad()
-def forward_fill(network: Network, prepared: Tensor, x: Tensor, known: Tensor) -> Tensor:
+def forward_fill(network: Network, prepared: Prepared, x: Tensor, known: Tensor) -> Tensor:
     """Predict each unknown from its parents, in order."""
-    x = x.clone()
-    for d in network.order:
-        span, guess = network.spans[d], network.head(d).point(network.conditional(prepared, x, d))
-        x[..., span] = torch.where(known[..., d, None], x[..., span], guess[:, :, 0])
+    x, given = x.clone(), known[..., network.owner]
+    for step in network.steps(prepared):
+        for group, out in network.conditionals(step, x):
+            places, guess = group.features, group.head.point(out).flatten(-2)
+            x[..., places.index] = torch.where(places.of(given), places.of(x), guess)
     return x
 
 
-def marginal_nll(network: Network, prepared: Tensor, x: Tensor, known: Tensor) -> Tensor:
-    """(B, P): minus the log-likelihood of the known nodes, with the others' moments passed on.
+def propagate(network: Network, prepared: Prepared, x: Tensor, known: Tensor) -> Moments:
+    """The features of one graph, with each unknown's mean and variance given its parents'.
 
     It ignores the covariance between unknown parents, and a known node never updates an
     earlier unknown one.
     """
-    var, total = torch.zeros_like(x), x.new_zeros(x.shape[:2])
-    for d in network.order:
-        head, span = network.head(d), network.spans[d]
-        out = network.conditional(prepared, x, d, var)
-        total = total + torch.where(known[..., d], head.nll(out, x[:, :, None, span])[..., 0], 0)
-        passed, given = head.spread(out), known[..., d, None]
-        place = {"dim": -1, "start": span.start, "end": span.stop}
-        x = x.slice_scatter(torch.where(given, x[..., span], passed.mean[:, :, 0]), **place)
-        var = var.slice_scatter(torch.where(given, 0, passed.var[:, :, 0]), **place)
-    return total
+    var = torch.zeros_like(x)
+    opens = ~known[..., None, :] & torch.eye(known.shape[-1], dtype=torch.bool, device=x.device)
+    opens = opens[..., network.owner]
+    for step, d in zip(network.steps(prepared), network.order, strict=True):
+        # The last node is nobody's parent, so no gradient comes back through it.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and d != network.order[-1]):
+            [(group, out)] = network.conditionals(step, x, var)
+            passed, span = group.head.spread(out), network.spans[d]
+        edges = (span.start, x.shape[-1] - span.stop)
+        mean, spread = (
+            part.squeeze(2) if group.width == 1 else pad(part.squeeze(2), edges) for part in passed
+        )
+        x, var = torch.where(opens[:, :, d], mean, x), torch.where(opens[:, :, d], spread, var)
+    return Moments(x, var)
 
 
 class Descent:
@@ -60,7 +68,7 @@ class Descent:
     """
 
     def __init__(
-        self, network: Network, prepared: Tensor, x: Tensor, free: Tensor, counted: Tensor
+        self, network: Network, prepared: Prepared, x: Tensor, free: Tensor, counted: Tensor
     ) -> None:
         self.network, self.prepared, self.counted = network, prepared.detach(), counted
         self.free = free[..., network.owner]
@@ -74,19 +82,33 @@ class Descent:
         """Return the loss (B, P) of the current iterate, and move on."""
         with torch.enable_grad():
             x = self.x.detach().requires_grad_()
-            loss = torch.where(self.counted, self.network.nll(self.prepared, x), 0).sum(-1)
-            (gradient,) = torch.autograd.grad(loss.sum(), x)
-        loss = loss.detach()
+            terms = self.network.nll(self.prepared, x)
+        (gradient,) = torch.autograd.grad(terms, x, self.counted.to(terms.dtype))
+        loss = torch.where(self.counted, terms, 0).sum(-1)
         better = loss < self.best_loss
         self.best = torch.where(better[..., None], self.x, self.best)
         self.best_loss = torch.where(better, loss, self.best_loss)
+        self._move(gradient, rate)
+        return loss
+
+    @torch.no_grad()
+    def hurry(self, steps: int, rate: float) -> Tensor:
+        """The iterate after these steps, with no look at the loss and no best one kept."""
+        weights = self.counted.to(self.x.dtype)
+        for _ in range(steps):
+            with torch.enable_grad():
+                x = self.x.detach().requires_grad_()
+                terms = self.network.nll(self.prepared, x)
+            self._move(torch.autograd.grad(terms, x, weights)[0], rate)
+        return self.x
+
+    def _move(self, gradient: Tensor, rate: Tensor | float) -> None:
         self.count += 1
         self.momentum = self.momentum.lerp(gradient, 0.2)
-        self.energy = self.energy.lerp(gradient.square(), 0.01)
-        size = (self.energy / (1 - 0.99**self.count)).sqrt() + 1e-8
-        moved = self.x - rate * self.momentum / (1 - 0.8**self.count) / size
+        self.energy = self.energy.lerp(gradient * gradient, 0.01)
+        pace = rate * math.sqrt(1 - 0.99**self.count) / (1 - 0.8**self.count)
+        moved = self.x - pace * (self.momentum / self.energy.sqrt().add_(1e-8))
         self.x = torch.where(self.free, self.network.project(moved), self.x)
-        return loss
 
     def restart(self, rows: Tensor) -> None:
         """Put these rows back at their best iterate, at rest."""
@@ -95,7 +117,7 @@ class Descent:
 
     def keep(self, rows: Tensor) -> None:
         """Go on with these rows only."""
-        self.prepared = self.prepared[:, rows]
+        self.prepared = self.prepared.take(rows)
         for name in ("counted", "free", "x", "best", "best_loss", "momentum", "energy"):
             setattr(self, name, getattr(self, name)[rows])
 
@@ -125,13 +147,13 @@ def estimate(
         values, held = torch.where(free, start, values), counted
     elif (rows := (free & network.exact_levels).any(1)).any():
         values = values.clone()
-        values[rows] = best_values(network, prepared[:, rows], values[rows], counted[rows])
+        values[rows] = best_values(network, prepared.take(rows), values[rows], counted[rows])
         free, held = free & ~network.exact_levels, ~values.isnan()
     x = forward_fill(network, prepared, network.embed(values)[:, None], held[:, None])
     steps = torch.zeros(len(x), dtype=torch.long, device=x.device)
     if (rows := free.any(1)).any():
         descent = Descent(
-            network, prepared[:, rows], x[rows], free[rows, None], counted[rows, None]
+            network, prepared.take(rows), x[rows], free[rows, None], counted[rows, None]
         )
         x[rows], steps[rows] = _converge(descent)
         x = forward_fill(network, prepared, x, counted[:, None])

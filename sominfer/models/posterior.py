@@ -10,15 +10,23 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.quasirandom import SobolEngine
 
+from sominfer.models.factors.base import Prepared
 from sominfer.models.network import Network
+from sominfer.models.proposal import balanced_points, effective_size, guide, normal_points, refit
 
 MAX_COMBINATIONS = 1024
 DRAWS = 256
+# Continuous unknowns are drawn where the known nodes point, so this many times fewer draws do.
+GUIDED_SAVING = 4
 ADAPTATIONS = 8
+# The fraction of the draws that must carry weight, or the row is drawn again.
+ENOUGH, ENOUGH_GUIDED = 0.6, 0.25
+# With fewer draws than this for each unknown, a refitted proposal is worse than a guided one.
+DRAWS_TO_REFIT = 24
 # Particles times nodes in one pass. Small passes stay in the CPU's cache.
 PASS_SIZE = 8192
+GUIDED_ROWS = 512
 
 
 class Particles(NamedTuple):
@@ -28,71 +36,92 @@ class Particles(NamedTuple):
     weights: Tensor
 
 
+@torch.no_grad()
 def posterior(
-    members: Sequence[Network], context: Tensor, values: Tensor, draws: int = DRAWS
+    members: Sequence[Network],
+    context: Tensor,
+    values: Tensor,
+    draws: int = DRAWS,
+    guided: bool = True,
 ) -> Iterator[tuple[Tensor, Particles]]:
-    """The ensemble's mixture, a few rows at a time: their positions, and their particles."""
-    for rows, combinations in _passes(members[0], values.isnan(), draws):
-        parts = []
+    """The ensemble's mixture, a few rows at a time: their positions, and their particles.
+
+    guided: whether rows whose unknowns are all continuous first try a fitted proposal.
+    """
+    free, left = values.isnan(), torch.ones(len(values), dtype=torch.bool, device=values.device)
+    suited = free.any(1) & ~(free & (members[0].levels > 0)).any(1) & guided
+    few = draws // GUIDED_SAVING
+    size = max(1, GUIDED_ROWS * DRAWS * 8 // (draws * max(8, free.shape[1])))
+    # Rows with as many unknowns go together, since a pass costs what its dearest row does.
+    in_turn = suited.nonzero()[:, 0]
+    for rows in in_turn[free[in_turn].sum(1).argsort()].split(size) if len(in_turn) else ():
+        parts = [
+            _guided(network, network.prepare(context[rows]), values[rows], few, seed)
+            for seed, network in enumerate(members)
+        ]
+        worst = torch.stack([effective_size(part.weights) for part in parts]).amin(0)
+        done = (worst >= ENOUGH_GUIDED * few) | (free[rows].sum(1) * DRAWS_TO_REFIT > draws)
+        left[rows[done]] = False
+        if done.any():
+            yield rows[done], Particles(*(part[done] for part in _mixture(parts)))
+
+    others = left.nonzero()[:, 0]
+    for places, combinations in _passes(members[0], free[others], draws):
+        rows, parts = others[places], []
         for seed, network in enumerate(members):
-            with torch.no_grad():
-                prepared = network.prepare(context[rows])
-                if combinations:
-                    found = _combine(network, values[rows], values[rows].isnan(), combinations)
-                    weights = network.log_weight(prepared, found).softmax(1)
-                    parts.append(Particles(found, weights))
-                else:
-                    noise = normal_points(draws, values.shape[1], seed).to(values.device)
-                    parts.append(_adapt(network, prepared, values[rows], noise))
-        found, weights = (torch.cat(part, 1) for part in zip(*parts, strict=True))
-        yield rows, Particles(found, weights / len(members))
+            prepared, own = network.prepare(context[rows]), values[rows]
+            if combinations:
+                found = _combine(network, own, own.isnan(), combinations)
+                parts.append(Particles(found, network.log_weight(prepared, found).softmax(1)))
+            else:
+                points = normal_points(draws, values.shape[1], seed).to(values.device)
+                parts.append(_adapt(network, prepared, own, points))
+        yield rows, _mixture(parts)
+
+
+def _mixture(parts: Sequence[Particles]) -> Particles:
+    found, weights = (torch.cat(part, 1) for part in zip(*parts, strict=True))
+    return Particles(found, weights / len(parts))
 
 
 @torch.no_grad()
-def best_values(network: Network, prepared: Tensor, values: Tensor, counted: Tensor) -> Tensor:
+def best_values(network: Network, prepared: Prepared, values: Tensor, counted: Tensor) -> Tensor:
     """The candidate that minimises the `counted` factors. Nodes outside them stay NaN."""
     best, free = values.clone(), values.isnan() & counted
     for rows, combinations in _passes(network, free, DRAWS):
         if combinations:
             found = _combine(network, values[rows], free[rows], combinations)
         else:
-            noise = normal_points(DRAWS, values.shape[1], 0).to(values.device)
-            found = _adapt(network, prepared[:, rows], values[rows], noise).values
-        terms = network.nll(prepared[:, rows], network.embed(found))
+            points = normal_points(DRAWS, values.shape[1], 0).to(values.device)
+            found = _adapt(network, prepared.take(rows), values[rows], points).values
+        terms = network.nll(prepared.take(rows), network.embed(found))
         winner = torch.where(counted[rows, None], terms, 0).sum(-1).argmin(1)
         best[rows] = found[torch.arange(len(rows)), winner]
     return torch.where(counted, best, torch.nan)
 
 
-def normal_points(count: int, dimensions: int, seed: int) -> Tensor:
-    """(count, dimensions) of standard normal quasi-random points, in opposite pairs."""
-    uniform = SobolEngine(dimensions, scramble=True, seed=seed).draw(count // 2)
-    points = torch.special.ndtri(uniform.clamp(1e-4, 1 - 1e-4))
-    return torch.cat([points, -points])
-
-
 @torch.no_grad()
 def sweep(
-    network: Network, prepared: Tensor, values: Tensor, noise: Tensor
+    network: Network, prepared: Prepared, values: Tensor, noise: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Draw the unknowns in order from `noise`, (B, P, D).
 
-    Returns the values, and the log-likelihood (B, P) of the known nodes.
+    Returns the values, and the log-likelihood (B, P, graphs) of the known nodes.
     """
     known = ~values.isnan()[:, None]
-    drawn = values.nan_to_num(0)[:, None].repeat(1, noise.shape[1], 1)
-    x, log_weights = network.embed(drawn), drawn.new_zeros(drawn.shape[:2])
-    for d in network.order:
-        head, here = network.head(d), slice(d, d + 1)
-        out = network.conditional(prepared, x, d)
-        value = torch.where(known[..., here], drawn[..., here], head.draw(out, noise[..., here]))
-        log_weights += torch.where(known[..., d], head.log_weight(out, value)[..., 0], 0)
-        drawn[..., here], x[..., network.spans[d]] = value, head.embed(value)[:, :, 0]
-    return drawn, log_weights
-
-
-def effective_size(weights: Tensor) -> Tensor:
-    return 1 / weights.square().sum(-1)
+    x = network.embed(values)[:, None].repeat(1, noise.shape[1], 1)
+    inputs = [network.by_step.of(part) for part in (noise, values.nan_to_num(0)[:, None], known)]
+    drawn, terms, start = [], [], 0
+    for step in network.steps(prepared):
+        for group, out in network.conditionals(step, x):
+            end = start + len(group.nodes.index)
+            value, term = group.head.fill(out, *(part[..., start:end] for part in inputs))
+            x.index_copy_(-1, group.features.index, group.head.embed(value).flatten(-2))
+            drawn.append(value)
+            terms.append(term)
+            start = end
+    found, log_weights = (network.from_steps.of(torch.cat(own, -1)) for own in (drawn, terms))
+    return found, torch.where(known, log_weights, 0).unflatten(-1, (network.graphs, -1)).sum(-1)
 
 
 def _passes(network: Network, free: Tensor, draws: int) -> Iterator[tuple[Tensor, int]]:
@@ -113,43 +142,45 @@ def _combine(network: Network, values: Tensor, free: Tensor, count: int) -> Tens
     return torch.where(free[:, None], digits, values[:, None])
 
 
-def _adapt(network: Network, prepared: Tensor, values: Tensor, points: Tensor) -> Particles:
+def _weighed(
+    network: Network, prepared: Prepared, values: Tensor, noise: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`sweep` for one graph, with the noise's own log-density added to the weights."""
+    drawn, log_weights = sweep(network, prepared, values, noise)
+    return drawn, log_weights[..., 0] - 0.5 * noise.square().sum(-1)
+
+
+def _guided(
+    network: Network, prepared: Prepared, values: Tensor, draws: int, seed: int
+) -> Particles:
+    points = balanced_points(draws, values.shape[1], seed).to(values.device)
+    noise, parts = guide(network, prepared, values).noise(points), []
+    for rows in torch.arange(len(values), device=values.device).split(max(1, PASS_SIZE // draws)):
+        parts.append(_weighed(network, prepared.take(rows), values[rows], noise[rows]))
+    drawn, log_weights = (torch.cat(part) for part in zip(*parts, strict=True))
+    of_points = 0.5 * points.square().cumsum(1).T[values.isnan().sum(1) - 1]
+    return Particles(drawn, (log_weights + of_points).softmax(1))
+
+
+def _adapt(network: Network, prepared: Prepared, values: Tensor, points: Tensor) -> Particles:
     """Importance sampling, with a Gaussian proposal for the noise that is refitted where needed.
 
     When known descendants pin an unknown down, few draws from its prior carry weight. Those
     rows are drawn again from a proposal fitted to the last round, and keep their best round.
     """
-    count = len(points)
-    noise = points.expand(len(values), -1, -1)
-    drawn, log_weights = sweep(network, prepared, values, noise)
-    best = Particles(drawn, log_weights.softmax(1))
+    noise, of_points = points.expand(len(values), -1, -1), 0.5 * points.square().sum(-1)
+    drawn, log_weights = _weighed(network, prepared, values, noise)
+    best = Particles(drawn, (log_weights + of_points).softmax(1))
     moving = network.informed(~values.isnan()) & values.isnan()
     rows = torch.arange(len(values), device=values.device)
     for _ in range(ADAPTATIONS):
-        poor = effective_size(best.weights[rows]) < 0.6 * count
+        poor = effective_size(best.weights[rows]) < ENOUGH * len(points)
         if not poor.any():
             break
         rows = rows[poor]
-        mean, root = _fit_proposal(noise[poor], log_weights[poor], moving[rows])
-        noise = mean + points @ root.mT
-        drawn, log_weights = sweep(network, prepared[:, rows], values[rows], noise)
-        log_weights += 0.5 * (points.square() - noise.square()).sum(-1)
-        weights = log_weights.softmax(1)
+        noise = refit(noise[poor], log_weights[poor] + of_points, moving[rows]).noise(points)
+        drawn, log_weights = _weighed(network, prepared.take(rows), values[rows], noise)
+        weights = (log_weights + of_points).softmax(1)
         better = effective_size(weights) > effective_size(best.weights[rows])
         best.values[rows[better]], best.weights[rows[better]] = drawn[better], weights[better]
     return best
-
-
-def _fit_proposal(noise: Tensor, log_weights: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean (B, 1, D) and Cholesky root (B, D, D) of the weighted noise, slightly widened.
-
-    The weights are flattened until enough draws share them to estimate a covariance.
-    """
-    powers = torch.cat([0.5 ** torch.arange(16.0), torch.zeros(1)]).to(noise.device)
-    tempered = (log_weights.nan_to_num(-1e30)[:, None] * powers[:, None]).softmax(-1)
-    enough = (effective_size(tempered) >= 0.25 * noise.shape[1]).float().argmax(1)
-    weights = tempered[torch.arange(len(noise)), enough, :, None].double()
-    mean = (weights * noise).sum(1, keepdim=True) * moving[:, None]
-    centred = (noise - mean) * moving[:, None]
-    covariance = 1.2 * (weights * centred).mT @ centred + torch.diag_embed(~moving + 1e-6)
-    return mean.float(), torch.linalg.cholesky(covariance).float()

@@ -80,6 +80,7 @@ class Architecture(Block):
         do. None means that they do if they are many, or many for the rows.
     direct_inputs: how many columns or components of a wide context the factors read beside its
         scores. None means a default that suits the rows.
+    guided_posterior: draw continuous unknowns from a fitted proposal, which takes fewer draws.
     """
 
     factor: Literal["npn", "tggm"] = "npn"
@@ -92,6 +93,7 @@ class Architecture(Block):
     encoder_width: int = 32
     wide_covariates: bool | None = None
     direct_inputs: int | None = None
+    guided_posterior: bool = True
 
     def __post_init__(self) -> None:
         self._within(1, 32, "orders")

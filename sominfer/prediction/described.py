@@ -3,17 +3,21 @@
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import psutil
+from numpy.typing import NDArray
 
 from sominfer.featurize.night import Night
-from sominfer.models.encoders.base import Encoder
-from sominfer.models.summaries.summarise import Description, Summariser
+from sominfer.models.encoders.base import Describer, Encoder
 
 if TYPE_CHECKING:
     from sominfer.pipeline.cohort.dataset import Dataset
 
-# About 20,000 nights of 8 hours with every signal.
-MOST_KEPT_BYTES = 2**32
+Description = tuple[NDArray[Any], ...]
+
+# Of 8-hour nights, about 9,000 for `patch`, and 20,000 with every signal for `summary`.
+MOST_KEPT_BYTES = min(2**32, psutil.virtual_memory().total // 8)
 
 
 @dataclass
@@ -22,6 +26,7 @@ class Kept:
 
     descriptions: dict[Hashable, Description] = field(default_factory=dict)
     size: int = 0
+    is_full: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Described:
     hidden: signals, or the hypnogram, that every night is described without.
     """
 
-    summariser: Summariser
+    describer: Describer
     night: Callable[[int], Night | None]
     keys: Sequence[Hashable]
     kept: Kept = field(default_factory=Kept)
@@ -39,31 +44,35 @@ class Described:
 
     def __getitem__(self, row: int) -> Description:
         whole = self._whole(row)
-        if not self.hidden:
-            return whole
-        shown = [source not in self.hidden for source in self.summariser.sources]
-        return whole._replace(present=whole.present & shown)
+        return self.describer.without(whole, self.hidden) if self.hidden else whole
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether nights have been described, and none has had to be let go."""
+        return bool(self.kept.descriptions) and not self.kept.is_full
 
     def _whole(self, row: int) -> Description:
         kept, key = self.kept, self.keys[row]
         if key in kept.descriptions:
             return kept.descriptions[key]
-        description = self.summariser(self.night(row))
+        description: Description = self.describer(self.night(row))
         size = sum(part.nbytes for part in description)
         if kept.size + size <= MOST_KEPT_BYTES:
             kept.descriptions[key] = description
             kept.size += size
+        else:
+            kept.is_full = True
         return description
 
 
 def described_nights(data: "Dataset", encoder: Encoder | None, window: str) -> Described | None:
     """Every model that is trained on a part of one Dataset shares its descriptions."""
-    if encoder is None or (summariser := encoder.summariser) is None:
+    if encoder is None or (describer := encoder.describer) is None:
         return None
-    reading = repr((summariser.inputs, window))
+    reading = f"{describer.key} {window}"
     keys = [
         (reading, cohort, id, lights.tobytes())
         for cohort, id, lights in zip(data.cohort_of.tolist(), data.ids, data.lights, strict=True)
     ]
-    night = partial(data.night, modalities=list(summariser.inputs), window=window)
-    return Described(summariser, night, keys, data.described.setdefault(Kept, Kept()))
+    night = partial(data.night, modalities=describer.signals, window=window)
+    return Described(describer, night, keys, data.described.setdefault(Kept, Kept()))

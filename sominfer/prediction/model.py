@@ -20,10 +20,10 @@ from sominfer.featurize.signals import SignalKind
 from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.encoders.build import build_encoder
-from sominfer.models.encoders.summary import stack
-from sominfer.models.network import BIN
+from sominfer.models.ensemble import BIN
 from sominfer.models.point_inference import estimate
-from sominfer.models.posterior import DRAWS, effective_size, posterior
+from sominfer.models.posterior import DRAWS, posterior
+from sominfer.models.proposal import effective_size
 from sominfer.models.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.prediction import answers
@@ -136,7 +136,7 @@ class Model:
         for at in by_length(nights.seconds) if encoder else [list(range(len(table)))]:
             signals = {}
             if nights.described:
-                signals = stack([nights.described[i] for i in at])
+                signals = nights.described.describer.stack([nights.described[i] for i in at])
             elif encoder:
                 own = [only_traces(nights.load(i), self.recipe, traces) for i in at]
                 signals = dict(encoder.read(own, shapes))
@@ -248,7 +248,8 @@ class Model:
     ) -> Iterator[tuple[NDArray[np.int_], Floats, Floats]]:
         """Positions, values (n, P, variables) and weights (n, P), a few rows at a time."""
         members, values, thin = self.network.members, self.values(rows, hidden), []
-        for at, (drawn, weights) in posterior(members, rows.context, values, draws):
+        guided = self.architecture.guided_posterior
+        for at, (drawn, weights) in posterior(members, rows.context, values, draws, guided):
             sampled = (values[at].isnan() & (members[0].levels == 0)).any(1)
             thin += at[sampled & ~(effective_size(weights) > 8 * len(members))].tolist()
             yield at.numpy(), drawn.double().numpy(), weights.double().numpy()

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +19,7 @@ from sominfer.file_kinds import MODEL_FILES
 from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.models.encoders.base import PlugIn
 from sominfer.models.spec import Architecture
+from sominfer.prediction.format_1 import settings_of_format_1, weights_of_format_1
 from sominfer.prediction.manifest import file_content, read_manifest
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
@@ -63,6 +63,8 @@ def load_model(folder: Path, trust: bool = False) -> Model:
         for encoder in () if trust else _encoders_named(saved):
             refuse_own_code(folder, encoder)
         recipe = Recipe.from_saved(saved["recipe"] or {}, saved.get("signals"), folder / MANIFEST)
+        if saved["sominfer_model"] == 1:
+            saved = settings_of_format_1(saved)
         shape = saved["architecture"]
         with torch.random.fork_rng(devices=[]), allowance:
             model = Model.build(
@@ -72,10 +74,7 @@ def load_model(folder: Path, trust: bool = False) -> Model:
             )
         if saved["sominfer_model"] == 1:
             model.record = TrainingRecord.from_format_1(saved["training"], saved["channels"])
-            if isinstance(model.network.encoder, PlugIn):  # it was saved without its wrapper
-                weights = {
-                    re.sub(r"^encoder\.", "encoder.module.", k): w for k, w in weights.items()
-                }
+            weights = weights_of_format_1(weights, isinstance(model.network.encoder, PlugIn))
         else:
             model.record = TrainingRecord.model_validate(saved["training"])
         model.network.load_state_dict(weights)

@@ -9,11 +9,11 @@ from scipy import special, stats
 
 from sominfer.errors import SominferError
 from sominfer.models import posterior as sampler
-from sominfer.models.factors.base import ALL, Factor, Moments
+from sominfer.models.factors.base import Factor, Moments, Prepared
 from sominfer.models.loss import check_stable, row_loss, subset_masks
-from sominfer.models.network import BIN, NOISE_PACE
-from sominfer.models.point_inference import estimate, marginal_nll
-from sominfer.models.posterior import posterior
+from sominfer.models.ensemble import BIN, NOISE_PACE
+from sominfer.models.point_inference import estimate, propagate
+from sominfer.models.posterior import posterior, sweep
 from sominfer.models.spec import Architecture, Composite, Node
 
 CHAIN = [(), (0,), (0, 1), (0, 1, 2), (0, 1, 2, 3)]
@@ -30,23 +30,23 @@ class Affine(Factor):
         self.offsets = torch.tensor(offsets, dtype=torch.float32)
 
     def prepare(self, context):
-        return self.offsets[:, None] * context
+        return Prepared((self.offsets[:, None] * context,), (self.weights,))
 
-    def forward(self, prepared, mean, var=None, which=ALL):
-        weights = self.weights[which]
-        out = torch.einsum("bpf,gfo->gbpo", mean, weights) + prepared[which, :, None]
+    def forward(self, prepared, mean, var=None):
+        [offsets], [weights] = prepared
+        out = torch.einsum("gbpf,gfo->gbpo", mean, weights) + offsets[:, :, None]
         var = torch.zeros_like(mean) if var is None else var
-        return Moments(out, torch.einsum("bpf,gfo->gbpo", var, weights**2))
+        return Moments(out, torch.einsum("gbpf,gfo->gbpo", var, weights**2))
 
     def penalty(self):
         return torch.zeros(())
 
 
-def known_network(nodes, weights, offsets, noise):
-    network = BIN(nodes, 1, Architecture(orders=1, variance_floor=1e-8)).members[0]
-    network.factor = Affine(weights, offsets)
-    network.noise.data = torch.tensor(np.log(noise) / NOISE_PACE).float().view(-1, 1, 1, 1)
-    return network
+def known_model(nodes, weights, offsets, noise):
+    model = BIN(nodes, 1, Architecture(orders=1, variance_floor=1e-8))
+    model.factor = Affine(weights, offsets)
+    model.noise.data = torch.tensor(np.log(noise) / NOISE_PACE).float().view(-1, 1, 1, 1)
+    return model
 
 
 def every_pattern(truth):
@@ -65,7 +65,8 @@ class LinearGaussian:
         self.mean, self.cov = mixing @ self.offsets, mixing @ np.diag(noise) @ mixing.T
         self.truth = rng.multivariate_normal(self.mean, self.cov)
         nodes = [Node(parents=own) for own in parents]
-        self.network = known_network(nodes, self.weights[..., None], self.offsets[:, None], noise)
+        self.model = known_model(nodes, self.weights[..., None], self.offsets[:, None], noise)
+        self.network = self.model.members[0]
 
     def given(self, hidden):
         """The conditional mean and standard deviation of every node."""
@@ -106,9 +107,9 @@ def test_map_takes_gradient_steps_only_when_an_unknown_has_a_known_descendant():
     assert (estimate(world.network, torch.ones(32, 1), values).steps > 0).tolist() == needed
 
 
-def weighted_moments(network, values):
-    mean, sd = torch.empty_like(values), torch.empty_like(values)
-    for rows, (drawn, weights) in posterior([network], torch.ones(len(values), 1), values):
+def weighted_moments(network, values, guided=True):
+    mean, sd, context = *torch.empty(2, *values.shape), torch.ones(len(values), 1)
+    for rows, (drawn, weights) in posterior([network], context, values, guided=guided):
         mean[rows] = (weights[..., None] * drawn).sum(1)
         sd[rows] = (weights[..., None] * (drawn - mean[rows, None]) ** 2).sum(1).sqrt()
     return mean.numpy(), sd.numpy()
@@ -116,10 +117,11 @@ def weighted_moments(network, values):
 
 @pytest.mark.parametrize("parents", [CHAIN, DAG])
 @pytest.mark.parametrize("noise", [(0.2, 1.0), (0.001, 0.002)], ids=["loose", "tight"])
-def test_the_posterior_of_a_linear_gaussian_network_matches_the_closed_form(parents, noise):
+@pytest.mark.parametrize("guided", [True, False])
+def test_the_posterior_of_a_linear_gaussian_network_matches_the_closed_form(parents, noise, guided):
     world = LinearGaussian(parents, noise=np.array([noise] * 5).T ** [0, 1, 1, 1, 1])
     hidden, values = every_pattern(world.truth)
-    mean, sd = weighted_moments(world.network, values)
+    mean, sd = weighted_moments(world.network, values, guided)
     true_mean, true_sd = np.array([world.given(h) for h in hidden]).swapaxes(0, 1)
     assert np.abs((mean - true_mean)[hidden] / true_sd[hidden]).max() < 0.08
     np.testing.assert_allclose(sd[hidden], true_sd[hidden], rtol=0.08)
@@ -139,7 +141,8 @@ def test_the_propagated_marginal_is_exact_on_a_path():
     hidden, values = every_pattern(world.truth)
     network, known = world.network, ~values.isnan()[:, None]
     x = network.embed(values)[:, None]
-    found = marginal_nll(network, network.prepare(torch.ones(32, 1)), x, known)[:-1, 0]
+    prepared = network.prepare(torch.ones(32, 1))
+    found = (network.nll(prepared, *propagate(network, prepared, x, known)) * known).sum(-1)[:-1, 0]
     expected = [
         -stats.multivariate_normal(world.mean[k], world.cov[np.ix_(k, k)]).logpdf(world.truth[k])
         for k in ~hidden[:-1]
@@ -171,7 +174,7 @@ def discrete():
                 if d == 2:  # two cuts lie midway between their levels
                     cuts[1:3] = -0.5, 0.75
                 joint[at] *= np.diff(latent.cdf(cuts))[at[d]]
-    return known_network(nodes, weights, offsets, noise), joint
+    return known_model(nodes, weights, offsets, noise).members[0], joint
 
 
 def condition(joint, row):
@@ -252,6 +255,28 @@ def test_a_row_gets_the_same_answer_alone_and_among_other_patterns(mixed):
         )
 
 
+def test_the_members_in_one_pass_have_the_mean_of_their_own_losses(mixed):
+    model, context, values = mixed
+    whole = values[:1].expand(16, -1)
+    own = [one.nll(one.prepare(context), one.embed(whole)[:, None]) for one in model.members]
+    torch.testing.assert_close(row_loss(model, context, whole).total, sum(own).sum((1, 2)) / 2)
+
+    noise, both = torch.randn(16, 6, 4), model.together
+    together = sweep(both, both.prepare(context), values.repeat(1, 2), noise.repeat(1, 1, 2))
+    apart = [sweep(one, one.prepare(context), values, noise) for one in model.members]
+    torch.testing.assert_close(list(together), [torch.cat(p, -1) for p in zip(*apart, strict=True)])
+
+
+def test_a_guided_row_gets_the_same_draws_alone_and_among_other_patterns():
+    torch.manual_seed(0)
+    model = BIN([Node(parents=own) for own in CHAIN], 1, Architecture(hidden=(8,), orders=2))
+    values = every_pattern([0.5, 1, -1, -0.3, 0])[1]
+    together = weighted_moments(model.members[1], values)
+    for i in (5, 9, 22):
+        alone = weighted_moments(model.members[1], values[i : i + 1])
+        np.testing.assert_allclose(np.ravel(alone), np.array(together)[:, i].ravel(), atol=1e-3)
+
+
 def test_answers_keep_to_declared_bounds(mixed):
     model, context, values = mixed
     points = estimate(model.members[0], 5 * context, values, "joint").features[:, 0]
@@ -270,8 +295,7 @@ def test_cbin_with_no_weight_is_bin(mixed):
 
 def test_the_composite_term_is_the_conditional_nll_of_the_map_estimate():
     world = LinearGaussian(PATH)
-    model = BIN([Node()], 1, Architecture(orders=1))
-    model.networks[0] = world.network
+    model = world.model
     values, composite = torch.tensor(world.truth)[None].float(), Composite(None, 0.5, 0, 200, 0.02)
     loss = row_loss(model, torch.ones(1, 1), values, 0, composite, subset_masks([[1], [3]], 5))
     peaks = [stats.norm(0, world.given(np.arange(5) == d)[1][d]).logpdf(0) for d in (1, 3)]
@@ -280,8 +304,7 @@ def test_the_composite_term_is_the_conditional_nll_of_the_map_estimate():
 
 def test_missing_labels_give_the_gradient_of_the_known_labels_likelihood():
     world = LinearGaussian(PATH)
-    model = BIN([Node()], 1, Architecture(orders=1))
-    model.networks[0] = world.network
+    model = world.model
     known = np.array([True, False, True, False, True])
     values = torch.tensor(np.where(known, world.truth, np.nan))[None].float()
     context = torch.ones(1, 1, requires_grad=True)

@@ -77,7 +77,7 @@ def test_a_crop_keeps_the_modalities_aligned_and_dropout_leaves_one():
     night = Night(200, {"eeg": clock, "breathing": clock.repeat(10, axis=1)}, masks)
     settings = Training(crop_seconds=60, modality_dropout=0.5)
     seen = [augment(night, settings, np.random.default_rng(seed)) for seed in range(40)]
-    assert {tuple(one.signals) for one in seen} == {("eeg",), ("breathing",), ("breathing", "eeg")}
+    assert {"+".join(sorted(one.signals)) for one in seen} == {"eeg", "breathing", "breathing+eeg"}
     for one in (one for one in seen if len(one.signals) == 2):
         assert one.signals["eeg"].shape == (1, 60)
         assert np.array_equal(one.signals["eeg"].repeat(10, axis=1), one.signals["breathing"])

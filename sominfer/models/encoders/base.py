@@ -1,9 +1,10 @@
 """The contract that every encoder keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,9 +12,35 @@ from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
 from sominfer.models.padding import pad
 from sominfer.models.spec import SignalShape
-from sominfer.models.summaries.summarise import Summariser
 
 Signals = Mapping[str, Signal]
+
+
+class Describer(ABC):
+    """Makes the fixed descriptions that an encoder reads, so that each night's is made once.
+
+    A description is a tuple of arrays.
+
+    signals: those that it is made from. key: equal for describers that describe alike.
+    """
+
+    signals: Sequence[str]
+    key: str
+
+    @abstractmethod
+    def __call__(self, night: Night | None) -> Any: ...
+
+    @abstractmethod
+    def stack(self, descriptions: Sequence[Any]) -> dict[str, Signal]:
+        """What the encoder's `forward` takes."""
+
+    @abstractmethod
+    def without(self, description: Any, sources: Collection[str]) -> Any:
+        """As if the night lacked these signals."""
+
+    @abstractmethod
+    def vary(self, description: Any, chance: float | None, random: np.random.Generator) -> Any:
+        """A training night as it is shown in one epoch. `chance` is `modality_dropout`."""
 
 
 class Encoder(nn.Module, ABC):
@@ -22,7 +49,7 @@ class Encoder(nn.Module, ABC):
     Only `forward` must be written. The other methods have defaults that do nothing.
 
     steady: it draws no random numbers, and uses every weight in every step.
-    summariser: if it reads fixed descriptions of nights, what makes them. Training keeps them.
+    describer: if it can read fixed descriptions of nights, what makes them. Training keeps them.
     summary_blocks: if the last columns of its output are fixed summaries of the night, the
         width of each block of them. A block holds those that are absent together, as with one
         signal. An absent summary is NaN. Summaries reach the factors by `LinearPath`.
@@ -30,7 +57,7 @@ class Encoder(nn.Module, ABC):
 
     width: int
     steady = False
-    summariser: Summariser | None = None
+    describer: Describer | None = None
     summary_blocks: tuple[int, ...] = ()
 
     @abstractmethod

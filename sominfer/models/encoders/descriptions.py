@@ -24,10 +24,13 @@ CACHED_VALUES = 2**19
 
 
 class Steps(NamedTuple):
-    """values: (B, steps, F). usable: bool, (B, steps, F or 1). fraction: (B, steps, 1), 0 to 1."""
+    """values: (B, steps, F). fraction: (B, steps, 1), 0 to 1.
+
+    usable: bool, (B, steps, F or 1); or None, if the other values are NaN.
+    """
 
     values: Tensor
-    usable: Tensor
+    usable: Tensor | None
     fraction: Tensor
 
 

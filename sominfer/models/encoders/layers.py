@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, pad
 
 LEAST_SCALE = 0.05
 # cuDNN refuses a longer sequence, and a day-long recording is one.
@@ -23,15 +23,17 @@ class Standardise(nn.Module):
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
 
-    def forward(self, values: Tensor, usable: Tensor) -> Tensor:
+    def forward(self, values: Tensor, usable: Tensor | None = None) -> Tensor:
+        """What is not `usable` becomes 0. By default that is whatever is NaN."""
         # The clamp keeps one wild night from deciding an answer or a gradient.
-        return ((values - self.centre) / self.scale).clamp(-8, 8) * usable
+        standard = (values - self.centre).div_(self.scale).clamp_(-8, 8)
+        return standard.nan_to_num_(0) if usable is None else standard.mul_(usable)
 
     @staticmethod
-    def sums(values: Tensor, usable: Tensor) -> Tensor:
+    def sums(values: Tensor, usable: Tensor | None = None) -> Tensor:
         """Count, sum and sum of squares of each channel's usable values: (3, channels)."""
         # A broken night must not spoil the scale of all the others: training will name it.
-        usable = usable & values.isfinite()
+        usable = values.isfinite() if usable is None else usable & values.isfinite()
         values = torch.where(usable, values, 0).double()
         return torch.stack([part.sum((0, 1)) for part in (usable.double(), values, values**2)])
 
@@ -52,9 +54,9 @@ class MaskedConvolution(nn.Module):
 
     def forward(self, steps: Tensor, usable: Tensor) -> Tensor:
         # One matrix product: oneDNN and cuDNN plan a convolution afresh for every new length.
-        reach, length = self.dilation, steps.shape[1]
-        wide = nn.functional.pad(steps, (0, 0, reach, reach))
-        taps = torch.cat([wide[:, :length], steps, wide[:, 2 * reach :]], dim=-1)
+        reach = min(self.dilation, steps.shape[1])
+        before, after = (pad(steps, (0, 0, shift, -shift)) for shift in (reach, -reach))
+        taps = torch.cat([before, steps, after], dim=-1)
         return (steps + gelu(self.mix(taps))) * usable
 
 
@@ -69,7 +71,7 @@ class BothWays(nn.Module):
     def forward(self, steps: Tensor, usable: Tensor) -> Tensor:
         # Mirroring by index needs no lengths on the host, which packed sequences would.
         time = torch.arange(steps.shape[1], device=steps.device).view(1, -1, 1)
-        last = (time * usable).amax(1, keepdim=True)
+        last = (time * (usable > 0)).amax(1, keepdim=True)
         mirror = torch.where(time <= last, last - time, time)
         back = _in_stretches(self.backward, steps.take_along_dim(mirror, 1))
         both = [_in_stretches(self.onward, steps), back.take_along_dim(mirror, 1)]

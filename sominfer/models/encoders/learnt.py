@@ -57,9 +57,8 @@ class EpochNetwork(nn.Module):
         self.out = nn.Linear(CHANNELS, width, bias=False)
 
     def forward(self, epochs: Tensor) -> Tensor:
-        known = ~epochs.isnan()
-        real = known.any(-1, keepdim=True)
-        steps = gelu(self.embed(self.scale(epochs.nan_to_num(0), known))) * real
+        real = (epochs == epochs).any(-1, keepdim=True)
+        steps = gelu(self.embed(self.scale(epochs))) * real
         counts = _run_sums(real.float())
         runs = self.mix(_run_sums(steps) / counts.clamp(min=1), counts > 0)
         return self.out((runs * counts).sum(1) / counts.sum(1).clamp(min=1))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 
 from sominfer.models.batch import Signal
-from sominfer.models.encoders.base import Encoder
+from sominfer.models.encoders.base import Encoder, Signals
 from sominfer.models.encoders.descriptions import (
     Steps,
     describe_patches,
@@ -16,6 +16,8 @@ from sominfer.models.encoders.descriptions import (
     patch_width,
 )
 from sominfer.models.encoders.layers import Attention, BothWays, MaskedConvolution, Standardise
+from sominfer.models.encoders.patch_describer import PATCHES, PatchDescriber
+from sominfer.models.factors.base import sum_of_squares
 from sominfer.models.padding import PATCH_SECONDS
 from sominfer.models.spec import SignalInput
 
@@ -34,9 +36,9 @@ class Branch(nn.Module):
     under the weight penalty it grows only as far as the nights bear it out.
     """
 
-    def __init__(self, input: SignalInput, width: int, fine: bool) -> None:
+    def __init__(self, name: str, input: SignalInput, width: int, fine: bool) -> None:
         super().__init__()
-        self.input = input
+        self.name, self.input = name, input
         self.step_seconds = 1 if fine else PATCH_SECONDS
         self.patches = Standardise(patch_width(input))
         self.seconds = Standardise(input.shape.rows * input.shape.rate) if fine else None
@@ -49,21 +51,24 @@ class Branch(nn.Module):
         self.from_steps = nn.Linear(CHANNELS, width, bias=False)
         nn.init.zeros_(self.from_steps.weight)
 
-    def forward(self, signal: Signal) -> tuple[Tensor, Tensor]:
+    def forward(self, signals: Signals) -> tuple[Tensor, Tensor]:
         """The modality's part of the context (B, width), and its attention (B, steps, 1)."""
-        described = [(layer(*steps[:2]), steps.fraction) for layer, steps in self.describe(signal)]
-        mean = _mean_patch(*described[0])
+        described = [(layer(*steps[:2]), steps.fraction) for layer, steps in self.describe(signals)]
+        mean = _mean_patch(*described[0], MEAN_GAIN)
         steps, fraction = described[-1]
-        real = fraction > 0
+        real = fraction.ceil()
         steps = gelu(self.embed(steps)) * real
         for block in self.blocks:
             steps = block(steps, real)
         weights = self.attend(steps, fraction)
-        context = self.from_mean(MEAN_GAIN * mean) + self.from_steps((weights * steps).sum(1))
-        return context * real.any(1), weights
+        context = self.from_mean(mean) + self.from_steps(weights.mT.bmm(steps).squeeze(1))
+        return context * real.amax(1), weights
 
-    def describe(self, signal: Signal) -> list[tuple[Standardise, Steps]]:
+    def describe(self, signals: Signals) -> list[tuple[Standardise, Steps]]:
         """The patches and, if fine, the seconds, each with the layer that scales it."""
+        if patches := signals.get(PATCHES.format(self.name)):
+            return [(self.patches, Steps(patches.data, None, patches.mask))]
+        signal = signals[self.name]
         if extra := -signal.mask.shape[-1] % PATCH_SECONDS:
             data = pad(signal.data, (0, extra * self.input.shape.rate))
             signal = Signal(data, pad(signal.mask, (0, extra)))
@@ -74,8 +79,9 @@ class Branch(nn.Module):
         return described
 
 
-def _mean_patch(patches: Tensor, fraction: Tensor) -> Tensor:
-    return (patches * fraction).sum(1) / fraction.sum(1).clamp(min=1e-6)
+def _mean_patch(patches: Tensor, fraction: Tensor, gain: float = 1) -> Tensor:
+    weights = fraction * (gain / fraction.sum(1, keepdim=True).clamp(min=1e-6))
+    return weights.mT.bmm(patches).squeeze(1)
 
 
 class PatchEncoder(Encoder):
@@ -85,48 +91,45 @@ class PatchEncoder(Encoder):
 
     def __init__(self, inputs: Mapping[str, SignalInput], width: int, fine: bool) -> None:
         super().__init__()
-        self.width = width
+        self.width, self.describer = width, None if fine else PatchDescriber(inputs)
         self.branches = nn.ModuleDict(
-            {name: Branch(one, width, fine) for name, one in inputs.items()}
+            {name: Branch(name, one, width, fine) for name, one in inputs.items()}
         )
 
-    def forward(self, signals: Mapping[str, Signal]) -> Tensor:
-        parts = [branch(signals[name])[0].float() for name, branch in self.branches.items()]
-        return torch.stack(parts).sum(0)
+    def forward(self, signals: Signals) -> Tensor:
+        return torch.stack([branch(signals)[0].float() for branch in self.branches.values()]).sum(0)
 
-    def attention(self, signals: Mapping[str, Signal]) -> dict[str, Tensor]:
+    def attention(self, signals: Signals) -> dict[str, Tensor]:
         """Each second's weight (B, T). A night's sum to one, or to zero without the modality."""
         weights = {}
         for name, branch in self._branches.items():
             usable = signals[name].mask.any(1)
-            steps = branch(signals[name])[1]
+            steps = branch(signals)[1]
             seconds = pad(usable, (0, -usable.shape[1] % PATCH_SECONDS))
             seconds = seconds.view(len(steps), steps.shape[1], branch.step_seconds)
             spread = steps * seconds / seconds.sum(-1, keepdim=True).clamp(min=1)
             weights[name] = spread.flatten(1)[:, : usable.shape[1]]
         return weights
 
-    def strangers(self, signals: Mapping[str, Signal]) -> dict[str, Tensor]:
+    def strangers(self, signals: Signals) -> dict[str, Tensor]:
         """For each modality, (B,): whether a night's mean patch is far from the training ones."""
         found = {}
         for name, branch in self._branches.items():
-            layer, steps = branch.describe(signals[name])[0]
+            layer, steps = branch.describe(signals)[0]
             mean = _mean_patch(layer(steps.values, steps.usable), steps.fraction)
             found[name] = mean.square().mean(1) > STRANGE**2
         return found
 
     def penalty(self) -> Tensor:
-        """The sum of the squared weights."""
-        weights = [weight.flatten() for weight in self.parameters() if weight.dim() > 1]
-        return torch.cat(weights).square().sum()
+        return sum_of_squares([weight for weight in self.parameters() if weight.dim() > 1])
 
     @torch.no_grad()
-    def calibrate(self, batches: Iterable[Mapping[str, Signal]]) -> None:
+    def calibrate(self, batches: Iterable[Signals]) -> None:
         """Measure the inputs' centre and scale on training nights."""
         sums: dict[Standardise, Tensor] = {}
         for signals in batches:
-            for name, branch in self._branches.items():
-                for layer, steps in branch.describe(signals[name]):
+            for branch in self._branches.values():
+                for layer, steps in branch.describe(signals):
                     sums[layer] = layer.sums(steps.values, steps.usable) + sums.get(layer, 0)
         for layer, measured in sums.items():
             layer.adopt(measured)

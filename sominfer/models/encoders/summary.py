@@ -3,42 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sominfer.featurize.night import Night
-from sominfer.models.batch import Signal
 from sominfer.models.encoders.base import Encoder, Signals
 from sominfer.models.encoders.layers import Standardise
 from sominfer.models.encoders.learnt import LearntPath
+from sominfer.models.encoders.summary_describer import SummaryDescriber
+from sominfer.models.factors.base import sum_of_squares
 from sominfer.models.spec import SignalInput, SignalShape
-from sominfer.models.summaries.summarise import HYPNOGRAM, Description, Summariser
+from sominfer.models.summaries.summarise import HYPNOGRAM, Summariser
 
 # In deviations of the training nights, over all of a signal's summaries. Their own is about one.
 STRANGE = 3.0
 # The learnt path's share of the weight penalty.
 PENALTY = 0.02
-
-
-def stack(descriptions: Sequence[Description], pinned: bool = False) -> dict[str, Signal]:
-    """A batch for `SummaryEncoder`. Each part's mask is `present`, (B, sources)."""
-    longest = max(1, *(len(one.epochs) for one in descriptions))
-    shape = (len(descriptions), longest, descriptions[0].epochs.shape[1])
-    epochs = np.full(shape, np.nan, np.float16)
-    for own, one in zip(epochs, descriptions, strict=True):
-        own[: len(one.epochs)] = one.epochs
-    arrays = {
-        "summaries": np.stack([one.summaries for one in descriptions]),
-        "epochs": epochs,
-        "beats": np.stack([one.beats for one in descriptions]),
-        "present": np.stack([one.present for one in descriptions]),
-    }
-    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    if pinned:
-        tensors = {name: tensor.pin_memory() for name, tensor in tensors.items()}
-    present = tensors.pop("present")
-    return {name: Signal(tensor, present) for name, tensor in tensors.items()}
 
 
 class SummaryEncoder(Encoder):
@@ -51,7 +31,7 @@ class SummaryEncoder(Encoder):
     """
 
     steady = True
-    summariser: Summariser
+    describer: SummaryDescriber
     needs: Tensor
     channel_sources: Tensor
     lead_sources: Tensor
@@ -61,6 +41,7 @@ class SummaryEncoder(Encoder):
     def __init__(self, inputs: Mapping[str, SignalInput], width: int) -> None:
         super().__init__()
         self.summariser = own = Summariser(inputs)
+        self.describer = SummaryDescriber(own)
         self.width, self.summary_blocks = width + own.width, own.group_sizes
         self.scale = Standardise(own.width)
         self.learnt = LearntPath(len(own.channels), len(own.leads), width)
@@ -76,7 +57,7 @@ class SummaryEncoder(Encoder):
         self.register_buffer("seen_channels", torch.ones(len(own.channels), dtype=torch.bool))
 
     def read(self, nights: Sequence[Night | None], shapes: Mapping[str, SignalShape]) -> Signals:
-        return stack([self.summariser(night) for night in nights])
+        return self.describer.stack([self.describer(night) for night in nights])
 
     def forward(self, signals: Signals) -> Tensor:
         learnt = self.learnt(*self.learnt_inputs(signals))
@@ -97,8 +78,7 @@ class SummaryEncoder(Encoder):
         return torch.where(known, self.scale(values, known), torch.nan)
 
     def penalty(self) -> Tensor:
-        weights = [weight.flatten() for weight in self.parameters() if weight.dim() > 1]
-        return PENALTY * torch.cat(weights).square().sum()
+        return PENALTY * sum_of_squares([one for one in self.parameters() if one.dim() > 1])
 
     def strangers(self, signals: Signals) -> dict[str, Tensor]:
         squares, alone = self.summaries(signals).square(), self.needs.sum(0) == 1
@@ -117,7 +97,7 @@ class SummaryEncoder(Encoder):
                 (columns, signals["summaries"].data[:, None]),
                 (channels, signals["epochs"].data.float()),
             ):
-                sums += Standardise.sums(values, ~values.isnan())
+                sums += Standardise.sums(values)
         self.scale.adopt(columns)
         self.learnt.epochs.scale.adopt(channels)
         self.seen.copy_(columns[0] > 0)

@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
-
-ALL = slice(None)
 
 
 class Moments(NamedTuple):
@@ -15,11 +14,35 @@ class Moments(NamedTuple):
     var: Tensor
 
 
-class Factor(nn.Module, ABC):
-    """G conditionals, (context, parents) -> a distribution, one for each node of a graph.
+class Prepared(NamedTuple):
+    """All that G conditionals need besides their parents, worked out once for B rows.
 
-    They share no weights, but are stacked so that one pass evaluates them all.
-    Every kind is built as `Kind(context, sees, outputs, hidden)`:
+    rows: (G, B, ...) each, from the context. weights: (G, ...) each.
+    """
+
+    rows: tuple[Tensor, ...]
+    weights: tuple[Tensor, ...]
+
+    def pick(self, conditionals: slice | Tensor) -> "Prepared":
+        return Prepared(*(tuple(part[conditionals] for part in parts) for parts in self))
+
+    def split(self, size: int) -> list["Prepared"]:
+        """Runs of `size` conditionals. Their gradients are joined in one operation."""
+        rows, weights = (zip(*(part.split(size) for part in own), strict=True) for own in self)
+        return [Prepared(*pair) for pair in zip(rows, weights, strict=True)]
+
+    def take(self, rows: Tensor) -> "Prepared":
+        return self._replace(rows=tuple(part[:, rows] for part in self.rows))
+
+    def detach(self) -> "Prepared":
+        return Prepared(*(tuple(part.detach() for part in parts) for parts in self))
+
+
+class Factor(nn.Module, ABC):
+    """G conditionals, (context, parents) -> a distribution, one for each node of each graph.
+
+    They share no weights, but every weight is stacked as (G, ...), so that one pass evaluates them
+    all. Every kind is built as `Kind(context, sees, outputs, hidden)`:
 
     context: the width C of the always-known input, which may be 0.
     sees: (G, F) bool. Conditional g depends on feature f only where this is True.
@@ -28,17 +51,14 @@ class Factor(nn.Module, ABC):
     """
 
     @abstractmethod
-    def prepare(self, context: Tensor) -> Tensor:
-        """The share of the work that depends on the context alone: (B, C) -> (G, B, K)."""
+    def prepare(self, context: Tensor) -> Prepared:
+        """The part of the work that does not depend on the parents. `context` is (B, C)."""
 
     @abstractmethod
-    def forward(
-        self, prepared: Tensor, mean: Tensor, var: Tensor | None = None, which: slice = ALL
-    ) -> Moments:
-        """Output moments (G', B, P, O) of the G' conditionals picked by `which`.
+    def forward(self, prepared: Prepared, mean: Tensor, var: Tensor | None = None) -> Moments:
+        """Output moments (G', B, P, O) of the G' conditionals in `prepared`.
 
-        prepared: the whole (G, B, K) result of `prepare`.
-        mean, var: (B, P, F), P candidate sets of features for each row. No `var` means certain.
+        mean, var: (G', B, P, F), P candidate sets of features for each row. No `var` means certain.
         """
 
     def silence(self) -> None:
@@ -47,3 +67,8 @@ class Factor(nn.Module, ABC):
     @abstractmethod
     def penalty(self) -> Tensor:
         """The sum of the squared mean weights."""
+
+
+def sum_of_squares(weights: list[Tensor]) -> Tensor:
+    flat = torch.cat([weight.flatten() for weight in weights])
+    return flat @ flat

@@ -5,26 +5,45 @@ Every weight and activation is an independent Gaussian, held as a mean and a var
 
 import math
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from sominfer.models.factors.base import ALL, Factor, Moments
+from sominfer.models.factors.base import Factor, Moments, Prepared, sum_of_squares
+
+_PEAK = 1 / math.sqrt(2 * math.pi)
+
+
+class _Rectify(torch.autograd.Function):
+    """Its closed-form gradient takes a quarter of the operations that autograd's would."""
+
+    @staticmethod
+    def forward(context: Any, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+        sd = var.clamp_min(1e-12).sqrt_()
+        z = (mean / sd).mul_(math.sqrt(0.5))
+        cdf = z.erf().add_(1).mul_(0.5)
+        # The clamp keeps exp out of the denormal range, where a CPU is many times slower.
+        bell = z.square_().clamp_max_(30).neg_().exp_()
+        out_mean = (mean * cdf).addcmul_(sd, bell, value=_PEAK)
+        # This form of E[y²] - mean² does not cancel when the unit is far into its linear range.
+        out_var = (var * cdf).addcmul_(out_mean, mean - out_mean).clamp_min_(0)
+        context.save_for_backward(out_mean, cdf, bell, sd)
+        return out_mean, out_var
+
+    @staticmethod
+    def backward(context: Any, of_mean: Tensor, of_var: Tensor) -> tuple[Tensor, Tensor]:
+        out_mean, cdf, bell, sd = context.saved_tensors
+        both = of_var * out_mean
+        net = of_mean.sub(both, alpha=2)
+        to_mean = (net * cdf).add_(both, alpha=2)
+        return to_mean, (of_var * cdf).addcdiv_(net.mul_(bell), sd, value=_PEAK / 2)
 
 
 def relu_moments(x: Moments) -> Moments:
-    """The exact mean and variance of max(0, x)."""
-    var = x.var.clamp_min(1e-12)
-    sd = var.sqrt()
-    t = x.mean / sd
-    cdf = torch.special.ndtr(t)
-    # The clamp keeps exp out of the denormal range, where a CPU is many times slower.
-    pdf = torch.exp((t * t).clamp_max(60) * -0.5 - 0.5 * math.log(2 * math.pi))
-    mean = torch.addcmul(x.mean * cdf, sd, pdf)
-    # This form of E[y²] - mean² does not cancel when the unit is far into its linear range.
-    return Moments(mean, torch.addcmul(var * cdf, mean, x.mean - mean).clamp_min(0))
+    """The exact mean and variance of max(0, x). Both parts have one shape."""
+    return Moments(*_Rectify.apply(*x))
 
 
 class Linear(nn.Module):
@@ -36,25 +55,21 @@ class Linear(nn.Module):
         super().__init__()
         shape = (*sees.shape, outputs)
         bound = (6 / (fan_in + outputs)).sqrt().view(-1, 1, 1)
+        self.dense = bool(sees.all())
         self.register_buffer("sees", sees[..., None].float(), persistent=False)
         self.weight = nn.Parameter((2 * torch.rand(shape) - 1) * bound * self.sees)
         start = (0.01 * bound * torch.rand(shape)).clamp_min(1e-8)
         self.weight_spread = nn.Parameter(start.expm1().log())
-        self.bias = nn.Parameter(torch.zeros(len(sees), 1, outputs)) if bias else None
-        self.bias_spread = (
-            nn.Parameter(torch.full((len(sees), 1, outputs), -10.0)) if bias else None
-        )
+        if bias:
+            self.bias = nn.Parameter(torch.zeros(len(sees), 1, outputs))
+            self.bias_spread = nn.Parameter(torch.full((len(sees), 1, outputs), -10.0))
 
-    def forward(self, mean: Tensor, var: Tensor | None, which: slice = ALL) -> Moments:
-        """(G' or 1, rows, inputs) -> (G', rows, outputs). No `var` means a certain input."""
-        sees = self.sees[which]
-        w_mean, w_var = self.weight[which] * sees, softplus(self.weight_spread[which]) * sees
-        out_mean, out_var = mean @ w_mean, (mean * mean) @ w_var
-        if var is not None:
-            out_var = out_var + var @ torch.addcmul(w_var, w_mean, w_mean)
-        if self.bias is None or self.bias_spread is None:
-            return Moments(out_mean, out_var)
-        return Moments(out_mean + self.bias[which], out_var + softplus(self.bias_spread[which]))
+    def weights(self) -> Moments:
+        mean, var = self.weight, softplus(self.weight_spread)
+        return Moments(mean, var) if self.dense else Moments(mean * self.sees, var * self.sees)
+
+    def biases(self) -> Moments:
+        return Moments(self.bias, softplus(self.bias_spread))
 
 
 class NPN(Factor):
@@ -75,24 +90,29 @@ class NPN(Factor):
             for inputs, width in pairwise(widths)
         )
 
-    def prepare(self, context: Tensor) -> Tensor:
-        return torch.cat(self.from_context(context[None], None), dim=-1)
+    def prepare(self, context: Tensor) -> Prepared:
+        weight, bias = self.from_context.weights(), self.from_context.biases()
+        size = (len(weight.mean), -1, -1)
+        mean = bias.mean.baddbmm(context.expand(size), weight.mean)
+        var = bias.var.baddbmm(context.square().expand(size), weight.var)
+        weights = [*_with_second_moment(self.from_parents.weights())]
+        for layer in cast(list[Linear], self.layers):
+            weights += [*_with_second_moment(layer.weights()), *layer.biases()]
+        return Prepared((mean[:, :, None], var[:, :, None]), tuple(weights))
 
-    def forward(
-        self, prepared: Tensor, mean: Tensor, var: Tensor | None = None, which: slice = ALL
-    ) -> Moments:
-        rows = mean.shape[:2]
-        flat_var = None if var is None else var.flatten(0, 1)[None]
-        parents = self.from_parents(mean.flatten(0, 1)[None], flat_var, which)
-        shared = prepared[which, :, None].chunk(2, dim=-1)
-        x = Moments(
-            *(
-                (p.unflatten(1, rows) + s).flatten(1, 2)
-                for p, s in zip(parents, shared, strict=True)
-            )
-        )
-        for layer in self.layers:
-            x = layer(*relu_moments(x), which)
+    def forward(self, prepared: Prepared, mean: Tensor, var: Tensor | None = None) -> Moments:
+        rows, inputs = mean.shape[1:3], mean.flatten(1, 2)
+        w_mean, w_var, w_square, *later = prepared.weights
+        spread = (inputs * inputs).bmm(w_var)
+        if var is not None:
+            spread = spread.baddbmm(var.flatten(1, 2), w_square)
+        pairs = zip((inputs.bmm(w_mean), spread), prepared.rows, strict=True)
+        x = Moments(*((own.unflatten(1, rows) + shared).flatten(1, 2) for own, shared in pairs))
+        while later:
+            w_mean, w_var, w_square, b_mean, b_var, *later = later
+            x = relu_moments(x)
+            spread = b_var.baddbmm(x.mean * x.mean, w_var).baddbmm(x.var, w_square)
+            x = Moments(b_mean.baddbmm(x.mean, w_mean), spread)
         return Moments(x.mean.unflatten(1, rows), x.var.unflatten(1, rows))
 
     def silence(self) -> None:
@@ -100,5 +120,8 @@ class NPN(Factor):
             nn.init.zeros_(cast(Linear, layer).weight)
 
     def penalty(self) -> Tensor:
-        layers = (module for module in self.modules() if isinstance(module, Linear))
-        return torch.stack([layer.weight.square().sum() for layer in layers]).sum()
+        return sum_of_squares([one.weight for one in self.modules() if isinstance(one, Linear)])
+
+
+def _with_second_moment(weight: Moments) -> tuple[Tensor, Tensor, Tensor]:
+    return *weight, weight.var.addcmul(weight.mean, weight.mean)

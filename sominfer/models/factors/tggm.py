@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sominfer.models.factors import truncated
-from sominfer.models.factors.base import ALL, Factor, Moments
+from sominfer.models.factors.base import Factor, Moments, Prepared, sum_of_squares
 
 _NODES = 6
 _HIDDEN_SD = 0.3
@@ -50,22 +50,21 @@ class TGGM(Factor):
             self.register_buffer(name, torch.tensor(values).float().view(-1, 1, 1, 1), False)
         self.register_buffer("sees", sees.float().unsqueeze(-1), persistent=False)
 
-    def prepare(self, context: Tensor) -> Tensor:
-        return context @ self.context_weight + self.biases[0]
-
-    def forward(
-        self, prepared: Tensor, mean: Tensor, var: Tensor | None = None, which: slice = ALL
-    ) -> Moments:
-        rows = mean.shape[:2]
-        weight = self.feature_weight[which] * self.sees[which]
-        mean = (mean.flatten(0, 1) @ weight).unflatten(1, rows) + prepared[which].unsqueeze(2)
-        mean = mean.flatten(1, 2)
-        var = None if var is None else var.flatten(0, 1) @ weight.square()
+    def prepare(self, context: Tensor) -> Prepared:
+        shared = context @ self.context_weight + self.biases[0]
+        weights = [self.feature_weight * self.sees, (2 * self.log_sds[-1]).exp()]
         for layer, weight in enumerate(self.weights):
-            units = self._units(mean, var, self.log_sds[layer][which].exp())
-            mean = torch.baddbmm(self.biases[layer + 1][which], units.mean, weight[which])
-            var = units.var @ weight[which].square()
-        noise = (2 * self.log_sds[-1][which]).exp()
+            weights += [self.log_sds[layer].exp(), weight, self.biases[layer + 1]]
+        return Prepared((shared[:, :, None],), tuple(weights))
+
+    def forward(self, prepared: Prepared, mean: Tensor, var: Tensor | None = None) -> Moments:
+        rows, (weight, noise, *later) = mean.shape[1:3], prepared.weights
+        mean = (mean.flatten(1, 2).bmm(weight).unflatten(1, rows) + prepared.rows[0]).flatten(1, 2)
+        var = None if var is None else var.flatten(1, 2).bmm(weight.square())
+        while later:
+            sd, weight, bias, *later = later
+            units = self._units(mean, var, sd)
+            mean, var = bias.baddbmm(units.mean, weight), units.var.bmm(weight.square())
         var = noise.expand_as(mean) if var is None else var + noise
         return Moments(mean.unflatten(1, rows), var.unflatten(1, rows))
 
@@ -74,8 +73,7 @@ class TGGM(Factor):
             nn.init.zeros_(weight)
 
     def penalty(self) -> Tensor:
-        weights = [self.context_weight, self.feature_weight * self.sees, *self.weights]
-        return torch.stack([weight.square().sum() for weight in weights]).sum()
+        return sum_of_squares([self.context_weight, self.feature_weight * self.sees, *self.weights])
 
     def _units(self, mean: Tensor, var: Tensor | None, sd: Tensor) -> Moments:
         """Moments (G, N, K) of h ~ N+(a, sd^2) when a ~ N(mean, var)."""

@@ -10,7 +10,7 @@ from torch.nn.functional import softplus
 
 from sominfer.models.factors.base import Moments
 from sominfer.models.factors.npn import NPN, relu_moments
-from sominfer.models.likelihood import Categorical, Gamma, Ordered, Relaxed
+from sominfer.models.likelihood import Binary, Categorical, Gamma, Ordered, Relaxed
 from sominfer.models.spec import Node
 
 
@@ -29,6 +29,27 @@ def test_relu_moments_match_the_truncated_normal(mean, log_sd):
     assert out.var.item() == pytest.approx(second - first**2, rel=1e-3, abs=1e-4 * sd**2)
 
 
+def test_the_gradient_of_relu_moments_matches_finite_differences():
+    torch.manual_seed(0)
+    mean, var = torch.randn(20).double(), 0.05 + torch.rand(20).double()
+    inputs = mean.requires_grad_(), var.requires_grad_()
+    assert torch.autograd.gradcheck(lambda *x: tuple(relu_moments(Moments(*x))), inputs)
+
+
+def test_a_binary_variable_is_an_ordinal_one_of_two_levels():
+    torch.manual_seed(0)
+    nodes = [Node("ordered", points=(-0.5, 2), shares=(0.8, 0.2))] * 3
+    out, noise = Moments(torch.randn(40, 3, 1), torch.rand(40, 3, 1) + 0.1), torch.randn(40, 3)
+    values, x = torch.randint(2, (40, 3)).float(), torch.rand(40, 3, 1) * 2.5 - 0.5
+    known = torch.rand(40, 3) < 0.5
+    found, expected = (
+        [head.log_probs(out), head.embed(values), head.nll(out, x), *head.spread(out)]
+        + list(head.fill(out, noise, values, known))
+        for head in (Binary(nodes), Ordered(nodes))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
 def test_npn_moments_match_sampling():
     torch.manual_seed(0)
     npn, draws = NPN(4, torch.ones(1, 8, dtype=torch.bool), 2, (6,)), 100_000
@@ -42,12 +63,12 @@ def test_npn_moments_match_sampling():
             return mean + softplus(spread).sqrt() * torch.randn(draws, *mean.shape[1:])
 
         out = x @ draw(layer.weight, layer.weight_spread)
-        return out if layer.bias is None else out + draw(layer.bias, layer.bias_spread)
+        return out if layer is npn.from_parents else out + draw(layer.bias, layer.bias_spread)
 
     context, parents = torch.randn(1, 4), torch.randn(1, 1, 8)
     hidden = sampled(npn.from_context, context) + sampled(npn.from_parents, parents)
     outputs = sampled(npn.layers[0], hidden.relu())[:, 0]
-    out = npn(npn.prepare(context), parents)
+    out = npn(npn.prepare(context), parents[None])
     torch.testing.assert_close(out.mean.flatten(), outputs.mean(0), atol=0.02, rtol=0)
     torch.testing.assert_close(out.var.flatten(), outputs.var(0), atol=0, rtol=0.03)
 

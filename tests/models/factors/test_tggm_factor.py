@@ -33,7 +33,7 @@ def test_moments_match_sampling_where_the_units_are_independent(hidden, input_sd
     context, mean = 0.3 * torch.randn(1, 2), 0.3 * torch.randn(1, 1, 3)
     var = torch.full_like(mean, input_sd**2) if input_sd else None
     with torch.no_grad():
-        got = factor(factor.prepare(context), mean, var)
+        got = factor(factor.prepare(context), mean[None], var[None] if input_sd else None)
     random = np.random.default_rng(0)
     y = sample(factor, context.numpy(), random.normal(mean[0], input_sd, (DRAWS, 3)), random)
     np.testing.assert_allclose(got.mean.flatten(), y.mean(0), atol=0.03 * y.std(0).max())
@@ -44,6 +44,6 @@ def test_moments_match_sampling_where_the_units_are_independent(hidden, input_sd
 def test_known_inputs_beside_uncertain_ones_give_finite_gradients():
     factor = TGGM(0, torch.tensor([[False, False], [True, False]]), 1, (4, 4))
     var = torch.tensor([[[0.0, 1.0]]], requires_grad=True)
-    out = factor(factor.prepare(torch.zeros(1, 0)), torch.ones(1, 1, 2), var)
+    out = factor(factor.prepare(torch.zeros(1, 0)), torch.ones(2, 1, 1, 2), var.expand(2, 1, 1, 2))
     gradients = torch.autograd.grad((out.mean + out.var).sum(), [var, *factor.parameters()])
     assert all(gradient.isfinite().all() for gradient in gradients)

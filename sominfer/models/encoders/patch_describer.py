@@ -1,0 +1,64 @@
+"""The patch encoder's descriptions: a twelfth of the size of the features that they stand for."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from sominfer.featurize.night import Night
+from sominfer.models.batch import Signal
+from sominfer.models.encoders.base import Describer
+from sominfer.models.encoders.descriptions import describe_patches, patch_width
+from sominfer.models.padding import pad, pad_steps
+from sominfer.models.spec import SignalInput
+
+Patches = tuple[NDArray[np.float16], ...]
+"""For each signal, (patches, 1 + values): how much of a patch is usable, then NaN or its values."""
+
+PATCHES = "{} patches"
+
+
+def kept_signals(names: Collection[str], chance: float, random: np.random.Generator) -> list[str]:
+    """Each signal is lost with the given chance, but never the last one."""
+    names, draws = sorted(names), random.random(len(names))
+    kept = [name for name, draw in zip(names, draws, strict=True) if draw >= chance]
+    return kept or [names[draws.argmax()]]
+
+
+class PatchDescriber(Describer):
+    def __init__(self, inputs: Mapping[str, SignalInput]) -> None:
+        self.inputs, self.signals, self.key = inputs, list(inputs), f"patch {inputs}"
+
+    def __call__(self, night: Night | None) -> Patches:
+        found = []
+        for name, input in self.inputs.items():
+            if night is None or name not in night.signals:
+                found.append(np.empty((0, 1 + patch_width(input)), np.float16))
+                continue
+            steps = describe_patches(pad([night], {name: input.shape})[name], input)
+            assert steps.usable is not None
+            values = torch.where(steps.usable, steps.values, torch.nan)
+            found.append(torch.cat([steps.fraction, values], -1)[0].half().numpy())
+        return tuple(found)
+
+    def stack(self, descriptions: Sequence[Patches]) -> dict[str, Signal]:
+        """A signal's mask is the usable fraction of each patch, (B, patches, 1)."""
+        signals = {}
+        for name, own in zip(self.signals, zip(*descriptions, strict=True), strict=True):
+            values = pad_steps([patches[:, 1:] for patches in own], np.nan)
+            fraction = pad_steps([patches[:, :1] for patches in own], 0).astype(np.float32)
+            signals[PATCHES.format(name)] = Signal(*map(torch.from_numpy, (values, fraction)))
+        return signals
+
+    def without(self, description: Patches, sources: Collection[str]) -> Patches:
+        pairs = zip(self.signals, description, strict=True)
+        return tuple(patches[:0] if name in sources else patches for name, patches in pairs)
+
+    def vary(
+        self, description: Patches, chance: float | None, random: np.random.Generator
+    ) -> Patches:
+        there = {name for name, own in zip(self.signals, description, strict=True) if len(own)}
+        if not (chance and there):
+            return description
+        return self.without(description, there.difference(kept_signals(there, chance, random)))

@@ -1,0 +1,60 @@
+"""The summary encoder's descriptions: batches of them, and their random changes in training."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+
+from sominfer.featurize.night import Night
+from sominfer.models.batch import Signal
+from sominfer.models.encoders.base import Describer
+from sominfer.models.padding import pad_steps
+from sominfer.models.summaries.summarise import BEAT_SAMPLES, HYPNOGRAM, Description, Summariser
+
+DROPOUT = 0.1
+# Deviations of a beat's log gain, and in mV of its noise and of its baseline's rise.
+BEAT_GAIN, BEAT_NOISE_MV, BEAT_TILT_MV = 0.1, 0.02, 0.04
+_RAMP = np.linspace(-1, 1, BEAT_SAMPLES, dtype=np.float32)
+
+
+class SummaryDescriber(Describer):
+    def __init__(self, summariser: Summariser) -> None:
+        self.summariser, inputs = summariser, summariser.inputs
+        self.signals, self.key = list(inputs), f"summary {inputs}"
+        channels = [one.channel or name for name, one in inputs.items()] + [HYPNOGRAM]
+        self._channel_of = [channels.index(channel) for channel in channels]
+
+    def __call__(self, night: Night | None) -> Description:
+        return self.summariser(night)
+
+    def stack(self, descriptions: Sequence[Description]) -> dict[str, Signal]:
+        """Each part's mask is `present`, (B, sources)."""
+        arrays = {
+            "summaries": np.stack([one.summaries for one in descriptions]),
+            "epochs": pad_steps([one.epochs for one in descriptions], np.nan),
+            "beats": np.stack([one.beats for one in descriptions]),
+        }
+        present = torch.from_numpy(np.stack([one.present for one in descriptions]))
+        return {name: Signal(torch.from_numpy(array), present) for name, array in arrays.items()}
+
+    def without(self, description: Description, sources: Collection[str]) -> Description:
+        shown = [source not in sources for source in self.summariser.sources]
+        return description._replace(present=description.present & shown)
+
+    def vary(
+        self, description: Description, chance: float | None, random: np.random.Generator
+    ) -> Description:
+        """Hide some sources, and record the beats as another pair of electrodes might.
+
+        Each channel, with all that is made from it, and the hypnogram are lost with the given
+        chance. The whole recording is lost with half of it, and a single signal with a quarter.
+        """
+        chance = DROPOUT if chance is None else chance
+        by_channel, by_signal = random.random((2, len(self._channel_of)))
+        kept = (by_channel[self._channel_of] >= chance) & (by_signal >= chance / 4)
+        present = description.present & kept & (random.random() >= chance / 2)
+        draws = random.standard_normal((len(description.beats), BEAT_SAMPLES + 2), np.float32)
+        gain, tilt, noise = draws[:, :1], draws[:, 1:2], draws[:, 2:]
+        beats = description.beats * np.exp(BEAT_GAIN * gain)
+        beats += BEAT_TILT_MV * tilt * _RAMP + BEAT_NOISE_MV * noise
+        return description._replace(present=present, beats=beats)

@@ -1,0 +1,221 @@
+"""The bidirectional inference network (Wang et al., 2019): an encoder and a factor per node."""
+
+import random
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from sominfer.models.batch import Batch
+from sominfer.models.encoders.base import Encoder
+from sominfer.models.factors.base import Factor, Moments, Prepared
+from sominfer.models.factors.npn import NPN
+from sominfer.models.linear_path import LinearPath, Reduced, mark_absent
+from sominfer.models.network import Graph, Network
+from sominfer.models.spec import Architecture, Node
+
+# The noise parameter is multiplied by this, so that it moves as fast as the fit improves.
+NOISE_PACE = 5.0
+# Wide covariates are cut into at most this many blocks of neighbours, which tend to be alike.
+COVARIATE_BLOCKS = 8
+
+
+def factor_type(name: str) -> type[Factor]:
+    if name == "tggm":
+        from sominfer.models.factors.tggm import TGGM
+
+        return TGGM
+    return NPN
+
+
+class Skip(nn.Module):
+    """Adds each node's linear score to its factor's output, and the score's variance too."""
+
+    places: Tensor
+    unit: Tensor
+
+    def __init__(self, nodes: Sequence[Node], graphs: int) -> None:
+        super().__init__()
+        width = max(node.width for node in nodes)
+        places = torch.zeros(len(nodes), width, dtype=torch.long)
+        unit, start = torch.ones(len(nodes), width), 0
+        for d, node in enumerate(nodes):
+            places[d, : node.width] = start + torch.arange(node.width)
+            start += node.width
+            if node.family == "categorical":
+                # A score is a change in probability, and the output is half a logit.
+                shares = torch.tensor(node.shares)
+                unit[d, : len(shares)] = (0.5 / (shares * (1 - shares))).clamp_max(6)
+        self.register_buffer("places", places.repeat(graphs, 1), persistent=False)
+        self.register_buffer("unit", unit.repeat(graphs, 1), persistent=False)
+        self.gain = nn.Parameter(torch.zeros(graphs * len(nodes), 1))
+        self.bias = nn.Parameter(torch.zeros(graphs * len(nodes), width))
+
+    def forward(self, scores: Moments) -> Moments:
+        """(B, F) each -> (conditionals, B, 1, width) each."""
+        gain = self.unit.addcmul(self.unit, self.gain)
+        mean = (gain * scores.mean[:, self.places]).add(self.bias, alpha=NOISE_PACE)
+        var = gain * gain * scores.var[:, self.places]
+        return Moments(*(part.transpose(0, 1)[:, :, None] for part in (mean, var)))
+
+
+class BIN(nn.Module):
+    """One encoder, shared by an ensemble of networks. The first has the order given.
+
+    All their conditionals are in one `factor`. `together` is every member in one pass.
+    gap_flags: the places of those covariates that only flag a gap in another.
+    """
+
+    floor: Tensor
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        covariates: int,
+        architecture: Architecture,
+        encoder: Encoder | None = None,
+        gap_flags: Sequence[int] = (),
+    ) -> None:
+        super().__init__()
+        self.encoder, self.nodes = encoder, len(nodes)
+        self.width = covariates + (0 if encoder is None else encoder.width)
+        self.wide_covariates = bool(architecture.wide_covariates and covariates)
+        self.path = _linear_path(nodes, covariates, gap_flags, architecture, encoder)
+        graphs = _graphs(nodes, architecture.orders)
+        inputs = self.width if self.path is None else self.path.width
+        self.factor = _factor(nodes, graphs, inputs, architecture)
+        self.noise = nn.Parameter(torch.full((len(graphs) * len(nodes), 1, 1, 1), -1 / NOISE_PACE))
+        self.skip = None if self.path is None else Skip(nodes, len(graphs))
+        if self.path is not None:
+            self.factor.silence()
+
+        matched = architecture.likelihood == "matched"
+        ordered = torch.tensor([matched and node.family == "ordered" for node in nodes])
+        floor = architecture.variance_floor + ordered * (architecture.ordinal_floor or 0.0)
+        self.register_buffer("floor", floor.repeat(len(graphs)).view(-1, 1, 1, 1), persistent=False)
+        self.together = Network(nodes, graphs, matched, self.prepare, self.evaluate)
+        self.networks = nn.ModuleList(
+            Network(nodes, [graph], matched, partial(self._prepare_one, m), self.evaluate)
+            for m, graph in enumerate(graphs)
+        )
+
+    @property
+    def members(self) -> list[Network]:
+        return cast(list[Network], list(self.networks))
+
+    def prepare(self, context: Tensor, folds: Tensor | None = None) -> Prepared:
+        """folds: (B,), for rows that the linear path was fitted on: the one that held each out."""
+        reduced = Reduced(context) if self.path is None else self.path.reduce(context, folds)
+        own = self.factor.prepare(reduced.inputs)
+        noise = (NOISE_PACE * self.noise).exp() + self.floor
+        if self.skip is None:
+            return own._replace(weights=(*own.weights, noise))
+        scores = self.skip(reduced.scores)
+        return own._replace(rows=(*own.rows, scores.mean, scores.var + noise))
+
+    def evaluate(self, prepared: Prepared, x: Tensor, var: Tensor | None) -> Moments:
+        """The factor's output, with what `prepare` added to the factor's own."""
+        if self.skip is None:
+            out = self.factor(prepared._replace(weights=prepared.weights[:-1]), x, var)
+            return Moments(out.mean, out.var + prepared.weights[-1])
+        *own, score, noise = prepared.rows
+        out = self.factor(prepared._replace(rows=tuple(own)), x, var)
+        return Moments(out.mean + score, out.var + noise)
+
+    def by_member(self, prepared: Prepared) -> list[Prepared]:
+        return prepared.split(self.nodes)
+
+    def _prepare_one(self, member: int, context: Tensor) -> Prepared:
+        return self.by_member(self.prepare(context))[member]
+
+    def context(self, batch: Batch) -> Tensor:
+        """(B, width), in float32 whatever precision the encoder ran in."""
+        if self.encoder is None:
+            return batch.covariates
+        encoded = self.encoder(batch.signals).float()
+        if not self.encoder.summary_blocks:
+            return torch.cat([encoded, batch.covariates], dim=1)
+        learnt = self.encoder.width - sum(self.encoder.summary_blocks)
+        summaries = mark_absent(encoded[:, learnt:])
+        return torch.cat([encoded[:, :learnt], summaries, batch.covariates], dim=1)
+
+    def fixed_context(self, batch: Batch) -> Tensor:
+        """The context with 0 for whatever the encoder learns. The linear path is fitted on it."""
+        parts = [batch.covariates]
+        if self.encoder is not None and self.encoder.summary_blocks:
+            parts.insert(0, mark_absent(self.encoder.summaries(batch.signals).float()))
+        fixed = torch.cat(parts, dim=1)
+        return nn.functional.pad(fixed, (self.width - fixed.shape[1], 0))
+
+    def penalty(self) -> Tensor:
+        squares = self.factor.penalty()
+        if self.skip is not None:
+            squares = squares + self.skip.gain.square().sum()
+        return squares / len(self.networks)
+
+
+def stacked(members: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """The weights of each member's conditionals, as those of one factor."""
+    return {name: torch.cat([own[name] for own in members]) for name in members[0]}
+
+
+def _factor(
+    nodes: Sequence[Node], graphs: Sequence[Graph], context: int, architecture: Architecture
+) -> Factor:
+    """Each member draws its first weights in turn, so that adding one leaves the others'."""
+    kind: type = factor_type(architecture.factor)
+    widths = torch.tensor([node.width for node in nodes])
+    sees = [graph.edges().repeat_interleave(widths, 1) for graph in graphs]
+    sizes = int(widths.max()), architecture.hidden
+    weights = stacked([kind(context, own, *sizes).state_dict() for own in sees])
+    with torch.random.fork_rng(devices=[]):
+        factor = kind(context, torch.cat(sees), *sizes)
+    factor.load_state_dict(weights)
+    return cast(Factor, factor)
+
+
+def _linear_path(
+    nodes: Sequence[Node],
+    covariates: int,
+    gap_flags: Sequence[int],
+    architecture: Architecture,
+    encoder: Encoder | None,
+) -> LinearPath | None:
+    """The path for an encoder's summaries and for wide covariates, if there are any."""
+    encoded, sizes = (0, ()) if encoder is None else (encoder.width, encoder.summary_blocks)
+    learnt = encoded - sum(sizes)
+    blocks = [list(range(*ends)) for ends in pairwise(accumulate(sizes, initial=learnt))]
+    passed = list(range(learnt))
+    if architecture.wide_covariates and covariates:
+        # The path sees the gaps for itself.
+        places = encoded + torch.tensor(sorted(set(range(covariates)) - set(gap_flags)))
+        count = min(COVARIATE_BLOCKS, -(-len(places) // 16))
+        blocks += [block.tolist() for block in places.tensor_split(count)]
+    else:
+        passed += range(encoded, encoded + covariates)
+    if not blocks:
+        return None
+    features = sum(node.width for node in nodes)
+    return LinearPath(blocks, passed, features, architecture.direct_inputs or 0)
+
+
+def _graphs(nodes: Sequence[Node], count: int) -> list[Graph]:
+    """Orders and parents for the ensemble.
+
+    A chain asserts no independence, so any order serves: the given one, then seeded shuffles,
+    each followed by its reverse. Any other DAG is kept, and the members differ by their start.
+    Saved models depend on these orders, so the shuffle uses only `random()`, whose sequence
+    Python promises not to change.
+    """
+    order = list(range(len(nodes)))
+    if any(len(node.parents) != d for d, node in enumerate(nodes)):
+        return [Graph(order, [node.parents for node in nodes])] * count
+    rng = random.Random(0)
+    graphs: list[Graph] = []
+    for member in range(count):
+        graphs.append(Graph(order, [order[: order.index(d)] for d in range(len(nodes))]))
+        order = sorted(order, key=lambda _: rng.random()) if member % 2 else order[::-1]
+    return graphs

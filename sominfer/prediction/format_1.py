@@ -1,0 +1,32 @@
+"""A model of format 1 in today's terms, so that it answers, and is trained again, as it was."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from torch import Tensor
+
+from sominfer.models.ensemble import stacked
+
+_MODEL = {"wide_covariates": False, "guided_posterior": False}
+
+
+def settings_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """model.json, with the settings that came later at the values that it had in effect."""
+    training = dict(saved["training"])
+    for key in ("plan", "experiment"):
+        if plan := training.get(key):
+            training[key] = plan | {"model": plan["model"] | _MODEL, "window": "recording"}
+    return saved | {"architecture": saved["architecture"] | _MODEL, "training": training}
+
+
+def weights_of_format_1(weights: dict[str, Tensor], plug_in: bool) -> dict[str, Tensor]:
+    """It kept each member's factor apart, and a user's own encoder without its wrapper."""
+    members: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    found = {}
+    for name, weight in weights.items():
+        if member := re.fullmatch(r"networks\.(\d+)\.(.+)", name):
+            members[int(member[1])][member[2]] = weight
+        else:
+            found[name.replace("encoder.", "encoder.module.", 1) if plug_in else name] = weight
+    return found | stacked([members[m] for m in range(len(members))])
