@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sominfer as si
@@ -65,7 +64,9 @@ def accuracy(truth: pd.DataFrame, asked: pd.DataFrame, answers: pd.DataFrame) ->
     names = [name for name in truth if f"{name}_low" in answers]
     hidden = asked[names].isna().to_numpy()
     errors = ((answers[names] - truth[names]) / truth[names].std()).to_numpy()[hidden]
-    inside = np.transpose([truth[n].between(answers[f"{n}_low"], answers[f"{n}_high"]) for n in names])
+    inside = np.transpose(
+        [truth[n].between(answers[f"{n}_low"], answers[f"{n}_high"]) for n in names]
+    )
     return {"RMSE in deviations": np.sqrt(np.mean(errors**2)), "coverage": inside[hidden].mean()}
 
 
@@ -97,7 +98,7 @@ class Counter(TorchDispatchMode):
     count = 0
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.count += not (op.is_view or op is torch.ops.aten._unsafe_view.default)
+        self.count += not op.is_view
         return op(*args, **(kwargs or {}))
 
 
@@ -118,7 +119,9 @@ def operations(work: Path) -> Figures:
     whole = cohort(work, 24, 5, 24)
     gaps = whole.with_table(half_hidden(whole.table, list(SCORES)))
     quick = {"training": {"epochs": 2, "batch_rows": 12}, "split": {"validation": 0}}
-    inputs = {"no signals": {"modalities": []}, "patch": PAPER} | ({} if IS_RELEASE else {"summary": {}})
+    inputs = {"no signals": {"modalities": []}, "patch": PAPER} | (
+        {} if IS_RELEASE else {"summary": {}}
+    )
     steps = {
         "BIN": (whole, False),
         "BIN, labels missing": (gaps, False),

@@ -19,6 +19,7 @@ __all__ = [
     "ingest",
     "load",
     "measures",
+    "pretrain",
 ]
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from sominfer.prediction.predictor import Predictor, load
     from sominfer.tggm.estimators import TGGMClassifier, TGGMRegressor
     from sominfer.training.fit import fit
+    from sominfer.training.pretraining.run import pretrain
 else:
     # Loaded on first use, so that `sominfer --help` imports no torch, mne or dask.
     _HOMES = {
@@ -44,6 +46,7 @@ else:
         "ingest": "sominfer.pipeline.ingest.update",
         "load": "sominfer.prediction.predictor",
         "measures": "sominfer.pipeline.measures",
+        "pretrain": "sominfer.training.pretraining.run",
     }
 
     def __getattr__(name: str) -> object:

@@ -13,7 +13,7 @@ from sominfer.settings import locate, read_yaml, study_folder
 
 Inputs = Iterable[str | os.PathLike[str] | None]
 
-MODEL_FILES = ("model.json", "weights.safetensors", "README.md")
+MODEL_FILES = ("model.json", "weights.safetensors", "README.md", "validation.json")
 PICTURES = {".png": b"\x89PNG", ".svg": b"<", ".pdf": b"%PDF"}
 
 _YAML = (".yaml", ".yml")
@@ -33,8 +33,8 @@ _BY_ENDING = {
     "a table in another format": _OTHER_TABLES,
 }
 _PATH_KEYS = {
-    "cohorts", "features", "frozen_encoder", "pretrained_encoder", "signals", "source", "store",
-    "table", "truth",
+    "cohorts", "features", "frozen_encoder", "pretrain_on", "pretrained_encoder", "signals",
+    "source", "store", "table", "truth",
 }  # fmt: skip
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
 _HEAD_BYTES = 2**16

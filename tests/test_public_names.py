@@ -61,4 +61,4 @@ def test_the_typed_options_of_fit_are_the_settings_that_it_takes():
         (options.ModelOptions, Architecture),
         (options.CbinOptions, Composite),
     ):
-        assert keys(typed) == {field.name for field in dataclasses.fields(block)}
+        assert keys(typed) == {field.name for field in dataclasses.fields(block)} - {"pretrained"}

@@ -21,7 +21,8 @@ class Plan(Settings):
 
     modalities: the signals to use; by default all that the data has.
     window: the part of each recording that is read. "sleep" is the sleep window, where known.
-    frozen_encoder: a trained model whose encoder is taken as it is.
+    pretrained_encoder, frozen_encoder: a pretrained encoder or a trained model, whose encoder is
+        fine-tuned, or taken as it is.
     cbin: train as CBIN; `cbin: true` takes its defaults.
     """
 
@@ -33,6 +34,7 @@ class Plan(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     split: Split = Split()
     model: Architecture = Architecture()
+    pretrained_encoder: Location | None = None
     frozen_encoder: Location | None = None
     training: Training = Training()
     cbin: Composite | None = None
@@ -52,6 +54,17 @@ class Plan(Settings):
                 f"({self.training.epochs}) for CBIN. Lower the first or raise the second"
             )
         return self
+
+    @model_validator(mode="after")
+    def _one_donor(self) -> Self:
+        if self.pretrained_encoder and self.frozen_encoder:
+            raise ValueError("give pretrained_encoder to fine-tune it or frozen_encoder, not both")
+        return self
+
+    @property
+    def donor(self) -> str | None:
+        """The folder that the encoder comes from."""
+        return self.pretrained_encoder or self.frozen_encoder
 
     @property
     def plan(self) -> "Plan":
@@ -77,7 +90,7 @@ class Experiment(Plan):
         for name in ("signals", "id", "person", "missing"):
             if self.cohorts and getattr(self, name):
                 raise ValueError(f"{name} goes with table. A cohort's own YAML says this for it")
-        for name in ("modalities", "frozen_encoder"):
+        for name in ("modalities", "pretrained_encoder", "frozen_encoder"):
             if self.table and not self.signals and getattr(self, name):
                 raise ValueError(f'{name} needs recordings. Add "signals: STORE" and "id: COLUMN"')
         return self

@@ -4,12 +4,11 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 import torch
-from pytorch_lightning import Callback
 
 from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
@@ -20,27 +19,32 @@ from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.pipeline.cohort.people import warn_of_repeated_people
 from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.described import described_nights
+from sominfer.prediction.donor import Donor, load_donor
 from sominfer.prediction.model import Model
 from sominfer.prediction.predictor import Predictor
-from sominfer.prediction.record import Split
-from sominfer.prediction.saving import load_model
+from sominfer.prediction.record import Split, TrainingRecord
 from sominfer.settings import validate
 from sominfer.training import record
-from sominfer.training.checkpoint import Checkpoint, Checkpointing
 from sominfer.training.cluster.machine import one_device
 from sominfer.training.datamodule import NightsDataModule, Source
 from sominfer.training.experiment import Plan
 from sominfer.training.module import BINModule
 from sominfer.training.options import Options
-from sominfer.training.progress import Display
 from sominfer.training.sampler import Positions
 from sominfer.training.settings import Machine
 from sominfer.training.splits import hold_out
-from sominfer.training.trainer import run
+from sominfer.training.trainer import resumable_run
 from sominfer.variables.schema import Declared, Schema
 
 VALIDATION_FRACTION = 0.15
 SMALL_TABLE_ROWS = 1000
+
+
+class Validation(NamedTuple):
+    """The rows that stopped a training, and the fold of the linear path that held each out."""
+
+    data: Dataset
+    folds: torch.Tensor
 
 
 def fit(
@@ -87,8 +91,9 @@ def fit(
     for key in ("variables", "covariates", "modalities"):
         if isinstance(given.get(key), str):
             given[key] = [given[key]]
-    if encoder := settings.get("frozen_encoder"):
-        given["frozen_encoder"] = str(encoder)
+    for key in ("pretrained_encoder", "frozen_encoder"):
+        if given.get(key):
+            given[key] = str(given[key])
     plan = validate(Plan, given, "fit")
     if plan.split.test_cohorts or ("test" in plan.split.model_fields_set and plan.split.test):
         raise SominferError("fit: sets no test rows aside. Leave them out of the data instead.")
@@ -107,7 +112,7 @@ def fit_plan(
     *,
     quiet: bool = False,
     split: tuple[Positions, Positions] | None = None,
-    deliver: Callable[[Model], None] | None = None,
+    deliver: Callable[[Model, Validation], None] | None = None,
 ) -> Model:
     """Train on all of `data`, or with `split` on its first positions; the second are test rows.
 
@@ -128,41 +133,35 @@ def fit_plan(
         "validation": used[validation],
         "test": test,
     }
-    model.record = record.start_record(model.schema, data, splits, plan, feed.training)
-
-    callbacks: list[Callback] = [] if quiet else [Display()]
-    checkpoint = machine.checkpoints and Checkpoint(machine.checkpoints, _identity(model, plan))
-    if checkpoint:
-        callbacks.append(Checkpointing(checkpoint, machine.checkpoint_seconds))
-    first_rank = run(module, callbacks)
-
-    kept_epoch = module.progress.best_epoch or feed.place.epoch
-    outcome = {"history": module.progress.history, "kept_epoch": kept_epoch}
-    model.record = model.record.model_copy(update=outcome)
-    if first_rank and deliver:
-        deliver(model)
-    if first_rank and checkpoint:
-        checkpoint.remove()
+    started = record.start_record(model.schema, data, splits, plan, feed.training)
+    model.record = started.model_copy(update={"pretrained_on": model.record.pretrained_on})
+    with resumable_run(module, _identity(model, plan)) as first_rank:
+        model.record = model.record.model_copy(update=module.outcome())
+        if first_rank and deliver:
+            deliver(model, Validation(seen.take(validation), module.folds[validation]))
     return model
 
 
 def _untrained(data: Dataset, plan: Plan) -> Model:
     schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph, data.origin)
-    architecture = plan.model.settled(len(data), schema.covariate_width - len(schema.gap_flags))
-    modalities, donor = _modalities(data, plan), None
-    if plan.frozen_encoder and modalities:
-        donor = _donor(plan.frozen_encoder, data, modalities)
-        theirs = donor.architecture
-        architecture = replace(
-            architecture, encoder=theirs.encoder, encoder_width=theirs.encoder_width
-        )
+    covariates = schema.covariate_width - len(schema.gap_flags)
+    architecture = plan.model.settled(len(data), covariates, len(set(data.people)))
+    modalities = _modalities(data, plan)
+    donor = _donor(plan.donor, data, modalities) if plan.donor and modalities else None
+    architecture = replace(architecture, pretrained=donor is not None)
+    if donor:
+        architecture = replace(architecture, encoder=donor.name, encoder_width=donor.width)
+        if unread := [name for name in modalities if name not in donor.recipe.signals]:
+            warn(f"{plan.donor}: its encoder was not trained on {listing(unread)}: not used.")
+        modalities = [name for name in modalities if name not in unread]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.seed)
-        modalities = _with(donor, modalities, plan)
         model = Model.build(schema, architecture, data.recipe.only(modalities))
-    if donor and (encoder := model.network.encoder) and donor.network.encoder:
-        encoder.adopt(donor.network.encoder)
-        encoder.requires_grad_(False)
+    if donor and donor.encoder and (encoder := model.network.encoder):
+        encoder.adopt(donor.encoder)
+        if plan.frozen_encoder:
+            encoder.requires_grad_(False)
+        model.record = TrainingRecord(pretrained_on=sorted(set(donor.recordings)))
     return model
 
 
@@ -179,25 +178,17 @@ def _modalities(data: Dataset, plan: Plan) -> list[str]:
     return list(plan.modalities)
 
 
-def _with(donor: Model | None, modalities: list[str], plan: Plan) -> list[str]:
-    if donor is None:
-        return modalities
-    if unread := [name for name in modalities if name not in donor.modalities]:
-        warn(f"{plan.frozen_encoder}: its encoder was not trained on {listing(unread)}: not used.")
-    return [name for name in modalities if name in donor.modalities]
-
-
-def _donor(folder: str, data: Dataset, modalities: list[str]) -> Model:
-    donor = load_model(Path(folder))
-    if not set(donor.modalities) & set(modalities):
+def _donor(folder: str, data: Dataset, modalities: list[str]) -> Donor:
+    donor = load_donor(Path(folder))
+    if not set(donor.recipe.signals) & set(modalities):
         raise SominferError(
-            f"frozen_encoder: {folder} was not trained on any of {listing(modalities)}. "
-            "Name a model that was."
+            f"{folder}: its encoder was not trained on any of {listing(modalities)}. "
+            "Name one that was."
         )
     if data.differences(donor.recipe.only(modalities)):
         raise SominferError(
-            f"frozen_encoder: {folder} was trained on another feature recipe than this store's. "
-            "Ingest the recordings with that model's recipe."
+            f"{folder}: its encoder was trained on another feature recipe than this store's. "
+            "Ingest the recordings with that recipe."
         )
     return donor
 
@@ -243,14 +234,15 @@ def _subsets(schema: Schema, plan: Plan) -> torch.Tensor | None:
 
 def _identity(model: Model, plan: Plan) -> dict[str, Any]:
     """What must be the same for a checkpoint to be this run's. No path and no machine is in it."""
-    frozen = hashlib.sha256()
-    if plan.frozen_encoder and model.network.encoder:
+    donated = hashlib.sha256()
+    if plan.donor and model.network.encoder:
         for weight in model.network.encoder.state_dict().values():
-            frozen.update(weight.numpy().tobytes())
+            donated.update(weight.numpy().tobytes())
     return {
         **model.record.plan,
         "training": model.record.settings,
-        "frozen_encoder": frozen.hexdigest(),
+        "frozen_encoder": bool(plan.frozen_encoder),
+        "pretrained_encoder": donated.hexdigest(),
         "data": model.record.hashes,
         "sominfer version": __version__,
     }

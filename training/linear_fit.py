@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import nnls
+from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import enet_path
 from sklearn.utils.extmath import randomized_svd
@@ -28,8 +29,9 @@ RIDGES = np.geomspace(1e-4, 100, 19)
 # Lasso penalties, as fractions of the least that keeps every column out.
 LASSOS = np.geomspace(0.8, 0.004, 16)
 L1_RATIO = 0.95
-# Held-out predictions count only beyond this z-score. Blocks are many, so each must show more.
-EVIDENCE, BLOCK_EVIDENCE = 1.5, 2.5
+# Held-out predictions count beyond a z-score of EVIDENCE + FEW_PEOPLE / people. By chance alone
+# their z-scores have a variance of two, and longer tails when people are few.
+EVIDENCE, FEW_PEOPLE, SHARPNESS = 2.2, 35.0, 3.0
 MIN_ROWS = 2 * FOLDS
 MIN_UNIQUENESS = 0.02
 
@@ -42,26 +44,35 @@ class Regression(NamedTuple):
 
 
 @torch.no_grad()
-def fit_path(path: LinearPath, context: Tensor, targets: Tensor, folds: Tensor) -> None:
-    """context: (n, width). targets: (n, F), NaN where unknown. folds: (n,), by person."""
+def fit_path(path: LinearPath, context: Tensor, targets: Tensor, people: Tensor) -> None:
+    """context: (n, width). targets: (n, F), NaN where unknown.
+
+    people: (n,), a number for each row's person, which modulo FOLDS is the row's fold.
+    """
     _measure_columns(path, context)
     standard, present = path.standardise(context)
     usable = present.any(1)
-    standard, present, targets, folds = (a[usable] for a in (standard, present, targets, folds))
+    standard, present, targets, people = (a[usable] for a in (standard, present, targets, people))
+    folds = people % FOLDS
     path.held_out = torch.zeros(FOLDS, *path.weights.shape)
     if len(standard) < MIN_ROWS:
         return
     _factor_analysis(path, standard, present)
+    path.derive()
     standard = path.fill(standard, present).x
     x, y = standard.double().numpy(), targets.double().numpy()
-    blocks = [slice(*ends) for ends in pairwise(accumulate(path.sizes, initial=0))]
+    # Short recordings leave most summaries unknown in every row.
+    live = np.flatnonzero(x.any(0))
+    ends = np.unique(np.searchsorted(live, list(accumulate(path.sizes, initial=0))))
+    blocks = [slice(*pair) for pair in pairwise(ends)]
     votes = np.zeros((x.shape[1], y.shape[1]))
     patterns, pattern = np.unique(~np.isnan(y), axis=1, return_inverse=True)
     for index, rows in enumerate(patterns.T):
-        if rows.sum() >= MIN_ROWS and len(folds[rows].unique()) > 1:
+        if live.size and rows.sum() >= MIN_ROWS and len(folds[rows].unique()) > 1:
             alike = np.flatnonzero(pattern.ravel() == index)
-            fitted = _fit_targets(x[rows], y[rows][:, alike], folds[rows].numpy(), blocks)
-            path.held_out[:, :, alike], votes[:, alike] = torch.tensor(fitted[0]).float(), fitted[1]
+            own = x[np.ix_(rows, live)], y[np.ix_(rows, alike)], people[rows].numpy()
+            weights, votes[np.ix_(live, alike)] = _fit_targets(*own, blocks)
+            path.held_out[:, live[:, None], alike] = torch.tensor(weights).float()
     path.weights.copy_(path.held_out.mean(0))
 
     # An absent block scores 0, so each block's scores are scaled up to the rows that have it.
@@ -69,6 +80,7 @@ def fit_path(path: LinearPath, context: Tensor, targets: Tensor, folds: Tensor) 
     scores = path.block_scores(standard, folds) / having.sqrt()
     path.covariance.copy_(torch.einsum("nfi,nfj->fij", scores, scores))
     path.directions.copy_(torch.tensor(_directions(x, votes, path)))
+    path.derive()
 
 
 def _measure_columns(path: LinearPath, context: Tensor) -> None:
@@ -90,18 +102,21 @@ def _factor_analysis(path: LinearPath, standard: Tensor, present: Tensor) -> Non
     path.uniqueness.copy_(torch.tensor(uniqueness))
 
 
-def _fit_targets(x: Floats, y: Floats, folds: Folds, blocks: list[slice]) -> tuple[Floats, Floats]:
+def _fit_targets(x: Floats, y: Floats, people: Folds, blocks: list[slice]) -> tuple[Floats, Floats]:
     """The path's weights (FOLDS, W, T, 2), and the size of those (W, T) that every lasso kept."""
-    x, y = x - x.mean(0), y - y.mean(0)
+    x, y, folds = x - x.mean(0), y - y.mean(0), people % FOLDS
     whole, own = _ridge(x, y, folds, slice(None)), [_ridge(x, y, folds, b) for b in blocks]
     sparse = _lasso(x, y, folds)
     weights = np.zeros((FOLDS, x.shape[1], y.shape[1], 2))
     votes = np.zeros((x.shape[1], y.shape[1]))
+    count = len(np.unique(people))
+    # A block is one of many tries, so it must show more.
+    tries = np.array([1, 1] + [len(own)] * len(own))
+    needed = np.sqrt((EVIDENCE + FEW_PEOPLE / count) ** 2 + 4 * np.log(tries))
     for t, target in enumerate(y.T):
         fits = [sparse[t], whole[t], *(block[t] for block in own)]
-        needed = np.array([EVIDENCE] * 2 + [BLOCK_EVIDENCE] * len(own))
         predicted = np.stack([fit.predicted for fit in fits], 1)
-        trust = _trust(predicted, target, needed)
+        trust = _trust(predicted, target, needed, count)
         blend = nnls(predicted * (trust > 0), target, maxiter=100 * len(fits))[0] * trust.max()
         weights[:, :, t, 0] = sum(b * fit.weights for b, fit in zip(blend, fits, strict=True))
         weights[:, :, t, 1] = sum(block[t].weights for block in own)
@@ -109,12 +124,12 @@ def _fit_targets(x: Floats, y: Floats, folds: Folds, blocks: list[slice]) -> tup
     return weights, votes
 
 
-def _trust(predicted: Floats, target: Floats, needed: Floats) -> Floats:
-    """For each column of predictions, a shrinkage from 0, at the z-score `needed`, towards 1."""
+def _trust(predicted: Floats, target: Floats, needed: Floats, people: int) -> Floats:
+    """For each column of predictions, a belief from 0 to 1: one half at the z-score `needed`."""
     norms = np.linalg.norm(predicted, axis=0) * np.linalg.norm(target)
     r = (target @ predicted / norms.clip(1e-300)).clip(1e-9, 1 - 1e-9)
-    z = np.arctanh(r) * np.sqrt(len(target) - 3)
-    return (1 - (needed / z) ** 2).clip(0)
+    z = np.arctanh(r) * np.sqrt(max(people - 3, 1e-9))
+    return expit(SHARPNESS * (z - needed)) * (z > needed - 2 / SHARPNESS)
 
 
 def _ridge(x: Floats, y: Floats, folds: Folds, columns: slice) -> list[Regression]:

@@ -50,6 +50,7 @@ class Options(TypedDict, total=False):
     window: Literal["sleep", "recording"]
     split: SplitOptions
     model: ModelOptions
+    pretrained_encoder: str | PathLike[str]
     frozen_encoder: str | PathLike[str]
     training: TrainingOptions
     cbin: bool | CbinOptions

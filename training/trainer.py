@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,13 +26,31 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sominfer.errors import SominferError, count, warn
 from sominfer.memory import reuse_freed_memory
+from sominfer.training.checkpoint import Checkpoint, Checkpointing
 from sominfer.training.cluster.launch import is_first_rank, srun_tasks, under_torchrun
-from sominfer.training.module import BINModule
-from sominfer.training.progress import LogHistory, loggers_in
+from sominfer.training.loop import NightsModule
+from sominfer.training.progress import Display, LogHistory, loggers_in
 from sominfer.training.settings import Machine
 
 
-def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
+@contextmanager
+def resumable_run(module: NightsModule, identity: Mapping[str, Any]) -> Iterator[bool]:
+    """`run`, from this run's checkpoint if it has one. That is kept until the block has ended.
+
+    identity: all that must be the same for a checkpoint to be this run's.
+    """
+    machine = module.data.machine
+    callbacks: list[Callback] = [] if module.data.quiet else [Display()]
+    checkpoint = machine.checkpoints and Checkpoint(machine.checkpoints, identity)
+    if checkpoint:
+        callbacks.append(Checkpointing(checkpoint, machine.checkpoint_seconds))
+    first_rank = run(module, callbacks)
+    yield first_rank
+    if first_rank and checkpoint:
+        checkpoint.remove()
+
+
+def run(module: NightsModule, callbacks: Sequence[Callback] = ()) -> bool:
     """Train `module.model` in place, and leave it on the CPU. True on the rank that saves it."""
     data, encoder = module.data, module.model.encoder
     accelerator = pick_accelerator(data.machine, signals=encoder is not None)
@@ -43,11 +61,10 @@ def run(module: BINModule, callbacks: Sequence[Callback] = ()) -> bool:
     reuse_freed_memory()
     with _contained(threads, accelerator), _memory_advice(module):
         module.train()
-        if encoder is not None:
-            if not any(weight.requires_grad for weight in encoder.parameters()):
-                encoder.eval()
-            else:
-                encoder.calibrate(data.calibration_sample())
+        if encoder is not None and encoder.needs_calibration:
+            encoder.calibrate(data.calibration_sample())
+        if encoder is not None and not any(one.requires_grad for one in encoder.parameters()):
+            encoder.eval()
         trainer = Trainer(
             accelerator=accelerator,
             **_with_precision(parallelism(data.machine), data.machine.precision, accelerator),
@@ -198,7 +215,7 @@ def _contained(threads: int, accelerator: str) -> Iterator[None]:
 
 
 @contextmanager
-def _memory_advice(module: BINModule) -> Iterator[None]:
+def _memory_advice(module: NightsModule) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -10,7 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from sominfer import __version__
-from sominfer.cli import cohorts, evaluate, infer, ingest, measures, simulate, study, train
+from sominfer.cli import (
+    cohorts,
+    evaluate,
+    infer,
+    ingest,
+    measures,
+    pretrain,
+    simulate,
+    study,
+    train,
+)
 from sominfer.errors import SominferError, SominferWarning
 
 
@@ -22,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"sominfer {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (study, cohorts, ingest, measures, train, evaluate, infer, simulate):
+    for module in (study, cohorts, ingest, measures, pretrain, train, evaluate, infer, simulate):
         module.register(commands)
     return parser
 

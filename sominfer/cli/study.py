@@ -16,7 +16,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--demo", action="store_true", help="add the simulated cohort's stages")
     parser.set_defaults(run=_init)
 
-    parser = commands.add_parser("add", help="write a cohort's or an experiment's DVC stages")
+    parser = commands.add_parser("add", help="write the DVC stages of a cohort or a training")
     parser.add_argument("files", metavar="FILE.yaml", type=Path, nargs="+")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--fetch", action="store_true", help="download the cohorts from PhysioNet")
@@ -79,5 +79,11 @@ def _validate(file: Path) -> None:
         from sominfer.training.experiment import Experiment
 
         load_settings(Experiment, file)
-    for cohort in stages.cohorts_of(file) if stages.is_experiment(file) else [file]:
+    elif stages.is_pretraining(file):
+        from sominfer.training.pretraining.settings import Pretraining
+
+        load_settings(Pretraining, file)
+    else:
+        load_cohort(file)
+    for cohort in stages.cohorts_of(file):
         load_cohort(cohort)

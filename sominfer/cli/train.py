@@ -26,12 +26,17 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=run)
 
     add = parser.add_argument_group("with a table").add_argument
-    add("--variables", type=_names, metavar="A,B,C", help="columns to infer")
-    add("--covariates", type=_names, metavar="X,Y", help="columns that are always given")
+    add("--variables", type=comma_list, metavar="A,B,C", help="columns to infer")
+    add("--covariates", type=comma_list, metavar="X,Y", help="columns that are always given")
     add("--signals", metavar="STORE", help="a store from `sominfer ingest`: a path or a URL")
     add("--id", metavar="COLUMN", help="the column that names each row's recording")
     add("--person", metavar="COLUMN", help="keep each person's rows in one split")
-    add("--missing", type=_names, metavar="CODES", help="cells that mean unknown: --missing=-9,?")
+    add(
+        "--missing",
+        type=comma_list,
+        metavar="CODES",
+        help="cells that mean unknown: --missing=-9,?",
+    )
     add(
         "--test", type=float, metavar="FRACTION", help="people held out for the report; default 0.2"
     )
@@ -101,5 +106,5 @@ def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:
     return given | {"table": str(args.source)}
 
 
-def _names(text: str) -> list[str]:
+def comma_list(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]

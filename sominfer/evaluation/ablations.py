@@ -69,6 +69,7 @@ def planned(model: Model, plan: Plan, train: Dataset, settings: Evaluation) -> l
             train.without_signals(),
             covariates=facts,
             modalities=None,
+            pretrained_encoder=None,
             frozen_encoder=None,
         )
         add(context_of(model), train, covariates=context, graph="none", cbin=None)

@@ -298,6 +298,14 @@ def _flag_gaps(model: Model, design: Design) -> None:
                 f"{count:,} of the {len(test):,} scored rows have no {modality} signal, and are "
                 "answered without it."
             )
+    met = set(model.record.pretrained_on)
+    known = [bool(entry and entry.signal_hash in met) for entry in design.data.entries]
+    if people := set(design.data.people[known]) & set(test.people):
+        design.flags.append(
+            f"The encoder was pretrained on recordings of {len(people):,} of the "
+            f"{len(set(test.people)):,} scored people, which may flatter the figures. Pretrain on "
+            "other people's recordings alone."
+        )
     if model.modalities and model.window == "sleep":
         design.flags += _hypnogram_flags(model, test)
 

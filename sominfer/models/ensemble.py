@@ -32,12 +32,16 @@ def factor_type(name: str) -> type[Factor]:
 
 
 class Skip(nn.Module):
-    """Adds each node's linear score to its factor's output, and the score's variance too."""
+    """Adds each node's linear score to its factor's output, and the score's variance too.
+
+    learnt: the width of an encoder's learnt output. It adds to the scores directly, since the
+        factors start silent, and would pass it no gradient.
+    """
 
     places: Tensor
     unit: Tensor
 
-    def __init__(self, nodes: Sequence[Node], graphs: int) -> None:
+    def __init__(self, nodes: Sequence[Node], graphs: int, learnt: int) -> None:
         super().__init__()
         width = max(node.width for node in nodes)
         places = torch.zeros(len(nodes), width, dtype=torch.long)
@@ -53,11 +57,13 @@ class Skip(nn.Module):
         self.register_buffer("unit", unit.repeat(graphs, 1), persistent=False)
         self.gain = nn.Parameter(torch.zeros(graphs * len(nodes), 1))
         self.bias = nn.Parameter(torch.zeros(graphs * len(nodes), width))
+        self.readout = nn.Parameter(torch.zeros(learnt, start))
 
-    def forward(self, scores: Moments) -> Moments:
-        """(B, F) each -> (conditionals, B, 1, width) each."""
+    def forward(self, scores: Moments, context: Tensor) -> Moments:
+        """Scores (B, F) -> (conditionals, B, 1, width)."""
         gain = self.unit.addcmul(self.unit, self.gain)
-        mean = (gain * scores.mean[:, self.places]).add(self.bias, alpha=NOISE_PACE)
+        mean = scores.mean.addmm(context[:, : len(self.readout)], self.readout)
+        mean = (gain * mean[:, self.places]).add(self.bias, alpha=NOISE_PACE)
         var = gain * gain * scores.var[:, self.places]
         return Moments(*(part.transpose(0, 1)[:, :, None] for part in (mean, var)))
 
@@ -88,7 +94,8 @@ class BIN(nn.Module):
         inputs = self.width if self.path is None else self.path.width
         self.factor = _factor(nodes, graphs, inputs, architecture)
         self.noise = nn.Parameter(torch.full((len(graphs) * len(nodes), 1, 1, 1), -1 / NOISE_PACE))
-        self.skip = None if self.path is None else Skip(nodes, len(graphs))
+        learnt = encoder.width - sum(encoder.summary_blocks) if encoder else 0
+        self.skip = None if self.path is None else Skip(nodes, len(graphs), learnt)
         if self.path is not None:
             self.factor.silence()
 
@@ -113,7 +120,7 @@ class BIN(nn.Module):
         noise = (NOISE_PACE * self.noise).exp() + self.floor
         if self.skip is None:
             return own._replace(weights=(*own.weights, noise))
-        scores = self.skip(reduced.scores)
+        scores = self.skip(reduced.scores, context)
         return own._replace(rows=(*own.rows, scores.mean, scores.var + noise))
 
     def evaluate(self, prepared: Prepared, x: Tensor, var: Tensor | None) -> Moments:
@@ -125,11 +132,18 @@ class BIN(nn.Module):
         out = self.factor(prepared._replace(rows=tuple(own)), x, var)
         return Moments(out.mean + score, out.var + noise)
 
-    def by_member(self, prepared: Prepared) -> list[Prepared]:
-        return prepared.split(self.nodes)
+    @torch.no_grad()
+    def start_noise(self, residuals: Tensor) -> None:
+        """Begin with the variance that the linear scores leave: (rows, F), NaN where unknown."""
+        first = [span.start for span in self.members[0].spans]
+        var = residuals[:, first].square().nanmean(0).nan_to_num(1).clamp(0.05, 2)
+        self.noise.copy_((var.log() / NOISE_PACE).repeat(len(self.networks)).view_as(self.noise))
+
+    def of_member(self, member: int, prepared: Prepared) -> Prepared:
+        return prepared.pick(slice(member * self.nodes, (member + 1) * self.nodes))
 
     def _prepare_one(self, member: int, context: Tensor) -> Prepared:
-        return self.by_member(self.prepare(context))[member]
+        return self.of_member(member, self.prepare(context))
 
     def context(self, batch: Batch) -> Tensor:
         """(B, width), in float32 whatever precision the encoder ran in."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid, one_hot, pad, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, one_hot, pad, softplus
 
 from sominfer.models.factors.base import Moments
 from sominfer.models.factors.npn import relu_moments
@@ -232,8 +232,9 @@ class Binary(Ordered):
         self, out: Moments, noise: Tensor, values: Tensor, known: Tensor
     ) -> tuple[Tensor, Tensor]:
         logit = self._logit(out).squeeze(-1)
-        values = torch.where(known, values, logit.sigmoid() > torch.special.ndtr(-noise))
-        return values, logsigmoid(logit).addcmul(logit, values - 1)
+        # Whether the level's probability exceeds that of a greater noise, both as 2p - 1.
+        values = torch.where(known, values, (logit / 2).tanh() > (noise * -math.sqrt(0.5)).erf())
+        return values, -binary_cross_entropy_with_logits(logit, values, reduction="none")
 
 
 class Categorical(Relaxed):

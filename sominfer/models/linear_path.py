@@ -8,7 +8,8 @@ meet errors of the size that new people will have.
 In a context, exactly 0 marks an absent value: see `mark_absent`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -84,6 +85,10 @@ class LinearPath(nn.Module):
     uniqueness: Tensor
     directions: Tensor
     held_out: Tensor
+    weighted: Tensor
+    precisions: Tensor
+    exposures: Tensor
+    jitter: Tensor
 
     def __init__(
         self, blocks: Sequence[Sequence[int]], passed: Sequence[int], features: int, direct: int
@@ -110,6 +115,31 @@ class LinearPath(nn.Module):
             "directions": torch.zeros(wide, direct),
         }.items():
             self.register_buffer(name, value)
+        self.derive()
+        self.register_load_state_dict_post_hook(_derive)
+
+    def derive(self) -> None:
+        """Work out what every step needs of the fitted buffers. Call it when they change."""
+        weights, weighted = self.weights[..., 0], self.loadings / self.uniqueness[:, None]
+        shared = (weights[..., None] * self.loadings[:, None]).flatten(1)
+        for name, value in {
+            "weighted": weighted,
+            "precisions": (weighted[..., None] * self.loadings[:, None]).flatten(1),
+            "exposures": torch.cat([weights.square() * self.uniqueness[:, None], shared], 1),
+            "jitter": (RIDGE * self.covariance.diagonal(dim1=1, dim2=2) + 1e-6).diag_embed(),
+        }.items():
+            self.register_buffer(name, value, persistent=False)
+
+    @contextmanager
+    def without(self, fold: int) -> Iterator[None]:
+        """Score with the regressions that never saw a fold. Only training has them."""
+        whole, self.weights = self.weights, self.held_out[fold]
+        self.derive()
+        try:
+            yield
+        finally:
+            self.weights = whole
+            self.derive()
 
     def standardise(self, context: Tensor) -> tuple[Tensor, Tensor]:
         """The wide columns (B, W), 0 where absent, and where they are present."""
@@ -121,11 +151,10 @@ class LinearPath(nn.Module):
         """Impute the gaps of the blocks that are partly there, as factor analysis does."""
         fractions = present.float() @ self.membership / self.membership.sum(0)
         gaps = ~present * ((fractions > 0).float() @ self.membership.T)
-        weighted = self.loadings / self.uniqueness[:, None]
-        precision = present.float() @ (weighted[..., None] * self.loadings[:, None]).flatten(1)
+        precision = present.float() @ self.precisions
         prior = torch.eye(RANK, device=x.device)
         doubt = torch.linalg.inv_ex(precision.unflatten(1, (RANK, RANK)) + prior).inverse
-        latent = (doubt @ (x @ weighted)[..., None])[..., 0]
+        latent = (doubt @ (x @ self.weighted)[..., None])[..., 0]
         return Filled(x + gaps * (latent @ self.loadings.T), gaps, fractions, doubt)
 
     def block_scores(self, x: Tensor, folds: Tensor | None) -> Tensor:
@@ -156,8 +185,7 @@ class LinearPath(nn.Module):
         seen = there.repeat(1, 2).float()[:, None]
         wanted = torch.cat([~there, torch.zeros_like(there)], 1).float()
         with_wanted = torch.einsum("fij,bj->bfi", self.covariance, wanted)
-        ridge = RIDGE * self.covariance.diagonal(dim1=1, dim2=2) + 1e-6
-        among_seen = self.covariance * seen[..., None] * seen[..., None, :] + ridge.diag_embed()
+        among_seen = self.jitter.addcmul(self.covariance, seen[..., None] * seen[..., None, :])
         # solve_ex does not make the host wait for the device, as solve does.
         slopes = torch.linalg.solve_ex(among_seen, (with_wanted * seen)[..., None]).result[..., 0]
         var = (with_wanted * (wanted[:, None] - slopes)).sum(-1)
@@ -165,8 +193,10 @@ class LinearPath(nn.Module):
 
     def _variance_of(self, filled: Filled) -> Tensor:
         """(B, F): the variance of the part of each score that lies in imputed columns."""
-        weights = self.weights[..., 0]
-        shared = filled.gaps @ (weights[..., None] * self.loadings[:, None]).flatten(1)
+        own, shared = (filled.gaps @ self.exposures).tensor_split([self.weights.shape[1]], 1)
         shared = shared.unflatten(1, (-1, RANK))
-        own = filled.gaps @ (weights.square() * self.uniqueness[:, None])
         return (shared @ filled.doubt * shared).sum(-1).clamp_min(0) + own
+
+
+def _derive(path: LinearPath, _: object) -> None:
+    path.derive()

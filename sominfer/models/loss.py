@@ -60,7 +60,7 @@ def row_loss(
         else:
             total = nll = network.nll(prepared, network.embed(repeated)[:, None]).sum((1, 2))
         if composite is not None and (subsets is not None or values.shape[1] > 1):
-            first = model.members[0], model.by_member(prepared)[0]
+            first = model.members[0], model.of_member(0, prepared)
             total = total + _composite(*first, values, composite, subsets)
     return RowLoss(total / network.graphs, nll.detach() / network.graphs)
 
@@ -99,7 +99,8 @@ def _with_gaps(
     Both are sums over the network's graphs.
     """
     noise, marks = _draws(values.shape[1] // network.graphs, network.graphs, seed, values.device)
-    drawn, log_weights = sweep(network, prepared, values, noise.expand(len(values), -1, -1))
+    noise = noise.expand(len(values), -1, -1)
+    drawn, log_weights = sweep(network, prepared.detach().repeated(GAP_DRAWS), values, noise)
     below = log_weights.softmax(1).cumsum(1)[:, None, :-1]
     picks = (below < marks[:, None, None]).sum(2)
     kept = drawn.unflatten(2, (network.graphs, -1)).take_along_dim(picks[..., None], dim=1)
@@ -135,8 +136,9 @@ def _composite(
         subsets = torch.ones(nodes - 1, nodes, dtype=torch.bool, device=values.device).tril()
     known = ~(values.isnan()[:, None] | subsets.to(values.device, non_blocking=True))
     x = network.embed(values)[:, None].expand(-1, len(subsets), -1)
-    passed = propagate(network, prepared, x, known)
-    descent = Descent(network, prepared, passed.mean, ~known, known | True)
+    repeated = prepared.repeated(len(subsets))
+    passed = propagate(network, repeated, x, known)
+    descent = Descent(network, repeated, passed.mean, ~known, known | True)
     estimate = descent.hurry(composite.inner_steps, composite.inner_rate)
     both = torch.cat([estimate, passed.mean], 1), pad(passed.var, (0, 0, len(subsets), 0))
     joint, marginal = network.nll(prepared, *both).chunk(2, 1)

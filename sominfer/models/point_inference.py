@@ -45,9 +45,8 @@ def propagate(network: Network, prepared: Prepared, x: Tensor, known: Tensor) ->
     It ignores the covariance between unknown parents, and a known node never updates an
     earlier unknown one.
     """
-    var = torch.zeros_like(x)
-    opens = ~known[..., None, :] & torch.eye(known.shape[-1], dtype=torch.bool, device=x.device)
-    opens = opens[..., network.owner]
+    x, var = x * known[..., network.owner], torch.zeros_like(x)
+    opens = (~known).float().diag_embed()[..., network.owner]
     for step, d in zip(network.steps(prepared), network.order, strict=True):
         # The last node is nobody's parent, so no gradient comes back through it.
         with torch.set_grad_enabled(torch.is_grad_enabled() and d != network.order[-1]):
@@ -57,7 +56,7 @@ def propagate(network: Network, prepared: Prepared, x: Tensor, known: Tensor) ->
         mean, spread = (
             part.squeeze(2) if group.width == 1 else pad(part.squeeze(2), edges) for part in passed
         )
-        x, var = torch.where(opens[:, :, d], mean, x), torch.where(opens[:, :, d], spread, var)
+        x, var = x.addcmul(opens[:, :, d], mean), var.addcmul(opens[:, :, d], spread)
     return Moments(x, var)
 
 

@@ -80,6 +80,7 @@ class Architecture(Block):
         do. None means that they do if they are many, or many for the rows.
     direct_inputs: how many columns or components of a wide context the factors read beside its
         scores. None means a default that suits the rows.
+    pretrained: whether the encoder started from another's. Training sets it.
     guided_posterior: draw continuous unknowns from a fitted proposal, which takes fewer draws.
     """
 
@@ -94,6 +95,7 @@ class Architecture(Block):
     wide_covariates: bool | None = None
     direct_inputs: int | None = None
     guided_posterior: bool = True
+    pretrained: bool = False
 
     def __post_init__(self) -> None:
         self._within(1, 32, "orders")
@@ -104,14 +106,15 @@ class Architecture(Block):
         if len(self.hidden) > 8 or not all(1 <= units <= 4096 for units in self.hidden):
             raise ValueError("hidden takes at most 8 layers, each of 1 to 4096 units")
 
-    def settled(self, rows: int, covariates: int = 0) -> "Architecture":
-        """These settings with every default filled in."""
+    def settled(self, rows: int, covariates: int = 0, people: int | None = None) -> "Architecture":
+        """These settings with every default filled in. By default each row is a person."""
+        room = min(max((people or rows) - 100, 0) // 20, 256)
         floor, wide, direct = self.ordinal_floor, self.wide_covariates, self.direct_inputs
         return replace(
             self,
             ordinal_floor=min(50 / rows, 0.2) if floor is None else floor,
             wide_covariates=covariates > min(max(rows / 5, 12), 40) if wide is None else wide,
-            direct_inputs=min(rows // 20, 256) if direct is None else direct,
+            direct_inputs=room if direct is None else direct,
         )
 
 

@@ -14,6 +14,7 @@ from sominfer.tables.names import by_name
 from sominfer.variables.schema import Schema
 
 MANIFEST = MODEL_FILES[0]
+PRETRAINING = "pretraining"
 
 
 def file_content(folder: Path, name: str) -> bytes:
@@ -35,6 +36,22 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def refuse_bare_encoder(folder: Path, manifest: Mapping[str, Any]) -> None:
+    if PRETRAINING in manifest:
+        raise SominferError(
+            f"{folder}: is a pretrained encoder, which knows no variable. Train a model with it as "
+            "`pretrained_encoder`, and name that model."
+        )
+
+
+def refuse_trained_model(folder: Path) -> None:
+    """For a place where an encoder is to be saved."""
+    if (folder / MANIFEST).exists() and PRETRAINING not in read_manifest(folder):
+        raise SominferError(
+            f"{folder}: holds a trained model. Name another folder for the encoder."
+        )
+
+
 def check_question(
     folder: Path,
     targets: Iterable[str] = (),
@@ -44,6 +61,7 @@ def check_question(
 ) -> None:
     """Refuse a folder that is no model, a name that the model lacks, and a store that is not."""
     manifest = read_manifest(folder)
+    refuse_bare_encoder(folder, manifest)
     if store and "://" not in store and not (Path(store) / METADATA).is_file():
         raise SominferError(
             "no store there. Check the path, or make it with `sominfer ingest`.", file=store

@@ -59,6 +59,7 @@ class Model:
     recipe: Recipe
     record: TrainingRecord = field(default_factory=TrainingRecord)
     card: str = ""
+    validation: str = ""  # as JSON, from `sominfer train`
     folder: Path | None = None  # where it was loaded from
 
     def sample(self, rows: Rows, n: int, seed: int) -> pd.DataFrame:

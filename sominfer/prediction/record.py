@@ -20,7 +20,7 @@ from sominfer.variables.schema import Schema
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 BySplit = dict[Split, list[str]]
-_PATHS = ("table", "signals", "frozen_encoder")
+_PATHS = ("table", "signals", "pretrained_encoder", "frozen_encoder")
 
 
 class Round(TypedDict):
@@ -44,6 +44,7 @@ class TrainingRecord(BaseModel):
     traces: those that some training night had, such as eeg and airflow.
     stages: the number of training nights staged by a "scorer", and "automatic".
     people, recordings: hashes for each split.
+    pretrained_on: hashes of the recordings that its encoder had met before this training.
     populations: for each, hashes of its own ids. Format 1 has none.
     rows_are_distinct: in a table that names nobody, whether its values tell the rows apart.
     hashes: `Dataset.fingerprint` of all the data, test rows included.
@@ -62,6 +63,7 @@ class TrainingRecord(BaseModel):
     people: BySplit = {}
     populations: dict[str, BySplit] = {}
     recordings: BySplit = {}
+    pretrained_on: list[str] = []
     rows: dict[Split, int] = {}
     rows_are_distinct: bool = True
     hashes: dict[str, str] = {}

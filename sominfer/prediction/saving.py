@@ -20,23 +20,25 @@ from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.models.encoders.base import PlugIn
 from sominfer.models.spec import Architecture
 from sominfer.prediction.format_1 import settings_of_format_1, weights_of_format_1
-from sominfer.prediction.manifest import file_content, read_manifest
+from sominfer.prediction.manifest import file_content, read_manifest, refuse_bare_encoder
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
 from sominfer.prediction.untrusted import Allowance, is_trusted, refuse_own_code
 from sominfer.variables.schema import Schema
 
 FORMAT = 2
-MANIFEST, WEIGHTS, CARD = MODEL_FILES
+MANIFEST, WEIGHTS, CARD, VALIDATION = MODEL_FILES
 _CHECKSUM = "manifest_sha256"
 
 
 def _files_of_model(folder: Path) -> Written:
     """Only the card is there to be edited."""
     try:
-        return {MANIFEST: None, WEIGHTS: None, CARD: read_manifest(folder).get("card_sha256")}
+        manifest = read_manifest(folder)
     except SominferError:
         return {}
+    files = {MANIFEST: None, WEIGHTS: None, CARD: manifest.get("card_sha256")}
+    return files | ({VALIDATION: None} if manifest.get("has_validation") else {})
 
 
 MODEL_FOLDER = FolderKind("a sominfer model", MODEL_FILES, _files_of_model, keeps_list=False)
@@ -51,12 +53,13 @@ def save_model(model: Model, folder: Path) -> None:
         "recipe": model.recipe.blocks(),
         "training": model.record.model_dump(mode="json"),
     }
-    write_model(folder, description, model.network.state_dict(), model.card)
+    write_model(folder, description, model.network.state_dict(), model.card, model.validation)
 
 
 def load_model(folder: Path, trust: bool = False) -> Model:
     """Without `trust`, no code is run from the folder, and the weights bound what is allocated."""
     saved, weights, card = read_model(folder)
+    refuse_bare_encoder(folder, saved)
     trust = trust or is_trusted(folder)
     allowance = nullcontext() if trust else Allowance(sum(w.numel() for w in weights.values()))
     try:
@@ -86,6 +89,8 @@ def load_model(folder: Path, trust: bool = False) -> Model:
             "Restore the file as it was saved."
         ) from error
     model.card, model.folder = card, folder
+    if saved.get("has_validation"):
+        model.validation = file_content(folder, VALIDATION).decode(errors="replace")
     model.network.eval()
     return model
 
@@ -98,7 +103,11 @@ def _encoders_named(saved: dict[str, Any]) -> set[str]:
 
 
 def write_model(
-    folder: Path, description: dict[str, Any], weights: dict[str, Tensor], card: str
+    folder: Path,
+    description: dict[str, Any],
+    weights: dict[str, Tensor],
+    card: str,
+    validation: str = "",
 ) -> None:
     """Whole or not at all. Other files in the folder stay."""
     packed = packed_weights(weights)
@@ -107,6 +116,7 @@ def write_model(
         "written_by": __version__,
         "weights_sha256": hashlib.sha256(packed).hexdigest(),
         "card_sha256": hashlib.sha256(card.encode()).hexdigest(),
+        "has_validation": bool(validation),
         **description,
     }
     manifest[_CHECKSUM] = _checksum(manifest)
@@ -114,6 +124,8 @@ def write_model(
         (draft / MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
         (draft / WEIGHTS).write_bytes(packed)
         (draft / CARD).write_bytes(card.encode())
+        if validation:
+            (draft / VALIDATION).write_bytes(validation.encode())
 
 
 def packed_weights(weights: dict[str, Tensor]) -> bytes:

@@ -25,6 +25,7 @@ _CODE = {
     "simulate": ["sominfer/simulation"],
     "ingest": ["featurize", "pipeline"],
     "qc": ["pipeline"],
+    "pretrain": ["pipeline", "training", "sominfer"],
     "train": ["pipeline", "training", "sominfer"],
     "evaluate": ["training", "sominfer"],
 }
@@ -49,6 +50,10 @@ class Stages:
 
 def is_experiment(file: Path) -> bool:
     return bool({"variables", "cohorts", "table"} & read_yaml(file).keys())
+
+
+def is_pretraining(file: Path) -> bool:
+    return "pretrain_on" in read_yaml(file)
 
 
 def study_of(file: Path) -> Path:
@@ -77,12 +82,15 @@ def stages_for(file: Path, fetch: bool = False) -> Stages:
     """The file's own stages. An experiment's cohorts are added apart."""
     read_yaml(file)
     study = study_of(file)
+    if is_pretraining(file):
+        return _pretraining(file, study)
     return _experiment(file, study) if is_experiment(file) else _cohort(file, study, fetch)
 
 
 def cohorts_of(file: Path) -> list[Path]:
-    study = study_of(file)
-    return [study / _resolved(text, study) for text in _many(read_yaml(file).get("cohorts"))]
+    study, content = study_of(file), read_yaml(file)
+    named = [*_many(content.get("cohorts")), *filter(_is_yaml, _many(content.get("pretrain_on")))]
+    return [study / _resolved(text, study) for text in named]
 
 
 def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
@@ -130,11 +138,30 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
     return Stages(stages)
 
 
+def _pretraining(file: Path, study: Path) -> Stages:
+    content, own, name = read_yaml(file), _inside(file, study), _slug(file.stem)
+    stores = [one for one in _many(content["pretrain_on"]) if not _is_yaml(one)]
+    stores += [_name_and_store(cohort)[1] for cohort in cohorts_of(file)]
+    seeded = "seed" not in content
+    stage = {
+        "cmd": [
+            f"sominfer add --check {_word(own)}",
+            f"sominfer pretrain {_word(own)} --out out/encoders/{name}"
+            + " --seed ${seed}" * seeded,
+        ],
+        "deps": [store for store in stores if not _is_url(store)],
+        "params": [{own: None}, *["seed"] * seeded],
+        "outs": [f"out/encoders/{name}"],
+        "always_changed": any(map(_is_url, stores)),
+    }
+    return Stages({f"pretrain-{name}": stage})
+
+
 def _experiment(file: Path, study: Path) -> Stages:
     content, own, name = read_yaml(file), _inside(file, study), _slug(file.stem)
     model, report = f"out/models/{name}", f"out/reports/{name}"
     data = [*_many(content.get("table")), *_many(content.get("signals"))]
-    data += _many(content.get("frozen_encoder"))
+    data += [*_many(content.get("pretrained_encoder")), *_many(content.get("frozen_encoder"))]
     for cohort in cohorts_of(file):
         about = read_yaml(cohort)
         data += [_inside(cohort, study), _name_and_store(cohort)[1]]
@@ -177,7 +204,7 @@ def _experiment(file: Path, study: Path) -> Stages:
         f"train-{name}": train,
         f"evaluate-{name}": evaluate,
     }
-    return Stages(stages, [f"{report}/metrics.json"], plots)
+    return Stages(stages, [f"{model}/validation.json", f"{report}/metrics.json"], plots)
 
 
 def _linked(cohort: str) -> str:
@@ -262,7 +289,7 @@ def _fault(name: str, new: dict[str, Any], old: dict[str, Any], file: Path) -> s
                 return f"would let the shell read the apostrophe in {quoted}"
     if old and new.get("always_changed") and not old.get("always_changed"):
         return "does not follow a store at a URL"
-    if not name.startswith(("ingest-", "train-")):
+    if not name.startswith(("ingest-", "pretrain-", "train-")):
         return None
     watched = _watched(old)
     if _inside(file, study) in watched:
@@ -313,6 +340,10 @@ def _name_and_store(cohort: Path) -> tuple[str, str]:
     content = read_yaml(cohort)
     name = str(content.get("name") or cohort.stem)
     return _slug(name), str(content.get("store") or f"out/stores/{name}.zarr")
+
+
+def _is_yaml(place: str) -> bool:
+    return place.lower().endswith((".yaml", ".yml"))
 
 
 def _is_url(place: str) -> bool:

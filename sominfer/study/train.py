@@ -20,6 +20,7 @@ from sominfer.variables.schema import need_columns
 
 if TYPE_CHECKING:
     from sominfer.prediction.model import Model
+    from sominfer.training.fit import Validation
 
 
 def train_table(given: dict[str, Any], out: Path, machine: Machine) -> int:
@@ -39,7 +40,7 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     written = validate(Experiment, content, origin)
     check_launch(machine)
     baselines.check_names(experiment.evaluation.baselines)
-    _check_folders(out, machine)
+    check_folders(out, machine)
     data, declared = load_data(experiment), (*experiment.variables, *experiment.covariates)
     need_columns(data.table, declared, data.origin)
     data = looked_at(data, declared)
@@ -47,16 +48,18 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
 
     # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.evaluation.report.card import model_card
+    from sominfer.evaluation.validation import validation_metrics
     from sominfer.prediction.saving import MODEL_FOLDER, save_model
     from sominfer.training import record
     from sominfer.training.fit import fit_plan
 
     check_folder(out, MODEL_FOLDER, paths_in(content, study))
 
-    def deliver(model: Model) -> None:
+    def deliver(model: Model, validation: Validation) -> None:
         model.record = record.with_experiment(model.record, written, study, out)
         # Saved first, so that a fault in a test row cannot cost the training.
         save_model(model, out)
+        model.validation = validation_metrics(model, validation)
         model.card = model_card(model, data.take(split[1]) if len(split[1]) else None)
         save_model(model, out)
         print(_summary(model, out))
@@ -65,7 +68,7 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     return 0
 
 
-def _check_folders(out: Path, machine: Machine) -> None:
+def check_folders(out: Path, machine: Machine) -> None:
     """Find out now, not after hours of training, that the model cannot be saved."""
     check_writable(out.parent)
     for flag, folder in (("--checkpoints", machine.checkpoints), ("--logs", machine.logs)):

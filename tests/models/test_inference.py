@@ -9,9 +9,9 @@ from scipy import special, stats
 
 from sominfer.errors import SominferError
 from sominfer.models import posterior as sampler
+from sominfer.models.ensemble import BIN, NOISE_PACE
 from sominfer.models.factors.base import Factor, Moments, Prepared
 from sominfer.models.loss import check_stable, row_loss, subset_masks
-from sominfer.models.ensemble import BIN, NOISE_PACE
 from sominfer.models.point_inference import estimate, propagate
 from sominfer.models.posterior import posterior, sweep
 from sominfer.models.spec import Architecture, Composite, Node

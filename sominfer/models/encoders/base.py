@@ -57,6 +57,7 @@ class Encoder(nn.Module, ABC):
 
     width: int
     steady = False
+    needs_calibration = True
     describer: Describer | None = None
     summary_blocks: tuple[int, ...] = ()
 
@@ -70,6 +71,7 @@ class Encoder(nn.Module, ABC):
     def adopt(self, donor: Self) -> None:
         """Take the weights of an encoder of this kind, which may read more signals."""
         self.load_state_dict(donor.state_dict(), strict=False)
+        self.needs_calibration = False
 
     def summaries(self, signals: Signals) -> Tensor:
         """(B, sum(summary_blocks)): the end of `forward`'s output. Override it to save work."""

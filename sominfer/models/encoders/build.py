@@ -22,6 +22,8 @@ BUILT_IN: dict[str, Callable[[Mapping[str, SignalInput], int], Encoder]] = {
 def build_encoder(architecture: Architecture, inputs: Mapping[str, SignalInput]) -> Encoder:
     """The user's class is built as Class(shapes, width)."""
     name, width = architecture.encoder, architecture.encoder_width
+    if name == "summary" and architecture.pretrained:
+        return SummaryEncoder(inputs, width, pretrained=True)
     if name in BUILT_IN:
         return BUILT_IN[name](inputs, width)
     if ":" not in name:

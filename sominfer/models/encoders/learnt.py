@@ -1,18 +1,19 @@
-"""The learnt path of the summary encoder: small networks on the median beats and on the epochs.
+"""The learnt path of the summary encoder: small networks on the median beats and on the epochs."""
 
-It needs no label and no summary, so it can be trained by itself.
-"""
+from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+from sominfer.models.encoders.base import Signals
 from sominfer.models.encoders.layers import MaskedConvolution, Standardise
-from sominfer.models.summaries.summarise import BEAT_SAMPLES
+from sominfer.models.summaries.shapes import BEAT_SAMPLES, BEAT_SCALE_MV
+from sominfer.models.summaries.statistics import INTERVALS
+from sominfer.models.summaries.summarise import Summariser
 
 CHANNELS = 32
-# arcsinh is linear under this and logarithmic over it, so a P wave counts beside a QRS complex.
-BEAT_SCALE_MV = 0.1
 # Epochs are averaged in runs of this many before they are mixed, which saves most of the work.
 RUN_EPOCHS = 4
 
@@ -27,7 +28,7 @@ class Halving(nn.Module):
 
     def forward(self, steps: Tensor) -> Tensor:
         reach = self.taps // 2 - 1
-        wide = torch.cat([steps[:, :1]] * reach + [steps] + [steps[:, -1:]] * reach, 1)
+        wide = nn.functional.pad(steps, (0, 0, reach, reach))
         return gelu(self.mix(wide.unfold(1, self.taps, 2).flatten(2)))
 
 
@@ -70,16 +71,66 @@ def _run_sums(steps: Tensor) -> Tensor:
 
 
 class LearntPath(nn.Module):
-    """The sum of both networks, (B, width). It is zero for a row without a recording."""
+    """Both networks and the beats' timing, joined: (B, width). It is zero without a recording.
 
-    def __init__(self, channels: int, leads: int, width: int) -> None:
+    seen: the channels that some training night had. The rest count as absent.
+    """
+
+    seen: Tensor
+    channel_sources: Tensor
+    lead_sources: Tensor
+
+    def __init__(self, summariser: Summariser, width: int) -> None:
         super().__init__()
-        self.epochs = EpochNetwork(channels, width)
-        self.beats = BeatNetwork(leads, width) if leads else None
+        self.channels, self.leads = summariser.channels, summariser.leads
+        self.epochs = EpochNetwork(len(self.channels), width)
+        if self.leads:
+            self.beats = BeatNetwork(len(self.leads), width)
+            self.timing_scale = Standardise(len(self.leads) * len(INTERVALS))
+            self.timing = nn.Linear(len(self.leads) * len(INTERVALS), width, bias=False)
+        self.register_buffer("seen", torch.ones(len(self.channels), dtype=torch.bool))
+        for name, own in {
+            "channel_sources": [name for name, _ in self.channels],
+            "lead_sources": self.leads,
+        }.items():
+            self.register_buffer(name, _places(own, summariser.sources), persistent=False)
 
-    def forward(self, epochs: Tensor, beats: Tensor) -> Tensor:
-        found = self.epochs(epochs) * EPOCH_GAIN
-        return found if self.beats is None else found + self.beats(beats) * BEAT_GAIN
+    def forward(self, signals: Signals) -> Tensor:
+        epochs, present = signals["epochs"]
+        shown = present[:, None, self.channel_sources] & self.seen
+        found = self.epochs(epochs.masked_fill(~shown, torch.nan))
+        if self.leads:
+            hidden = ~present[:, self.lead_sources, None]
+            beats, intervals = (
+                signals[part].data.masked_fill(hidden, torch.nan) for part in ("beats", "intervals")
+            )
+            found = found + self.beats(beats) + self.timing(self.timing_scale(intervals.flatten(1)))
+        return gelu(found)
+
+    def sums(self, signals: Signals) -> dict[Standardise, Tensor]:
+        """What its scales are measured from."""
+        sums = {self.epochs.scale: Standardise.sums(signals["epochs"].data)}
+        if self.leads:
+            intervals = signals["intervals"].data.flatten(1)[:, None]
+            sums[self.timing_scale] = Standardise.sums(intervals)
+        return sums
+
+    def adopt(self, donor: Self) -> None:
+        """The donor may read more signals. It then answers as it would without those."""
+        weights, channels = donor.state_dict(), _places(self.channels, donor.channels)
+        for name in ("seen", "epochs.scale.centre", "epochs.scale.scale", "epochs.embed.weight"):
+            weights[name] = weights[name][..., channels]
+        if self.leads:
+            kept = torch.tensor([lead in self.leads for lead in donor.leads])
+            for name in ("timing_scale.centre", "timing_scale.scale", "timing.weight"):
+                weights[name] = weights[name][..., kept.repeat_interleave(len(INTERVALS))]
+            taps = weights["beats.first.mix.weight"].unflatten(1, (2, len(kept), -1))
+            weights["beats.first.mix.weight"] = taps[:, :, kept].flatten(1)
+            # The flag of a lead that is always absent is a constant.
+            flags = taps[:, 1, ~kept].sum((1, 2))
+            weights["beats.first.mix.bias"] = weights["beats.first.mix.bias"] + flags
+        self.load_state_dict({name: weights[name] for name in self.state_dict()})
 
 
-EPOCH_GAIN, BEAT_GAIN = 1.0, 1.0
+def _places(own: Sequence[object], theirs: Sequence[object]) -> Tensor:
+    return torch.tensor([theirs.index(item) for item in own], dtype=torch.long)

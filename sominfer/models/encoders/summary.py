@@ -19,6 +19,8 @@ from sominfer.models.summaries.summarise import HYPNOGRAM, Summariser
 STRANGE = 3.0
 # The learnt path's share of the weight penalty.
 PENALTY = 0.02
+# The learnt path's output grows from nothing to its whole between these numbers of nights.
+FEWEST_NIGHTS, ENOUGH_NIGHTS = 100, 1000
 
 
 class SummaryEncoder(Encoder):
@@ -26,62 +28,60 @@ class SummaryEncoder(Encoder):
 
     To clear a source's flag in a description's `present` is to describe the night without it.
 
+    pretrained: the learnt path starts from another's. A copy of that stays fixed, and its output
+        is one more block of summaries, which a few labelled nights can already use.
     needs: (sources, columns), 1 where a summary is made from a source.
-    seen, seen_channels: what some training night had. The rest counts as absent.
+    seen: the summaries that some training night had. The rest count as absent.
+    gain: scales the learnt path, which would only memorise a few nights.
     """
 
     steady = True
     describer: SummaryDescriber
     needs: Tensor
-    channel_sources: Tensor
-    lead_sources: Tensor
     seen: Tensor
-    seen_channels: Tensor
+    gain: Tensor
 
-    def __init__(self, inputs: Mapping[str, SignalInput], width: int) -> None:
+    def __init__(
+        self, inputs: Mapping[str, SignalInput], width: int, pretrained: bool = False
+    ) -> None:
         super().__init__()
         self.summariser = own = Summariser(inputs)
         self.describer = SummaryDescriber(own)
-        self.width, self.summary_blocks = width + own.width, own.group_sizes
+        self.summary_blocks = own.group_sizes + (width,) * pretrained
+        self.width = width + sum(self.summary_blocks)
         self.scale = Standardise(own.width)
-        self.learnt = LearntPath(len(own.channels), len(own.leads), width)
+        self.learnt = LearntPath(own, width)
+        self.fixed = LearntPath(own, width).requires_grad_(False) if pretrained else None
         needs = [[source in block.needs for block in own.blocks] for source in own.sources]
         sizes = torch.tensor([block.size for block in own.blocks])
-        for name, value in {
-            "needs": torch.tensor(needs).float().repeat_interleave(sizes, 1),
-            "channel_sources": _places([name for name, _ in own.channels], own.sources),
-            "lead_sources": _places(own.leads, own.sources),
-        }.items():
-            self.register_buffer(name, value, persistent=False)
+        by_column = torch.tensor(needs).float().repeat_interleave(sizes, 1)
+        self.register_buffer("needs", by_column, persistent=False)
         self.register_buffer("seen", torch.ones(own.width, dtype=torch.bool))
-        self.register_buffer("seen_channels", torch.ones(len(own.channels), dtype=torch.bool))
+        self.register_buffer("gain", torch.ones(()))
 
     def read(self, nights: Sequence[Night | None], shapes: Mapping[str, SignalShape]) -> Signals:
         return self.describer.stack([self.describer(night) for night in nights])
 
     def forward(self, signals: Signals) -> Tensor:
-        learnt = self.learnt(*self.learnt_inputs(signals))
-        return torch.cat([learnt.float(), self.summaries(signals)], 1)
-
-    def learnt_inputs(self, signals: Signals) -> tuple[Tensor, Tensor]:
-        """The epochs and the beats, with NaN for whatever is hidden."""
-        (epochs, present), beats = signals["epochs"], signals["beats"].data
-        shown = present[:, None, self.channel_sources] & self.seen_channels
-        return (
-            torch.where(shown, epochs.float(), torch.nan),
-            torch.where(present[:, self.lead_sources, None], beats, torch.nan),
-        )
+        return torch.cat([self.gain * self.learnt(signals).float(), self.summaries(signals)], 1)
 
     def summaries(self, signals: Signals) -> Tensor:
+        own = self._standardised(signals)
+        if self.fixed is None:
+            return own
+        recorded = signals["summaries"].mask[:, :-1].any(1, keepdim=True)
+        return torch.cat([own, self.fixed(signals).float().masked_fill(~recorded, torch.nan)], 1)
+
+    def _standardised(self, signals: Signals) -> Tensor:
         values, present = signals["summaries"]
         known = ((~present).float() @ self.needs == 0) & self.seen
-        return torch.where(known, self.scale(values, known), torch.nan)
+        return self.scale(values, known).masked_fill_(~known, torch.nan)
 
     def penalty(self) -> Tensor:
-        return PENALTY * sum_of_squares([one for one in self.parameters() if one.dim() > 1])
+        return PENALTY * sum_of_squares([one for one in self.learnt.parameters() if one.dim() > 1])
 
     def strangers(self, signals: Signals) -> dict[str, Tensor]:
-        squares, alone = self.summaries(signals).square(), self.needs.sum(0) == 1
+        squares, alone = self._standardised(signals).square(), self.needs.sum(0) == 1
         return {
             name: squares[:, alone & (needs > 0)].nanmean(1) > STRANGE**2
             for name, needs in zip(self.summariser.sources, self.needs, strict=True)
@@ -90,44 +90,23 @@ class SummaryEncoder(Encoder):
 
     @torch.no_grad()
     def calibrate(self, batches: Iterable[Signals]) -> None:
-        columns = torch.zeros(3, len(self.seen), dtype=torch.float64)
-        channels = torch.zeros(3, len(self.seen_channels), dtype=torch.float64)
+        """A pretrained path keeps the scales that it was trained with."""
+        sums: dict[Standardise, Tensor] = {}
         for signals in batches:
-            for sums, values in (
-                (columns, signals["summaries"].data[:, None]),
-                (channels, signals["epochs"].data.float()),
-            ):
-                sums += Standardise.sums(values)
-        self.scale.adopt(columns)
-        self.learnt.epochs.scale.adopt(channels)
-        self.seen.copy_(columns[0] > 0)
-        self.seen_channels.copy_(channels[0] > 0)
+            found = {self.scale: Standardise.sums(signals["summaries"].data[:, None])}
+            for layer, part in (found | ({} if self.fixed else self.learnt.sums(signals))).items():
+                sums[layer] = part + sums.get(layer, 0)
+        for layer, measured in sums.items():
+            layer.adopt(measured)
+        counts = sums[self.scale][0] if sums else torch.zeros(len(self.seen))
+        self.seen.copy_(counts > 0)
+        self.gain.copy_(
+            ((counts.max() - FEWEST_NIGHTS) / (ENOUGH_NIGHTS - FEWEST_NIGHTS)).clamp(0, 1)
+        )
+        if self.learnt.epochs.scale in sums:
+            self.learnt.seen.copy_(sums[self.learnt.epochs.scale][0] > 0)
 
     def adopt(self, donor: Self) -> None:
-        weights = donor.state_dict()
-        own, theirs = self.summariser, donor.summariser
-        columns, channels = (
-            _places(own.columns, theirs.columns),
-            _places(own.channels, theirs.channels),
-        )
-        for name in ("seen", "scale.centre", "scale.scale"):
-            weights[name] = weights[name][columns]
-        # Without the donor's first EEG lead, the states come from another, and are new to it.
-        weights["seen"] &= columns >= 0
-        epochs = ("scale.centre", "scale.scale", "embed.weight")
-        for name in ("seen_channels", *(f"learnt.epochs.{part}" for part in epochs)):
-            weights[name] = weights[name][..., channels]
-        if own.leads:
-            kept = torch.tensor([lead in own.leads for lead in theirs.leads])
-            taps = weights["learnt.beats.first.mix.weight"].unflatten(1, (2, len(kept), -1))
-            weights["learnt.beats.first.mix.weight"] = taps[:, :, kept].flatten(1)
-            # The flag of a lead that is always absent is a constant.
-            flags = taps[:, 1, ~kept].sum((1, 2))
-            weights["learnt.beats.first.mix.bias"] = weights["learnt.beats.first.mix.bias"] + flags
-        self.load_state_dict({name: weights[name] for name in self.state_dict()})
-
-
-def _places(own: Sequence[object], theirs: Sequence[object]) -> Tensor:
-    """Where each of `own` is in `theirs`, or -1."""
-    places = {item: place for place, item in enumerate(theirs)}
-    return torch.tensor([places.get(item, -1) for item in own], dtype=torch.long)
+        assert self.fixed is not None
+        self.learnt.adopt(donor.learnt)
+        self.fixed.adopt(donor.learnt)

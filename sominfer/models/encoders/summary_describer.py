@@ -9,15 +9,23 @@ from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
 from sominfer.models.encoders.base import Describer
 from sominfer.models.padding import pad_steps
-from sominfer.models.summaries.summarise import BEAT_SAMPLES, HYPNOGRAM, Description, Summariser
+from sominfer.models.summaries.series import Floats
+from sominfer.models.summaries.shapes import BEAT_SAMPLES
+from sominfer.models.summaries.summarise import HYPNOGRAM, Description, Summariser
 
 DROPOUT = 0.1
 # Deviations of a beat's log gain, and in mV of its noise and of its baseline's rise.
 BEAT_GAIN, BEAT_NOISE_MV, BEAT_TILT_MV = 0.1, 0.02, 0.04
+BEAT_SHIFT = 1.0  # in samples
+_SAMPLES = np.arange(BEAT_SAMPLES)
 _RAMP = np.linspace(-1, 1, BEAT_SAMPLES, dtype=np.float32)
 
 
 class SummaryDescriber(Describer):
+    """strength: of the changes to a training night's beats."""
+
+    strength = 1.0
+
     def __init__(self, summariser: Summariser) -> None:
         self.summariser, inputs = summariser, summariser.inputs
         self.signals, self.key = list(inputs), f"summary {inputs}"
@@ -33,6 +41,7 @@ class SummaryDescriber(Describer):
             "summaries": np.stack([one.summaries for one in descriptions]),
             "epochs": pad_steps([one.epochs for one in descriptions], np.nan),
             "beats": np.stack([one.beats for one in descriptions]),
+            "intervals": np.stack([one.intervals for one in descriptions]),
         }
         present = torch.from_numpy(np.stack([one.present for one in descriptions]))
         return {name: Signal(torch.from_numpy(array), present) for name, array in arrays.items()}
@@ -53,8 +62,15 @@ class SummaryDescriber(Describer):
         by_channel, by_signal = random.random((2, len(self._channel_of)))
         kept = (by_channel[self._channel_of] >= chance) & (by_signal >= chance / 4)
         present = description.present & kept & (random.random() >= chance / 2)
-        draws = random.standard_normal((len(description.beats), BEAT_SAMPLES + 2), np.float32)
-        gain, tilt, noise = draws[:, :1], draws[:, 1:2], draws[:, 2:]
-        beats = description.beats * np.exp(BEAT_GAIN * gain)
-        beats += BEAT_TILT_MV * tilt * _RAMP + BEAT_NOISE_MV * noise
+        beats = _vary_beats(description.beats, random, self.strength)
         return description._replace(present=present, beats=beats)
+
+
+def _vary_beats(beats: Floats, random: np.random.Generator, strength: float) -> Floats:
+    """(leads, BEAT_SAMPLES), with another gain, baseline, noise and timing."""
+    draws = strength * random.standard_normal((len(beats), BEAT_SAMPLES + 3), np.float32)
+    gain, tilt, shift, noise = draws[:, :1], draws[:, 1:2], draws[:1, 2].sum(), draws[:, 3:]
+    times = _SAMPLES + BEAT_SHIFT * shift
+    moved = np.array([np.interp(times, _SAMPLES, beat) for beat in beats], np.float32)
+    moved = moved.reshape(beats.shape) * np.exp(BEAT_GAIN * gain)
+    return moved + BEAT_TILT_MV * tilt * _RAMP + BEAT_NOISE_MV * noise

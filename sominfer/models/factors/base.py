@@ -17,7 +17,7 @@ class Moments(NamedTuple):
 class Prepared(NamedTuple):
     """All that G conditionals need besides their parents, worked out once for B rows.
 
-    rows: (G, B, ...) each, from the context. weights: (G, ...) each.
+    rows: (G, B, 1 or P, K) each, from the context. weights: (G, ...) each.
     """
 
     rows: tuple[Tensor, ...]
@@ -33,6 +33,11 @@ class Prepared(NamedTuple):
 
     def take(self, rows: Tensor) -> "Prepared":
         return self._replace(rows=tuple(part[:, rows] for part in self.rows))
+
+    def repeated(self, candidates: int) -> "Prepared":
+        """Laid out for P candidates, which saves that work in each of several passes."""
+        rows = (part.expand(-1, -1, candidates, -1).contiguous() for part in self.rows)
+        return self._replace(rows=tuple(rows))
 
     def detach(self) -> "Prepared":
         return Prepared(*(tuple(part.detach() for part in parts) for parts in self))

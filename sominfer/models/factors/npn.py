@@ -13,7 +13,12 @@ from torch.nn.functional import softplus
 
 from sominfer.models.factors.base import Factor, Moments, Prepared, sum_of_squares
 
-_PEAK = 1 / math.sqrt(2 * math.pi)
+_PEAK = 0.5 / math.sqrt(math.pi)
+
+
+def _affine(x: Tensor, slope: float, intercept: float) -> Tensor:
+    """In one operation."""
+    return torch.rsub(x, intercept, alpha=-slope)
 
 
 class _Rectify(torch.autograd.Function):
@@ -21,24 +26,23 @@ class _Rectify(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
-        sd = var.clamp_min(1e-12).sqrt_()
-        z = (mean / sd).mul_(math.sqrt(0.5))
-        cdf = z.erf().add_(1).mul_(0.5)
-        # The clamp keeps exp out of the denormal range, where a CPU is many times slower.
-        bell = z.square_().clamp_max_(30).neg_().exp_()
-        out_mean = (mean * cdf).addcmul_(sd, bell, value=_PEAK)
+        width = _affine(var, 2, 2e-12).sqrt_()
+        z = mean / width
+        cdf = _affine(z.erf(), 0.5, 0.5)
+        # The clamp keeps the density out of the denormal range, where a CPU is many times slower.
+        rarity = z.square_().clamp_max_(30).exp_()
+        out_mean = (mean * cdf).addcdiv_(width, rarity, value=_PEAK)
         # This form of E[y²] - mean² does not cancel when the unit is far into its linear range.
         out_var = (var * cdf).addcmul_(out_mean, mean - out_mean).clamp_min_(0)
-        context.save_for_backward(out_mean, cdf, bell, sd)
+        context.save_for_backward(out_mean, cdf, rarity, width)
         return out_mean, out_var
 
     @staticmethod
     def backward(context: Any, of_mean: Tensor, of_var: Tensor) -> tuple[Tensor, Tensor]:
-        out_mean, cdf, bell, sd = context.saved_tensors
-        both = of_var * out_mean
-        net = of_mean.sub(both, alpha=2)
-        to_mean = (net * cdf).add_(both, alpha=2)
-        return to_mean, (of_var * cdf).addcdiv_(net.mul_(bell), sd, value=_PEAK / 2)
+        out_mean, cdf, rarity, width = context.saved_tensors
+        net = of_mean.addcmul(of_var, out_mean, value=-2)
+        to_var = (of_var * cdf).addcdiv_(net, rarity * width, value=_PEAK)
+        return of_mean.addcmul(net, cdf - 1), to_var
 
 
 def relu_moments(x: Moments) -> Moments:
@@ -103,11 +107,11 @@ class NPN(Factor):
     def forward(self, prepared: Prepared, mean: Tensor, var: Tensor | None = None) -> Moments:
         rows, inputs = mean.shape[1:3], mean.flatten(1, 2)
         w_mean, w_var, w_square, *later = prepared.weights
-        spread = (inputs * inputs).bmm(w_var)
+        shared = Moments(*(part.expand(-1, *rows, -1).flatten(1, 2) for part in prepared.rows))
+        spread = shared.var.baddbmm(inputs * inputs, w_var)
         if var is not None:
             spread = spread.baddbmm(var.flatten(1, 2), w_square)
-        pairs = zip((inputs.bmm(w_mean), spread), prepared.rows, strict=True)
-        x = Moments(*((own.unflatten(1, rows) + shared).flatten(1, 2) for own, shared in pairs))
+        x = Moments(shared.mean.baddbmm(inputs, w_mean), spread)
         while later:
             w_mean, w_var, w_square, b_mean, b_var, *later = later
             x = relu_moments(x)

@@ -1,7 +1,7 @@
 """A night's description: its summaries, its epochs and its median beats."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import permutations, product
 from typing import NamedTuple
@@ -24,10 +24,10 @@ from sominfer.models.summaries.series import (
     series_of,
     spectrum_rows,
 )
+from sominfer.models.summaries.shapes import BEAT_SAMPLES, FILTERS, RESPONSES, shape_responses
 from sominfer.models.summaries.states import LEAST_EPOCHS, find_states
 
 HYPNOGRAM = "stages"
-BEAT_SAMPLES = 80
 
 
 class Description(NamedTuple):
@@ -36,12 +36,14 @@ class Description(NamedTuple):
     summaries: (columns,), block after block.
     epochs: (epochs, channels): each series' mean and deviation in 30 s, then the stages.
     beats: (leads, BEAT_SAMPLES), the median beat in mV.
+    intervals: (leads, INTERVALS), the statistics of the beats' timing.
     present: (sources,), whether each signal, and last the hypnogram, has anything usable.
     """
 
     summaries: Floats
     epochs: NDArray[np.float16]
     beats: Floats
+    intervals: Floats
     present: NDArray[np.bool_]
 
 
@@ -60,15 +62,6 @@ class Block(NamedTuple):
     compute: Callable[["_Night"], NDArray[np.floating]]
     part: str = ""
     least_s: int = 0
-
-    @property
-    def group(self) -> tuple[object, ...]:
-        """Blocks of one group are regressed on together."""
-        return (
-            ("response", self.needs[-1])
-            if self.family == "response"
-            else (self.needs, bool(self.part))
-        )
 
     @property
     def size(self) -> int:
@@ -96,7 +89,7 @@ class Summariser:
         self.eeg = next((name for name, one in inputs.items() if one.is_eeg), None)
         groups = defaultdict(list)
         for block in (*self._whole_night(), *self._by_stage(), *self._between_signals()):
-            groups[block.group].append(block)
+            groups[self._group(block)].append(block)
         self.blocks = [block for group in groups.values() for block in group]
         self.group_sizes = tuple(sum(block.size for block in group) for group in groups.values())
         self.width = sum(self.group_sizes)
@@ -121,8 +114,20 @@ class Summariser:
                 summaries[start : start + block.size] = block.compute(parts).ravel()
             start += block.size
         beats = np.array([parts.beat(name) for name in self.leads], np.float32)
-        flags = np.array([source in present for source in self.sources])
-        return Description(summaries, self._epochs(parts), beats.reshape(-1, BEAT_SAMPLES), flags)
+        intervals = np.array([parts.intervals(name) for name in self.leads], np.float32)
+        return Description(
+            summaries,
+            self._epochs(parts),
+            beats.reshape(-1, BEAT_SAMPLES),
+            intervals.reshape(-1, len(stats.INTERVALS)),
+            np.array([source in present for source in self.sources]),
+        )
+
+    def _group(self, block: Block) -> Hashable:
+        """Blocks of one group are regressed on together, and so must be absent together."""
+        if block.family == "response":
+            return frozenset(self.inputs[name].channel or name for name in block.needs)
+        return block.needs, bool(block.part), block.family == "beat"
 
     def _epochs(self, night: "_Night") -> NDArray[np.float16]:
         stages = night.stages[::EPOCH_S]
@@ -153,6 +158,7 @@ class Summariser:
         for name in self.leads:
             samples = [f"sample {at}" for at in range(BEAT_SAMPLES)]
             yield Block("beat", (name,), samples, ("median",), partial(_Night.beat, name=name))
+            yield Block("beat", (name,), FILTERS, RESPONSES, partial(_of_beat, name))
             timing = partial(_Night.intervals, name=name)
             yield Block("intervals", (name,), ("intervals",), stats.INTERVALS, timing)
 
@@ -205,6 +211,7 @@ class _Night:
         self.night, self.eeg = night, summariser.eeg
         self.series: dict[str, Floats] = {}
         self._spectra: dict[str, Floats] = {}
+        self._intervals: dict[str, Floats] = {}
         for name, input in summariser.inputs.items():
             if name not in night.signals or not (usable := night.masks[name]).any():
                 continue
@@ -237,12 +244,18 @@ class _Night:
         return quantiles_of(self.night.beats[name].shapes.T.astype(np.float32), (0.5,))[0]
 
     def intervals(self, name: str) -> Floats:
-        beats = self.night.beats.get(name)
-        return stats.intervals(beats.times_s if beats else np.empty(0))
+        if name not in self._intervals:
+            beats = self.night.beats.get(name)
+            self._intervals[name] = stats.intervals(beats.times_s if beats else np.empty(0))
+        return self._intervals[name]
 
 
 def _of_series(function: Callable[[Floats], Floats], name: str, night: _Night) -> Floats:
     return function(night.series[name])
+
+
+def _of_beat(name: str, night: _Night) -> Floats:
+    return shape_responses(night.beat(name))
 
 
 def _of_stages(function: Callable[[stats.Stages], Floats], states: bool, night: _Night) -> Floats:

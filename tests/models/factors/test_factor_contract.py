@@ -56,7 +56,9 @@ def test_a_row_does_not_depend_on_the_others(factor):
 
 def test_no_variance_means_a_variance_of_zero(factor):
     prepared, x = factor.prepare(torch.randn(5, 3)), torch.randn(5, 2, 4)
-    torch.testing.assert_close(list(ask(factor, prepared, x)), list(ask(factor, prepared, x, 0 * x)))
+    torch.testing.assert_close(
+        list(ask(factor, prepared, x)), list(ask(factor, prepared, x, 0 * x))
+    )
 
 
 def test_an_uncertain_parent_is_propagated_like_samples_of_it(kind):
@@ -75,7 +77,9 @@ def test_an_uncertain_parent_is_propagated_like_samples_of_it(kind):
 
 def test_a_context_may_be_empty(kind):
     factor = kind(0, SEES, 1, (7,))
-    assert ask(factor, factor.prepare(torch.empty(5, 0)), torch.randn(5, 1, 4)).mean.isfinite().all()
+    assert (
+        ask(factor, factor.prepare(torch.empty(5, 0)), torch.randn(5, 1, 4)).mean.isfinite().all()
+    )
 
 
 @pytest.mark.parametrize("size", [0.0, 1.0, 1e4])

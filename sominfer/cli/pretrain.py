@@ -1,0 +1,40 @@
+"""`sominfer pretrain`."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sominfer.cli.train import add_machine_flags, comma_list, machine_of
+from sominfer.training.cluster.launch import launch
+from sominfer.training.settings import Machine
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "pretrain",
+        help="learn an encoder from recordings that have no labels",
+        description="Learn an encoder from every recording of some stores. An experiment then "
+        "names it as its pretrained_encoder, or as its frozen_encoder.",
+    )
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="STORE", help="stores, cohort YAMLs, or a pretraining YAML")
+    add("--out", type=Path, required=True, metavar="ENCODER", help="the encoder's folder")
+    add("--modalities", type=comma_list, metavar="A,B", help="default: all that are stored")
+    add("--epochs", type=int, metavar="N", help="default: 30, or enough for 600 updates")
+    add("--seed", type=int, metavar="N", help="default: the YAML's, or 0")
+    add_machine_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    machine = machine_of(args)
+    return launch(partial(_pretrain, args, machine), machine, args.srun)
+
+
+def _pretrain(args: argparse.Namespace, machine: Machine) -> int:
+    from sominfer.study.pretrain import pretrain_sources
+
+    flags = {name: getattr(args, name) for name in ("modalities", "seed")}
+    given = {name: value for name, value in flags.items() if value is not None}
+    return pretrain_sources(args.sources, given, args.epochs, args.out, machine)

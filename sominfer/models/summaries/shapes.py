@@ -1,0 +1,40 @@
+"""A beat's shape, as its responses to a fixed bank of small filters (after Dempster et al., 2020).
+
+A regression on the samples alone cannot see a width, a notch or a slope whose place varies.
+"""
+
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+
+from sominfer.models.summaries.series import Floats
+
+BEAT_SAMPLES = 80
+# arcsinh is linear under this and logarithmic over it, so a P wave counts beside a QRS complex.
+BEAT_SCALE_MV = 0.1
+TAPS, DILATIONS = 7, (1, 2, 4, 8)
+PAIRS = tuple(combinations(range(TAPS), 2))
+PARTS = {"before the QRS": 0, "in the QRS": 24, "after the QRS": 38}
+FILTERS = tuple(f"taps {a} and {b}, {d} apart" for d, (a, b) in product(DILATIONS, PAIRS))
+RESPONSES = tuple(f"{what} {part}" for what in ("mean", "peak") for part in PARTS)
+
+
+@cache
+def _bank() -> Floats:
+    """(BEAT_SAMPLES, FILTERS * BEAT_SAMPLES). Each sets two of its taps against the mean of all."""
+    bank = np.zeros((BEAT_SAMPLES, len(FILTERS), BEAT_SAMPLES), np.float32)
+    times = np.arange(BEAT_SAMPLES)
+    for row, (dilation, pair) in enumerate(product(DILATIONS, PAIRS)):
+        for tap in range(TAPS):
+            read = (times + dilation * (tap - TAPS // 2)).clip(0, BEAT_SAMPLES - 1)
+            bank[read, row, times] += (tap in pair) - len(pair) / TAPS
+    return bank.reshape(BEAT_SAMPLES, -1)
+
+
+def shape_responses(beat_mv: Floats) -> Floats:
+    """(FILTERS, RESPONSES): the mean of each response above zero, and its peak, in each part."""
+    responses = (np.arcsinh(beat_mv / BEAT_SCALE_MV) @ _bank()).reshape(len(FILTERS), -1)
+    starts = list(PARTS.values())
+    means = np.add.reduceat(responses.clip(0), starts, 1) / np.diff([*starts, BEAT_SAMPLES])
+    return np.hstack([means, np.maximum.reduceat(responses, starts, 1)], dtype=np.float32)

@@ -1,0 +1,85 @@
+"""An encoder that another training may start from: a pretrained one, or a trained model's."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from sominfer.errors import SominferError
+from sominfer.featurize.recipe import Recipe
+from sominfer.models.encoders.base import Encoder
+from sominfer.models.encoders.summary import SummaryEncoder
+from sominfer.prediction.manifest import MANIFEST, PRETRAINING, read_manifest
+from sominfer.prediction.model import signal_input
+from sominfer.prediction.record import Round
+from sominfer.prediction.saving import load_model, read_model, write_model
+from sominfer.prediction.untrusted import Allowance
+
+
+class PretrainingRecord(BaseModel):
+    """The `pretraining` block of model.json. `recordings` are hashes of their features."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    width: int
+    plan: dict[str, JsonValue]
+    settings: dict[str, float | int | None]
+    recordings: list[str]
+    simulated: bool
+    history: list[Round] = []
+    kept_epoch: int = 0
+
+
+class Donor(NamedTuple):
+    """name, width: as `model.encoder` and `model.encoder_width`. recordings: those it has met."""
+
+    encoder: Encoder | None
+    name: str
+    width: int
+    recipe: Recipe
+    recordings: list[str]
+
+
+def new_encoder(recipe: Recipe, width: int) -> SummaryEncoder:
+    return SummaryEncoder({kind.name: signal_input(kind) for kind in recipe.kinds}, width)
+
+
+def save_encoder(
+    folder: Path, encoder: SummaryEncoder, recipe: Recipe, record: PretrainingRecord
+) -> None:
+    description = {
+        "modalities": list(recipe.signals),
+        "signals": recipe.rows(),
+        "recipe": recipe.blocks(),
+        PRETRAINING: record.model_dump(mode="json"),
+    }
+    card = (
+        "# Pretrained encoder\n\n"
+        f"sominfer learnt it from {len(record.recordings):,} {'simulated ' * record.simulated}"
+        "recordings, with no labels. It answers no question by itself: name this folder as an "
+        "experiment's `pretrained_encoder` or `frozen_encoder`.\n"
+    )
+    write_model(folder, description, encoder.state_dict(), card)
+
+
+def load_donor(folder: Path) -> Donor:
+    if PRETRAINING not in read_manifest(folder):
+        model = load_model(folder)
+        shape, seen = model.architecture, model.record.recordings
+        met = [*seen.get("train", ()), *seen.get("validation", ()), *model.record.pretrained_on]
+        return Donor(model.network.encoder, shape.encoder, shape.encoder_width, model.recipe, met)
+    saved, weights, _ = read_model(folder)
+    try:
+        record = PretrainingRecord.model_validate(saved[PRETRAINING])
+        recipe = Recipe.from_saved(saved["recipe"], saved["signals"], folder / MANIFEST)
+        recipe = recipe.only(saved["modalities"])
+        with torch.random.fork_rng(devices=[]), Allowance(sum(w.numel() for w in weights.values())):
+            encoder = new_encoder(recipe, record.width)
+        encoder.load_state_dict(weights)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise SominferError(
+            f"{folder / MANIFEST}: does not describe these weights ({error}). "
+            "Restore the file as it was saved."
+        ) from error
+    return Donor(encoder, "summary", record.width, recipe, record.recordings)

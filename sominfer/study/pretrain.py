@@ -1,0 +1,40 @@
+"""What `sominfer pretrain` does with its sources."""
+
+from pathlib import Path
+from typing import Any
+
+from sominfer.errors import SominferError, count
+from sominfer.pipeline.cohort.config import is_cohort_file
+from sominfer.prediction.manifest import refuse_trained_model
+from sominfer.settings import read_yaml, study_folder, validate
+from sominfer.study.stages import is_pretraining
+from sominfer.study.train import check_folders
+from sominfer.training.cluster.launch import check_launch
+from sominfer.training.pretraining.settings import Pretraining, all_nights
+from sominfer.training.settings import Machine
+
+
+def pretrain_sources(
+    sources: list[str], overrides: dict[str, Any], epochs: int | None, out: Path, machine: Machine
+) -> int:
+    """The exit status."""
+    files = [Path(one) for one in sources if is_cohort_file(one) and is_pretraining(Path(one))]
+    if files and len(sources) > 1:
+        raise SominferError(f"{files[0]}: names its own stores. Give it alone, or add the others.")
+    content = (read_yaml(files[0]) if files else {"pretrain_on": sources}) | overrides
+    if epochs is not None:
+        content["training"] = (content.get("training") or {}) | {"epochs": epochs}
+    origin, study = (files[0], study_folder(files[0])) if files else ("sominfer pretrain", None)
+    plan = validate(Pretraining, content, origin, study)
+    check_launch(machine)
+    check_folders(out, machine)
+    refuse_trained_model(out)
+    data = all_nights(plan.pretrain_on)
+
+    # Only now, so that a mistake above is told without the wait for torch.
+    from sominfer.training.pretraining.run import run_pretraining
+
+    if record := run_pretraining(data, plan, out, machine):
+        nights = count(len(record.recordings), "simulated " * record.simulated + "recording")
+        print(f"Pretrained on {nights}, and kept epoch {record.kept_epoch}.\nSaved {out}")
+    return 0

@@ -1,0 +1,1 @@
+"""An encoder from nights that have no labels."""

@@ -1,0 +1,139 @@
+"""From stores to a pretrained encoder's folder."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from sominfer import __version__
+from sominfer.errors import SominferError, listing
+from sominfer.files import check_folder
+from sominfer.models.pretext import Pretext
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.described import described_nights
+from sominfer.prediction.donor import PretrainingRecord, new_encoder, save_encoder
+from sominfer.prediction.manifest import refuse_trained_model
+from sominfer.prediction.saving import MODEL_FOLDER
+from sominfer.settings import validate
+from sominfer.training.cluster.machine import one_device
+from sominfer.training.datamodule import NightsDataModule, Source
+from sominfer.training.options import TrainingOptions
+from sominfer.training.pretraining.module import PretrainingModule, with_defaults
+from sominfer.training.pretraining.settings import Pretraining, all_nights
+from sominfer.training.settings import Machine
+from sominfer.training.splits import hold_out
+from sominfer.training.trainer import resumable_run
+
+Place = str | PathLike[str]
+VALIDATION_FRACTION = 0.05
+
+
+def pretrain(
+    stores: Place | Sequence[Place] | Dataset,
+    out: Place,
+    *,
+    modalities: Sequence[str] | None = None,
+    window: Literal["sleep", "recording"] = "sleep",
+    encoder_width: int = 64,
+    training: TrainingOptions | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Path:
+    """Learn an encoder from recordings that need no labels.
+
+    Parameters
+    ----------
+    stores : path, list of paths, or Dataset
+        Stores or cohort YAMLs, of which every recording is used; or only a Dataset's recordings.
+    out : path
+        The encoder's folder: new, empty, or an earlier encoder's.
+    modalities : list of str, optional
+        The signals to read. By default, all that are stored.
+    window : {"sleep", "recording"}
+        The part of each recording that is read.
+    encoder_width : int
+        The length of what it learns of a night.
+    training : dict, optional
+        As in an experiment, such as ``{"epochs": 50}``.
+    seed : int
+        Every random draw follows from it.
+    progress : bool
+        Show how far a long run has come, on stderr.
+
+    Returns
+    -------
+    pathlib.Path
+        `out`, to be given to `fit` as `pretrained_encoder` or `frozen_encoder`.
+
+    Examples
+    --------
+    >>> encoder = si.pretrain("nights.zarr", "encoder", modalities=["eeg"], training={"epochs": 2})
+    >>> people = si.Dataset(pd.read_csv("labels.csv"), "nights.zarr", id="id")
+    >>> si.fit(people, ["pain"], pretrained_encoder=encoder, training={"epochs": 2})
+    <sominfer model of pain; signals: eeg>
+    """
+    if isinstance(stores, str | PathLike):
+        stores = [stores]
+    given = {
+        "pretrain_on": [] if isinstance(stores, Dataset) else [_text(one) for one in stores],
+        "modalities": [modalities] if isinstance(modalities, str) else modalities,
+        "window": window,
+        "encoder_width": encoder_width,
+        "training": training or {},
+        "seed": seed,
+    }
+    plan = validate(Pretraining, given, "pretrain")
+    data = stores if isinstance(stores, Dataset) else all_nights(plan.pretrain_on)
+    run_pretraining(data, plan, Path(out), one_device(), quiet=not progress)
+    return Path(out)
+
+
+def _text(place: Place) -> str:
+    return place if isinstance(place, str) else str(Path(place))
+
+
+def run_pretraining(
+    data: Dataset, plan: Pretraining, out: Path, machine: Machine, quiet: bool = False
+) -> PretrainingRecord | None:
+    """The record, on the rank that saved the encoder."""
+    check_folder(out, MODEL_FOLDER, plan.pretrain_on)
+    refuse_trained_model(out)
+    data = data.take(data.seconds > 0)
+    if len(data) < 2:
+        raise SominferError(f"{data.origin}: pretraining needs at least 2 recordings.")
+    if absent := [name for name in plan.modalities or () if name not in data.modalities]:
+        raise SominferError(
+            f"modalities: no recording has {listing(absent)}. They have {listing(data.modalities)}."
+        )
+    recipe = data.recipe.only(plan.modalities or data.modalities)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(plan.seed)
+        model = Pretext(new_encoder(recipe, plan.encoder_width), plan.encoder_width)
+    nothing = np.empty((len(data), 0), np.float32)
+    described = described_nights(data, model.encoder, plan.window)
+    assert described is not None
+    shapes = {name: one.shape for name, one in model.encoder.summariser.inputs.items()}
+    source = Source(
+        nothing, nothing, data.seconds, shapes, described.night, data.ids.__getitem__, described
+    )
+    rows = hold_out(data.people, VALIDATION_FRACTION, plan.seed, "validation")
+    feed = NightsDataModule(source, *rows, with_defaults(plan.training), plan.seed, machine)
+    feed.quiet = quiet
+    record = PretrainingRecord(
+        width=plan.encoder_width,
+        plan=plan.model_dump(mode="json", exclude={"pretrain_on"}),
+        settings=asdict(feed.training),
+        recordings=sorted({entry.signal_hash for entry in data.entries if entry}),
+        simulated=data.simulated,
+    )
+    module = PretrainingModule(model, feed)
+    identity = {**record.plan, "data": data.fingerprint["signals"], "sominfer": __version__}
+    with resumable_run(module, identity) as first_rank:
+        record = record.model_copy(update=module.outcome())
+        if first_rank:
+            save_encoder(out, model.encoder, recipe, record)
+    return record if first_rank else None
