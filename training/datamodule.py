@@ -104,6 +104,7 @@ class NightsDataModule(LightningDataModule):
         seed: int,
         machine: Machine,
         warmup_epochs: int = 0,
+        summaries: bool = False,
     ) -> None:
         super().__init__()
         self.source, self.seed, self.machine = source, seed, machine
@@ -115,7 +116,7 @@ class NightsDataModule(LightningDataModule):
         most = most if signals else max(most, 2048)
         self.validation = Sampler(validation, source.seconds[validation], most, budget, seed)
         steps = len(self.train.shuffled(0))
-        self.training = training.settled(len(train), steps, signals, warmup_epochs)
+        self.training = training.settled(len(train), steps, signals, warmup_epochs, summaries)
         self.epochs: int = self.training.epochs or 1
         self.round_epochs = max(1, min(STEPS_PER_ROUND // steps, self.epochs // 10))
         self.warmup_epochs = warmup_epochs

@@ -125,7 +125,10 @@ def fit_plan(
     source = _source(seen, model, plan.window)
     train, validation = _train_and_validation(seen, source, plan)
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
-    feed = NightsDataModule(source, train, validation, plan.training, plan.seed, machine, warmup)
+    summaries = bool(model.network.encoder and model.network.encoder.summary_blocks)
+    feed = NightsDataModule(
+        source, train, validation, plan.training, plan.seed, machine, warmup, summaries
+    )
     feed.quiet = quiet
     module = BINModule(model.network, feed, plan.cbin, _subsets(model.schema, plan), seen.people)
     splits: dict[Split, Positions] = {

@@ -15,6 +15,8 @@ TABLE_PRIOR, SIGNAL_PRIOR = 4.35, 30.0
 # Above this, a few dozen rows could no longer lift even a plain effect off zero.
 MAX_DEFAULT_PENALTY = 0.05
 STEP_NIGHTS, NIGHT_HOURS = 32, 8.0
+# Beside summaries, which are fitted beforehand, more epochs only let the learnt path memorise.
+LEAST_EPOCHS, LEAST_EPOCHS_WITH_SUMMARIES = 30, 12
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,13 @@ class Training(Block):
     def hours_per_step(self) -> float:
         return self.batch_hours or NIGHT_HOURS * max(STEP_NIGHTS, self.batch_rows or 0)
 
-    def settled(self, rows: int, steps_per_epoch: int, signals: bool, warmup: int) -> "Training":
+    def settled(
+        self, rows: int, steps_per_epoch: int, signals: bool, warmup: int, summaries: bool = False
+    ) -> "Training":
         """These settings with every default filled in. CBIN's `warmup` epochs come first."""
         updates = 600 if signals else min(max(600, rows // 2), 4000)
-        epochs = self.epochs or max(-(-updates // steps_per_epoch), 30, 2 * warmup)
+        least = LEAST_EPOCHS_WITH_SUMMARIES if summaries else LEAST_EPOCHS
+        epochs = self.epochs or max(-(-updates // steps_per_epoch), least, 2 * warmup)
         penalty = min((SIGNAL_PRIOR if signals else TABLE_PRIOR) / rows, MAX_DEFAULT_PENALTY)
         return replace(
             self,

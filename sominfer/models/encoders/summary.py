@@ -18,7 +18,7 @@ from sominfer.models.summaries.summarise import HYPNOGRAM, Summariser
 # In deviations of the training nights, over all of a signal's summaries. Their own is about one.
 STRANGE = 3.0
 # The learnt path's share of the weight penalty.
-PENALTY = 0.02
+PENALTY = 0.002
 # The learnt path's output grows from nothing to its whole between these numbers of nights.
 FEWEST_NIGHTS, ENOUGH_NIGHTS = 100, 1000
 
@@ -100,9 +100,8 @@ class SummaryEncoder(Encoder):
             layer.adopt(measured)
         counts = sums[self.scale][0] if sums else torch.zeros(len(self.seen))
         self.seen.copy_(counts > 0)
-        self.gain.copy_(
-            ((counts.max() - FEWEST_NIGHTS) / (ENOUGH_NIGHTS - FEWEST_NIGHTS)).clamp(0, 1)
-        )
+        grown = (counts.max() - FEWEST_NIGHTS) / (ENOUGH_NIGHTS - FEWEST_NIGHTS)
+        self.gain.copy_(grown.clamp(0, 1))
         if self.learnt.epochs.scale in sums:
             self.learnt.seen.copy_(sums[self.learnt.epochs.scale][0] > 0)
 

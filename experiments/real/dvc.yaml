@@ -1,0 +1,125 @@
+# Not part of a plain `dvc repro`. Run `dvc repro experiments/real/dvc.yaml:STAGE`.
+vars:
+  - ../../params.yaml
+  - bench: bench # the folder of the peers and generators, which are not in this repository
+
+stages:
+  ptbxl_store:
+    wdir: ../..
+    cmd:
+      - sominfer ingest configs/cohorts/ptbxl.yaml --out out/real/ptbxl.zarr
+    deps:
+      - ${data}/ptbxl/records
+      - configs/cohorts/ptbxl.yaml
+    outs:
+      - out/real/ptbxl.zarr:
+          cache: false
+
+  ptbxl:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/ptbxl.py out/real/ptbxl.zarr "${data}/ptbxl" --peers "${bench}"
+      --out out/real/ptbxl.csv
+    deps:
+      - out/real/ptbxl.zarr
+      - experiments/real/ptbxl.py
+      - experiments/real/protocol.py
+      - sominfer/models
+    outs:
+      - out/real/ptbxl.csv
+
+  ptbxl_few:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/ptbxl.py out/real/ptbxl.zarr "${data}/ptbxl" --peers "${bench}" --few
+      --out out/real/ptbxl_few.csv
+    deps:
+      - out/real/ptbxl.zarr
+      - experiments/real/ptbxl.py
+      - experiments/real/protocol.py
+      - sominfer/models
+    outs:
+      - out/real/ptbxl_few.csv
+
+  rhythm_store:
+    wdir: ../..
+    cmd:
+      - python "${bench}/draw_ecg.py" out/real/drawn
+      - sominfer ingest out/real/drawn --out out/real/rhythm.zarr
+    deps:
+      - ${data}/apnea-ecg-beats/records
+    outs:
+      - out/real/drawn:
+          cache: false
+      - out/real/rhythm.zarr:
+          cache: false
+
+  rhythm:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/rhythm.py out/real/rhythm.zarr "${data}/apnea-ecg-beats"
+      --peers "${bench}"
+      --out out/real/rhythm.csv
+    deps:
+      - out/real/rhythm.zarr
+      - experiments/real/rhythm.py
+      - experiments/real/protocol.py
+      - sominfer/models
+    outs:
+      - out/real/rhythm.csv
+
+  epilepsy_store:
+    wdir: ../..
+    cmd:
+      - sominfer ingest experiments/real/epilepsy.yaml --out out/real/epilepsy.zarr
+    deps:
+      - ${data}/epilepsy-guinea-bissau/records
+      - experiments/real/epilepsy.yaml
+    outs:
+      - out/real/epilepsy.zarr:
+          cache: false
+
+  epilepsy:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/epilepsy.py out/real/epilepsy.zarr "${data}/epilepsy-guinea-bissau"
+      --out out/real/epilepsy.csv
+    deps:
+      - out/real/epilepsy.zarr
+      - experiments/real/epilepsy.py
+      - experiments/real/protocol.py
+      - sominfer/models
+    outs:
+      - out/real/epilepsy.csv
+
+  traits_store:
+    wdir: ../..
+    cmd:
+      - python "${bench}/make_cohort.py" out/real/traits
+      - sominfer ingest out/real/traits/nights --out out/real/traits.zarr
+      - mkdir out/real/traits/unstaged && ln out/real/traits/nights/*.edf out/real/traits/unstaged
+      - sominfer ingest out/real/traits/unstaged --out out/real/unstaged.zarr
+    deps:
+      - ${bench}/make_cohort.py
+    outs:
+      - out/real/traits:
+          cache: false
+      - out/real/traits.zarr:
+          cache: false
+      - out/real/unstaged.zarr:
+          cache: false
+
+  traits:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/traits.py out/real/traits.zarr out/real/traits
+      --unstaged out/real/unstaged.zarr
+      --out out/real/traits.csv
+    deps:
+      - out/real/traits.zarr
+      - out/real/unstaged.zarr
+      - experiments/real/traits.py
+      - experiments/real/protocol.py
+      - sominfer/models
+    outs:
+      - out/real/traits.csv
