@@ -10,7 +10,6 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from sominfer.errors import SominferError, listing
-from sominfer.models.batch import Batch, Signal
 from sominfer.models.ensemble import BIN
 from sominfer.models.loss import RowLoss
 from sominfer.models.pretext import Pretext
@@ -79,14 +78,7 @@ class NightsModule(LightningModule, ABC):
         return torch.optim.Adam(self._weights, self.data.training.learning_rate, fused=fused)
 
     def transfer_batch_to_device(self, batch: Piece, device: torch.device, _: int) -> Piece:
-        if device.type == "cpu":
-            return batch
-
-        def moved(*tensors: Tensor) -> list[Tensor]:
-            return [tensor.to(device, non_blocking=True) for tensor in tensors]
-
-        signals = {name: Signal(*moved(*signal)) for name, signal in batch.batch.signals.items()}
-        return batch._replace(batch=Batch(signals, *moved(*batch.batch[1:])))
+        return batch._replace(batch=batch.batch.to(device))
 
     def training_step(self, piece: Piece, _: int) -> Tensor:
         seed = (self.data.seed * 100_003 + piece.place.epoch + 1) % 2**31

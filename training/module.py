@@ -61,7 +61,8 @@ class BINModule(NightsModule):
         else:
             context[:, -source.covariates.shape[1] :] = torch.from_numpy(source.covariates)
         values, network = torch.from_numpy(source.values[rows]), self.model.members[0]
-        targets = torch.where(values.isnan()[:, network.owner], torch.nan, network.embed(values))
+        features = network.uncensored(network.embed(values))
+        targets = torch.where(values.isnan()[:, network.owner], torch.nan, features)
         fit_path(path, context[rows], targets, self._people[rows])
         # Nodes with unlike processors could round, and so choose, differently.
         for name, fitted in self.trainer.strategy.broadcast(dict(path.named_buffers())).items():

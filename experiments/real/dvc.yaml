@@ -123,3 +123,13 @@ stages:
       - sominfer/models
     outs:
       - out/real/traits.csv
+
+  survival:
+    wdir: ../..
+    cmd: python experiments/real/survival.py --out out/real/survival.csv
+    deps:
+      - experiments/real/survival.py
+      - experiments/real/protocol.py
+      - sominfer/models
+    outs:
+      - out/real/survival.csv

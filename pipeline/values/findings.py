@@ -42,12 +42,15 @@ def texts(found: Sequence[Finding]) -> list[str]:
 
 
 def by_column(declared: Iterable[Variable]) -> list[Variable]:
-    """A vector as one variable for each of its columns."""
-    return [
-        spec.model_copy(update={"name": name, "columns": ()})
-        for spec in declared
-        for name in spec.columns or (spec.name,)
-    ]
+    """A vector, or a time to an event, as one variable for each of its columns."""
+    found = []
+    for spec in declared:
+        if survival := spec.survival:
+            found.append(Variable(name=survival.time, kind="nonnegative"))
+            found.append(Variable(name=survival.event, kind="categorical"))
+        else:
+            found += [spec.model_copy(update={"name": n, "columns": ()}) for n in spec.headers]
+    return found
 
 
 def cohort_names(data: Dataset) -> Names:

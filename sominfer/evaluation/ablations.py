@@ -15,6 +15,8 @@ from sominfer.training.splits import hold_out
 from sominfer.variables.columns import Variable
 from sominfer.variables.schema import Schema
 
+DECLARED = {"time", "event", "event_is", "horizons"}
+
 
 @dataclass(frozen=True)
 class Ablation:
@@ -110,6 +112,7 @@ def pinned(plan: Plan, schema: Schema, thresholds: bool) -> Plan:
             parents=tuple(schema.names[d] for d in parents),
             bounds=column.bounds,
             binarize=column.threshold if thresholds else rules[column.name],
+            **(column.survival.model_dump(include=DECLARED) if column.survival else {}),
         )
         for column, parents in zip(schema.variables, schema.parents, strict=True)
     )
@@ -142,6 +145,9 @@ class Constant:
             if shares := self._columns[name].shares:
                 tiled = np.tile(shares, (len(rows), 1))
                 answers[name] = Answer(tiled @ np.arange(len(shares)), tiled)
+            elif survival := self._columns[name].survival:
+                risks = -np.expm1(-survival.hazard(np.tile(survival.horizons, (len(rows), 1))))
+                answers[name] = Answer(risks[:, -1], risks=risks)
         return answers
 
 

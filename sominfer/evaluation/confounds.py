@@ -69,7 +69,7 @@ def trivial_facts(data: Dataset, model: Model, named: Sequence[str]) -> Facts:
                 f'{data.origin}: no column "{name}" to try as a confound. {choices(name, table)}'
             )
         columns.append(own)
-    used = {find_column(table.columns, name) for name in model.schema.columns}
+    used = {find_column(table.columns, name) for name in model.schema.headers}
     for own in table:
         if own not in used and _TRIVIAL_NAME.fullmatch(re.sub("[^a-z]", "", str(own).lower())):
             columns.append(own)
@@ -111,6 +111,7 @@ def examine(facts: Facts, data: Dataset, results: Results, seed: int) -> list[Su
     groupings = {key: list(_groupings(cells.iloc[rows])) for key, cells in facts.items()}
     found, luck = [], np.full(SHUFFLES, -np.inf)
     for column, own in zip(results.schema.variables, codes.T, strict=True):
+        own = column.survival.residuals(own) if column.survival else own
         known = np.flatnonzero(~np.isnan(own))[:MOST_PEOPLE]
         if len(known) < FEWEST_PEOPLE or np.ptp(own[known]) == 0:
             continue

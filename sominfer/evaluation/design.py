@@ -70,7 +70,7 @@ def choose_design(model: Model, sources: Sources, folds: int | None) -> Design:
         raise SominferError(f"{folder}: reads no signals. Leave --signals out.")
     asked = None if source is None else _read(model, source, signals)
     data = asked.data if asked else _own_data(model, folder, signals)
-    data, repeats = join_copies(data, model.schema.columns)
+    data, repeats = join_copies(data, model.schema.headers)
     own = not _changes(model, data)
     if folds > 1 if folds else own and _needs_folds(model, data, source):
         design = Design("cross-validation", data, data)
@@ -119,7 +119,7 @@ def _needs_folds(model: Model, data: Dataset, source: object) -> bool:
 
 
 def _as_fitted(model: Model, given: pd.DataFrame | Dataset, signals: str | None) -> Dataset:
-    data = join_copies(_read(model, given, signals).data, model.schema.columns)[0]
+    data = join_copies(_read(model, given, signals).data, model.schema.headers)[0]
     if changed := _changes(model, data):
         raise SominferError(
             f"train: is not what the model was fitted on (the hash differs for {listing(changed)})."
@@ -168,7 +168,7 @@ def _reread(model: Model, folder: Path) -> Dataset:
         )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SominferWarning)
-        return join_copies(_own_data(model, folder), model.schema.columns)[0]
+        return join_copies(_own_data(model, folder), model.schema.headers)[0]
 
 
 def _changes(model: Model, data: Dataset) -> list[str]:
@@ -275,7 +275,7 @@ def _strangers(model: Model, data: Dataset, own: bool, train: Dataset | None) ->
 
 def _drop_unlabelled(model: Model, design: Design) -> None:
     test = design.test
-    if not any(find_column(test.table.columns, name) for name in model.schema.names):
+    if model.schema.unlisted(test.table) == model.schema.names:
         raise SominferError(
             f"{test.origin}: has none of the model's variables, so there is nothing to "
             f"score. They are {listing(model.schema.names)}."

@@ -22,7 +22,7 @@ def scored_findings(
     found = []
     for spec in specs:
         cells = cells_of(test.table, spec.name)
-        if cells is None or spec.name not in schema.columns:
+        if cells is None or spec.name not in schema.columns or schema.columns[spec.name].survival:
             continue
         known = train and cells_of(train.table, spec.name)
         known = known or Cells(codings.stand_in(schema.columns[spec.name]))
@@ -36,7 +36,7 @@ def scored_findings(
 
 def copies_of_training_rows(schema: Schema, test: Dataset, train: Dataset) -> Mask:
     """The rows of another table that repeat a training row, whatever their ids."""
-    pairs = [[cells_of(data.table, name) for data in (test, train)] for name in schema.columns]
+    pairs = [[cells_of(data.table, name) for data in (test, train)] for name in schema.headers]
     columns = [np.r_[ours.levels, theirs.levels] for ours, theirs in pairs if ours and theirs]
     people = [*("scored " + test.people), *("trained " + train.people)]
     copied = np.zeros(len(test), np.bool_)

@@ -26,6 +26,7 @@ from sominfer.evaluation.running.jobs import run_jobs
 from sominfer.evaluation.running.nights import read_nights
 from sominfer.evaluation.running.pools import Pool, open_pool
 from sominfer.evaluation.running.resources import Resources
+from sominfer.evaluation.survival import tables as survival
 from sominfer.evaluation.trials import Examiner, measure_methods
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
@@ -133,6 +134,8 @@ def _content(
             "reliability": calibration.reliability(results),
             "calibration": calibration.calibration_errors(results, plan.seed),
             "coverage": calibration.coverages(results),
+            "survival": survival.by_horizon(results),
+            "risk_groups": survival.risk_groups(results),
             "groups": tables.groups(results, labels),
             "learning": tables.learning(results, smaller),
             "history": [

@@ -1,16 +1,19 @@
 """The metrics, each computed for all the bootstrap's draws at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.evaluation.resampling import FEWEST_PEOPLE, Draws, Floats, Resampler, divide
+from sominfer.evaluation.survival.scores import concordant_pairs, status_weights
+from sominfer.variables.columns import Column
 
 Positions = NDArray[np.intp]
 
 ONE_CLASS = "only one class"
+ONE_STATUS = "no event by the horizon, or nobody followed that long"
 NO_PROBABILITIES = "the method gives no probabilities"
 
 
@@ -22,6 +25,7 @@ class Prediction:
     point: (n,) the most probable level's index, or the mean.
     fold: (n,) which of the trained models answered the row.
     probabilities: (n, levels). low, high: (n,) the 90% interval.
+    risks: (n, horizons). The truth is then a time, minus if censored, and the point the last risk.
     """
 
     truth: Floats
@@ -30,6 +34,8 @@ class Prediction:
     probabilities: Floats | None = None
     low: Floats | None = None
     high: Floats | None = None
+    risks: Floats | None = None
+    horizons: tuple[float, ...] = ()
 
     @classmethod
     def stack(cls, parts: Sequence["Prediction"]) -> "Prediction":
@@ -46,6 +52,8 @@ class Prediction:
             joined("probabilities"),
             joined("low"),
             joined("high"),
+            joined("risks"),
+            parts[0].horizons,
         )
 
     def labelled(self, among: NDArray[np.bool_] | None = None) -> Positions:
@@ -91,25 +99,31 @@ def auroc(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
     classes = np.unique(answers.truth[rows]).astype(int)
     if len(classes) < 2:
         return Draws.none(ONE_CLASS)
-    folds = [rows[answers.fold[rows] == fold] for fold in np.unique(answers.fold[rows])]
     areas = []
     for level in classes[1:] if answers.probabilities.shape[1] == 2 else classes:
         score, positive = answers.probabilities[:, level], answers.truth == level
-        ordered, pairs = np.sum([_pairs(score, positive, draws, fold) for fold in folds], axis=0)
+        found = [_pairs(score, positive, ~positive, draws, own) for own in _folds(answers, rows)]
+        ordered, pairs = np.sum(found, axis=0)
         if not pairs[0]:
             return Draws.none("only one class in each fold")
         areas.append(divide(ordered, pairs))
     return Draws(_mean_of_classes(np.column_stack(areas)), draws.people(rows))
 
 
-def _pairs(score: Floats, positive: NDArray[np.bool_], draws: Resampler, rows: Positions) -> Floats:
+def _folds(answers: Prediction, rows: Positions) -> list[Positions]:
+    return [rows[answers.fold[rows] == fold] for fold in np.unique(answers.fold[rows])]
+
+
+def _pairs(
+    score: Floats, positive: NDArray, negative: NDArray, draws: Resampler, rows: Positions
+) -> Floats:
     """Pairs of a positive and a negative row, (2, draws): those in the right order, and all."""
     rows = rows[np.argsort(score[rows])]
     ties = np.unique(score[rows], return_index=True)[1]
     blocks = []
     for weights in draws.weights(rows):
         ups = np.add.reduceat(weights * positive[rows], ties, axis=1)
-        downs = np.add.reduceat(weights * ~positive[rows], ties, axis=1)
+        downs = np.add.reduceat(weights * negative[rows], ties, axis=1)
         below = np.cumsum(downs, axis=1) - downs / 2
         blocks.append([(ups * below).sum(1), ups.sum(1) * downs.sum(1)])
     return np.concatenate(blocks, axis=1)
@@ -168,12 +182,61 @@ def interval_width(answers: Prediction, draws: Resampler, rows: Positions) -> Dr
     return draws.mean(rows, answers.high[rows] - answers.low[rows])
 
 
+def concordance(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    """Harrell's, of the risk by the last horizon, within folds as the AUROC is."""
+    truth, risk = answers.truth, answers.point
+    ordered, pairs = np.sum(
+        [concordant_pairs(truth, risk, draws, own) for own in _folds(answers, rows)], 0
+    )
+    return Draws(divide(ordered, pairs), draws.people(rows)) if pairs[0] else Draws.none("no event")
+
+
+def _by_horizon(answers: Prediction, rows: Positions) -> Iterator[tuple[Floats, Floats, Floats]]:
+    """Each row's risk, and its weight as a case and as a control, where both kinds occur."""
+    assert answers.risks is not None
+    codes = np.full(len(answers.truth), np.nan)
+    codes[rows] = answers.truth[rows]
+    for horizon, risk in zip(answers.horizons, answers.risks.T, strict=True):
+        cases, controls = status_weights(codes, horizon)
+        if cases.any() and controls.any():
+            yield risk, cases, controls
+
+
+def time_auroc(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    """The cumulative and dynamic AUROC, as a mean over the horizons."""
+    areas = []
+    for risk, cases, controls in _by_horizon(answers, rows):
+        found = [_pairs(risk, cases, controls, draws, own) for own in _folds(answers, rows)]
+        ordered, pairs = np.sum(found, axis=0)
+        if pairs[0]:
+            areas.append(Draws(divide(ordered, pairs), draws.people(rows)))
+    return Draws.mean(areas or [Draws.none(ONE_STATUS)])
+
+
+def time_brier(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
+    """Graf's Brier score, as a mean over the horizons."""
+    scores = [
+        draws.mean(rows, (cases * (1 - risk) ** 2 + controls * risk**2)[rows])
+        for risk, cases, controls in _by_horizon(answers, rows)
+    ]
+    return Draws.mean(scores or [Draws.none(ONE_STATUS)])
+
+
 METRICS: dict[str, Callable[[Prediction, Resampler, Positions], Draws]] = {
     metric.__name__: metric
     for metric in (
         *(accuracy, balanced_accuracy, auroc, brier),
         *(rmse, mae, r2, squared_error, coverage, interval_width),
+        *(concordance, time_auroc, time_brier),
     )
 }
 DISCRETE = ("accuracy", "balanced_accuracy", "auroc", "brier")
 CONTINUOUS = ("rmse", "mae", "r2")
+SURVIVAL = ("concordance", "time_auroc", "time_brier")
+# By the metric that leads for a kind of variable: all its metrics, and its proper error.
+METRICS_OF = {"accuracy": DISCRETE, "r2": CONTINUOUS, "concordance": SURVIVAL}
+ERROR_OF = {"accuracy": "brier", "r2": "squared_error", "concordance": "time_brier"}
+
+
+def lead_metric(column: Column) -> str:
+    return "concordance" if column.survival else "accuracy" if column.discrete else "r2"

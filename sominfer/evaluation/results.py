@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.evaluation.metrics import Prediction, measure
+from sominfer.evaluation.metrics import ERROR_OF, METRICS_OF, Prediction, lead_metric, measure
 from sominfer.evaluation.questions import Hidden
 from sominfer.evaluation.resampling import Draws, Floats, Resampler
 from sominfer.prediction.answers import Answer
@@ -27,7 +27,9 @@ def prediction(column: Column, answer: Answer, truth: Floats) -> Prediction:
         if answer.probabilities is not None:
             point = answer.probabilities.argmax(1).astype(float)
     folds = np.zeros(len(truth), np.intp)
-    return Prediction(truth, point, folds, answer.probabilities, answer.low, answer.high)
+    horizons = column.survival.horizons if column.survival else ()
+    uncertainty = answer.probabilities, answer.low, answer.high, answer.risks
+    return Prediction(truth, point, folds, *uncertainty, horizons)
 
 
 @dataclass
@@ -86,13 +88,13 @@ class Results:
     def leads(self) -> dict[str, list[str]]:
         """The metrics that can be averaged over variables, and the variables of each."""
         found = {
-            metric: [c.name for c in self.schema.variables if c.discrete == discrete]
-            for metric, discrete in (("accuracy", True), ("r2", False))
+            metric: [c.name for c in self.schema.variables if lead_metric(c) == metric]
+            for metric in METRICS_OF
         }
         return {metric: names for metric, names in found.items() if names}
 
     def lead(self, name: str) -> str:
-        return "accuracy" if self.schema.columns[name].discrete else "r2"
+        return lead_metric(self.schema.columns[name])
 
     def single(self, method: str, name: str) -> Prediction:
         """The answers for one variable, given all that the method may use."""
@@ -108,8 +110,7 @@ class Results:
 
     def error(self, method: str, name: str) -> Draws:
         """The Brier score or the squared error. Both are proper, and steadier than accuracy."""
-        discrete = self.schema.columns[name].discrete
-        return self.score(method, name, "brier" if discrete else "squared_error")
+        return self.score(method, name, ERROR_OF[self.lead(name)])
 
     def average(
         self, method: str, metric: str, sets: Sequence[Hidden] = (), among: Mask | None = None

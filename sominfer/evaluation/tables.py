@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sominfer.evaluation.baselines.measures import ALONE, WITH_OTHERS
-from sominfer.evaluation.metrics import CONTINUOUS, DISCRETE
+from sominfer.evaluation.baselines.measures import ALONE, COX, WITH_OTHERS
+from sominfer.evaluation.metrics import METRICS_OF
 from sominfer.evaluation.questions import Questions
 from sominfer.evaluation.resampling import Draws
 from sominfer.evaluation.results import Results
@@ -47,18 +47,22 @@ def variables(results: Results) -> list[Record]:
 
 def metrics(results: Results) -> list[Record]:
     """Every metric of every variable under each condition, with the model's paired lead."""
-    methods, table = _present(results, [*CONDITIONS, *STANDARD]), []
+    table = []
+
+    def methods(lead: str) -> list[str]:
+        return _present(results, [*CONDITIONS, *STANDARD, *[COX] * (lead == "concordance")])
 
     def add(name: str | None, metric: str, scores: dict[str, Draws]) -> None:
         for method, score in scores.items():
             figure = _figure(score, variable=name, method=method, metric=metric)
             table.append(figure | _paired(scores["model"], score))
 
-    for column in results.schema.variables:
-        for metric in DISCRETE if column.discrete else CONTINUOUS:
-            add(column.name, metric, {m: results.score(m, column.name, metric) for m in methods})
+    for name in results.schema.names:
+        lead = results.lead(name)
+        for metric in METRICS_OF[lead]:
+            add(name, metric, {m: results.score(m, name, metric) for m in methods(lead)})
     for metric in results.leads:
-        add(None, metric, {method: results.average(method, metric) for method in methods})
+        add(None, metric, {method: results.average(method, metric) for method in methods(metric)})
     return table
 
 

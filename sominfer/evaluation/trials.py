@@ -128,9 +128,10 @@ class Examiner:
 
 
 def measure_methods(model: Model) -> list[str]:
+    cox = [measures.COX] * any(column.survival for column in model.schema.variables)
     if not model.modalities:
-        return []
-    return [measures.ALONE, *[measures.WITH_OTHERS] * ablations.two_sources(model)]
+        return cox
+    return [measures.ALONE, *[measures.WITH_OTHERS] * ablations.two_sources(model), *cox]
 
 
 def _ask(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sominfer.errors import SominferWarning
-from sominfer.evaluation.metrics import Prediction, measure
+from sominfer.evaluation.metrics import Prediction, lead_metric, measure
 from sominfer.evaluation.resampling import Resampler
 from sominfer.evaluation.results import prediction
 from sominfer.prediction.model import Model
@@ -49,7 +49,7 @@ def _scores(model: Model, validation: Validation) -> dict[str, dict[str, float]]
     for column in model.schema.variables:
         pooled = Prediction.stack(parts[column.name])
         pooled.fold[:] = 0
-        metric = "auroc" if column.discrete else "r2"
+        metric = "auroc" if column.discrete else lead_metric(column)
         if (value := measure(metric, pooled, draws).estimate().value) is not None:
             scores.setdefault(metric, {})[column.name] = round(value, 4)
     return scores

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -28,3 +29,13 @@ class Batch(NamedTuple):
     covariates: Tensor
     values: Tensor
     rows: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        if device.type == "cpu":
+            return self
+
+        def moved(*tensors: Tensor) -> list[Tensor]:
+            return [tensor.to(device, non_blocking=True) for tensor in tensors]
+
+        signals = {name: Signal(*moved(*signal)) for name, signal in self.signals.items()}
+        return Batch(signals, *moved(*self[1:]))

@@ -53,6 +53,8 @@ class Skip(nn.Module):
                 # A score is a change in probability, and the output is half a logit.
                 shares = torch.tensor(node.shares)
                 unit[d, : len(shares)] = (0.5 / (shares * (1 - shares))).clamp_max(6)
+            # With censored times filled in, a regression finds about this fraction of an effect.
+            unit[d] /= max(node.events, 0.03) ** 0.5
         self.register_buffer("places", places.repeat(graphs, 1), persistent=False)
         self.register_buffer("unit", unit.repeat(graphs, 1), persistent=False)
         self.gain = nn.Parameter(torch.zeros(graphs * len(nodes), 1))
@@ -220,7 +222,9 @@ def _graphs(nodes: Sequence[Node], count: int) -> list[Graph]:
     """Orders and parents for the ensemble.
 
     A chain asserts no independence, so any order serves: the given one, then seeded shuffles,
-    each followed by its reverse. Any other DAG is kept, and the members differ by their start.
+    each followed by its reverse. Times to an event come last in all of them, so that their risks
+    are learnt directly and not from filled-in times.
+    Any other DAG is kept, and the members differ by their start.
     Saved models depend on these orders, so the shuffle uses only `random()`, whose sequence
     Python promises not to change.
     """
@@ -230,6 +234,7 @@ def _graphs(nodes: Sequence[Node], count: int) -> list[Graph]:
     rng = random.Random(0)
     graphs: list[Graph] = []
     for member in range(count):
+        order = sorted(order, key=lambda d: nodes[d].family == "survival")
         graphs.append(Graph(order, [order[: order.index(d)] for d in range(len(nodes))]))
         order = sorted(order, key=lambda _: rng.random()) if member % 2 else order[::-1]
     return graphs

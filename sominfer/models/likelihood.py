@@ -12,12 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, one_hot, pad, softplus
 
+from sominfer.censoring import CENSORED
 from sominfer.models.factors.base import Moments
 from sominfer.models.factors.npn import relu_moments
 from sominfer.models.spec import Node
 
 # A logistic of this steepness has a variance of one.
 _STEEPNESS = math.pi / math.sqrt(3)
+_GUMBEL_SD, _EULER = math.pi / math.sqrt(6), 0.5772156649015329
 
 
 class Gaussian(nn.Module):
@@ -131,6 +133,43 @@ class Tobit(Gaussian):
 
     def draw(self, out: Moments, noise: Tensor) -> Tensor:
         return super().draw(self._latent(out), noise)
+
+
+class Survival(Gaussian):
+    """A time to an event. Its feature is the standardised log of the baseline cumulative hazard.
+
+    That is Gumbel, as the log of a Weibull time is. With one variance for all rows, this is the
+    model of proportional hazards. A censored time is marked by `CENSORED`.
+    """
+
+    def _log_hazard(self, out: Moments, x: Tensor) -> Tensor:
+        return (x - out.mean) * out.var.rsqrt() * _GUMBEL_SD - _EULER
+
+    def hazard(self, out: Moments, x: Tensor) -> Tensor:
+        """The cumulative hazard. Where no one survives anyway, it grows slowly enough to train."""
+        log_hazard = self._log_hazard(out, x)
+        return log_hazard.clamp_max(4).exp() * (1 + (log_hazard - 4).relu())
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        censored = is_censored(x)
+        x = x - CENSORED * censored
+        log_rate = self._log_hazard(out, x) + math.log(_GUMBEL_SD) - out.var.log() / 2
+        return (self.hazard(out, x) - log_rate * ~censored).squeeze(-1)
+
+    def draw(self, out: Moments, noise: Tensor) -> Tensor:
+        log_hazard = (-torch.special.log_ndtr(-noise.clamp(-5, 5))).log()[..., None]
+        drawn = out.mean + out.var.sqrt() * (log_hazard + _EULER) / _GUMBEL_SD
+        return drawn.clamp_max(CENSORED / 4)[..., 0]
+
+
+def is_censored(x: Tensor) -> Tensor:
+    return x > CENSORED / 2
+
+
+def median_beyond(x: Tensor) -> Tensor:
+    """What stands in for a censored time where a number is needed: the median of those later."""
+    hazard = ((x - CENSORED).clamp_max(CENSORED / 4) * _GUMBEL_SD - _EULER).exp()
+    return ((hazard + math.log(2)).log() + _EULER) / _GUMBEL_SD
 
 
 class Relaxed(Gaussian):
@@ -273,6 +312,8 @@ class Categorical(Relaxed):
 def likelihood_type(node: Node, matched: bool) -> type[Gaussian]:
     if node.family == "ordered":
         return Relaxed if not matched else Binary if len(node.shares) == 2 else Ordered
+    if node.family == "survival":
+        return Survival
     if node.family == "gamma":
         return Gamma if matched else Gaussian
     if node.family == "tobit":

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sominfer.models.factors.base import Moments, Prepared
-from sominfer.models.likelihood import Gaussian, likelihood_type
+from sominfer.models.likelihood import Gaussian, is_censored, likelihood_type, median_beyond
 from sominfer.models.spec import Node
 
 
@@ -93,6 +93,7 @@ class Network(nn.Module):
     ancestry: Tensor
     levels: Tensor
     exact_levels: Tensor
+    times: Tensor
 
     def __init__(
         self,
@@ -122,6 +123,7 @@ class Network(nn.Module):
                 for (head, _), own in alike.items()
             )
 
+        self.has_times = any(node.family == "survival" for node in nodes)
         self.all_groups = grouped(range(len(nodes)))
         self.step_groups = nn.ModuleList(map(grouped, steps))
         self.order = [d for step in steps for d in step]
@@ -136,6 +138,7 @@ class Network(nn.Module):
             "ancestry": torch.stack([graph.ancestry() for graph in graphs]).float(),
             "levels": torch.tensor([len(node.shares) for node in nodes]),
             "exact_levels": torch.tensor([head.exact_levels for head in types]),
+            "times": torch.tensor([n.family == "survival" for n in nodes for _ in range(n.width)]),
         }.items():
             self.register_buffer(name, value, persistent=False)
 
@@ -154,6 +157,13 @@ class Network(nn.Module):
         parts = [g.head.embed(g.nodes.of(values)).flatten(-2) for g in self.groups]
         return self.feature_order.of(_joined(parts))
 
+    def censored(self, x: Tensor) -> Tensor:
+        return self.times & is_censored(x)
+
+    def uncensored(self, x: Tensor) -> Tensor:
+        """Features as a node's children read them."""
+        return torch.where(self.censored(x), median_beyond(x), x) if self.has_times else x
+
     def project(self, x: Tensor) -> Tensor:
         parts = [g.head.project(g.features_of(x)).flatten(-2) for g in self.groups]
         return self.feature_order.of(_joined(parts))
@@ -171,7 +181,7 @@ class Network(nn.Module):
         """The output moments, (B, P, G, width), for the head of each of a step's groups."""
         count = len(step.prepared.rows[0])
         spread = None if var is None else self._inputs(var, count)
-        mean, spread = self.evaluate(step.prepared, self._inputs(x, count), spread)
+        mean, spread = self.evaluate(step.prepared, self._inputs(self.uncensored(x), count), spread)
         out = Moments(mean.permute(1, 2, 0, 3), spread.permute(1, 2, 0, 3))
         return [(group, group.outputs_of(out)) for group in step.groups]
 

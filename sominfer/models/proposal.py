@@ -93,7 +93,7 @@ def _residuals(network: Network, prepared: Prepared, values: Tensor, noise: Tens
         residuals[..., span] = (x[..., span] - mean) * var.clamp_min(1e-6).rsqrt() * given
         drawn = head.embed(head.draw(out, noise[..., d, None])).squeeze(2)
         x[..., span] = torch.where(given, x[..., span], drawn)
-    return residuals
+    return residuals * ~network.censored(x) if network.has_times else residuals
 
 
 def refit(noise: Tensor, log_weights: Tensor, moving: Tensor) -> Proposal:

@@ -53,15 +53,17 @@ class Node:
     bounds: the range that inference keeps to.
     log_scale: for a gamma node, the standard deviation of the logarithm that was divided out.
     latent: for a tobit node, the mean and deviation of the Gaussian that its lower bound censors.
+    events: for a survival node, the fraction of the training rows that are not censored.
     """
 
-    family: Literal["gaussian", "gamma", "tobit", "ordered", "categorical"] = "gaussian"
+    family: Literal["gaussian", "gamma", "tobit", "survival", "ordered", "categorical"] = "gaussian"
     parents: tuple[int, ...] = ()
     points: tuple[float, ...] = ()
     shares: tuple[float, ...] = ()
     bounds: tuple[float, float] = (-float("inf"), float("inf"))
     log_scale: float = 1.0
     latent: tuple[float, float] = (0.0, 1.0)
+    events: float = 1.0
 
     @property
     def width(self) -> int:

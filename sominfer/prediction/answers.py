@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sominfer.variables.columns import Column, Floats
+from sominfer.variables.survival import horizon_name
 
 BINS = 12
 
@@ -19,6 +20,7 @@ class Answer:
     mean: (n,). For a discrete variable it is a level index, which need not be whole.
     probabilities: (n, levels), for a discrete variable.
     low, high, sd: (n,), for a continuous one. A point estimate has only a mean.
+    risks: (n, horizons), for a time to an event. Its mean is then the risk by the last.
     """
 
     mean: Floats
@@ -26,6 +28,7 @@ class Answer:
     low: Floats | None = None
     high: Floats | None = None
     sd: Floats | None = None
+    risks: Floats | None = None
 
 
 def summarise(column: Column, values: Floats, weights: Floats, coverage: float) -> Floats:
@@ -45,7 +48,13 @@ def summarise(column: Column, values: Floats, weights: Floats, coverage: float) 
     return np.stack([mean, low, high, sd], 1)
 
 
+def summary_width(column: Column) -> int:
+    return len(column.survival.horizons) if column.survival else len(column.levels) or 4
+
+
 def from_summary(column: Column, summary: Floats) -> Answer:
+    if column.survival:
+        return Answer(summary[:, -1], risks=summary)
     if column.discrete:
         return Answer(summary @ np.arange(summary.shape[1]), probabilities=summary)
     return Answer(summary[:, 0], low=summary[:, 1], high=summary[:, 2], sd=summary[:, 3])
@@ -72,6 +81,8 @@ def uncertainty(column: Column, answer: Answer) -> tuple[Floats, dict[str, Float
     if answer.probabilities is not None:
         best = answer.probabilities.argmax(1).astype(float)
         extra = {f"p_{v}": answer.probabilities[:, i] for i, v in enumerate(column.levels)}
+    if column.survival and answer.risks is not None:
+        extra = dict(zip(map(horizon_name, column.survival.horizons), answer.risks.T, strict=True))
     if column.kind == "ordinal" and column.numeric_levels:
         levels = np.array(column.levels, float)
         extra["mean"] = (
@@ -85,12 +96,34 @@ def uncertainty(column: Column, answer: Answer) -> tuple[Floats, dict[str, Float
 def tabulate(column: Column, answer: Answer, given: Floats) -> dict[str, pd.Series]:
     """The variable's column, with `given` codes kept, then its uncertainty where it was NaN."""
     best, extra = uncertainty(column, answer)
+    if column.survival:
+        # No column bears its own name, which may be that of the event's.
+        return {
+            f"{column.name}_{suffix}": pd.Series(np.where(is_open(given, horizon), risk, np.nan))
+            for horizon, (suffix, risk) in zip(column.survival.horizons, extra.items(), strict=True)
+        }
     asked = np.isnan(given)
     filled = pd.Series(decode(column, np.where(asked, best, given))).infer_objects()
     return {column.name: filled} | {
         f"{column.name}_{suffix}": pd.Series(np.where(asked, values, np.nan))
         for suffix, values in extra.items()
     }
+
+
+def is_open(codes: Floats, horizon: float) -> NDArray[np.bool_]:
+    """Whether an outcome is unknown at the horizon: not given at all, or censored before it."""
+    return np.isnan(codes) | ((codes < 0) & (-codes < horizon))
+
+
+def drawn_columns(column: Column, drawn: Floats, given: Floats) -> dict[str, NDArray[Any]]:
+    """Standardised draws (n, P) as the table's own columns, with the `given` codes (n, 1) kept."""
+    codes = drawn if column.discrete else column.restore(drawn * np.isnan(given))
+    if not (survival := column.survival):
+        return {column.name: decode(column, np.where(np.isnan(given), codes, given).ravel())}
+    # Nothing is known of the time after follow-up, so a later event is censored at its end.
+    codes = np.where(codes > survival.knots[-1], -survival.knots[-1], codes)
+    codes = np.where(np.isnan(given), codes, given).ravel()
+    return {f"{column.name}_time": abs(codes), f"{column.name}_event": (codes > 0).astype(int)}
 
 
 def narrowing(
@@ -106,7 +139,7 @@ def narrowing(
     elif target.discrete:
         outcomes = [target.level_values[of_target.astype(int)]]
     else:
-        outcomes = [target.restore(of_target)]
+        outcomes = [of_target if target.survival else target.restore(of_target)]
     if candidate.discrete:
         bins, count = of_candidate.astype(int), len(candidate.levels)
     else:

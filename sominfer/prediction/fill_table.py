@@ -41,7 +41,7 @@ def read_questions(
     anonymous = {"person": None, "person_pattern": None}
     formats = [how.model_copy(update=anonymous) for how in model.record.formats]
     asked = load_like(source, formats, signals, id, keep_empty=True)
-    if all(find_column(model.schema.columns, name) is not None for name in asked.data.table):
+    if all(find_column(model.schema.headers, name) is not None for name in asked.data.table):
         return asked
     # Beside an id, an empty row is a spacer. Otherwise it is a person of whom nothing is known.
     kept = asked.saved.notna().any(axis=1).to_numpy()

@@ -156,18 +156,19 @@ def _pairing(labels: Labels, match: Match) -> list[str]:
 
 
 def _in_the_models_terms(model: Model, sheet: Sheet) -> Sheet:
-    columns, origin, formats = model.schema.columns, sheet.origin, model.record.formats
+    names, origin, formats = model.schema.headers, sheet.origin, model.record.formats
+    columns = {name: one for name, one in model.schema.columns.items() if not one.survival}
     read = recode(sheet.read, formats, origin)
-    read = read.rename(columns=match_names(read.columns, columns))
+    read = read.rename(columns=match_names(read.columns, names))
     headers = dict(zip(read.columns, sheet.saved.columns, strict=True))
-    used = {name: headers[found] for name in columns if (found := find_column(headers, name))}
+    used = {name: headers[found] for name in names if (found := find_column(headers, name))}
     read, changes = translate_cells(read, columns, origin)
     taken = (name if header == name else f'{name} from "{header}"' for name, header in used.items())
     chosen = [f"  known: {listing(taken, 30) or 'nothing'}"] if any(sheet.listed) else []
     chosen += [f"  {line}" for line in (*_replaced(formats, sheet), *changes)]
     lacking = [column.name for column in model.schema.covariates if column.name not in used]
     read = read.reindex(columns=[*read.columns, *lacking])
-    for name in used:
+    for name in filter(columns.__contains__, used):
         columns[name].codes(read[find_column(read.columns, name)], origin, strict=True)
     return replace(sheet, read=read, chosen=sheet.chosen + chosen)
 

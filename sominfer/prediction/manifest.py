@@ -75,6 +75,6 @@ def check_question(
         return  # it is damaged or of a newer format, which loading it will say
     schema.positions(targets)
     if not lights:  # those have names of their own, which may have been renamed
-        by_name(known or {}, list(schema.columns), "known")
+        by_name(known or {}, schema.headers, "known")
     if recipe.roles:
         by_name(dict.fromkeys(roles), list(recipe.roles), "channel")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Literal, Self, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,10 @@ from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.ensemble import BIN
-from sominfer.models.point_inference import estimate
-from sominfer.models.posterior import DRAWS, posterior
+from sominfer.models.point_inference import Mode, estimate
+from sominfer.models.posterior import DRAWS, Particles, posterior
 from sominfer.models.proposal import effective_size
+from sominfer.models.risks import risks
 from sominfer.models.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.prediction import answers
@@ -40,11 +41,12 @@ from sominfer.prediction.rows import (
     warn_of_ranges,
     warn_of_signals,
 )
-from sominfer.tables.names import find_column
+from sominfer.progress import Progress, tracked
 from sominfer.variables.columns import Column, Floats
 from sominfer.variables.schema import Schema
 
 Method = Literal["posterior", "map", "joint", "forward"]
+ACCELERATORS = ("cpu", "cuda")
 MAX_SAMPLES = 20_000_000
 NO_SIGNALS = Recipe(())
 
@@ -61,6 +63,21 @@ class Model:
     card: str = ""
     validation: str = ""  # as JSON, from `sominfer train`
     folder: Path | None = None  # where it was loaded from
+    quiet: bool = False  # whether a long question shows no progress
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.noise.device
+
+    def use(self, accelerator: str) -> None:
+        """Answer on this device from now on. Rows and answers stay on the host."""
+        if accelerator not in ACCELERATORS:
+            raise SominferError(
+                f'"{accelerator}" is no accelerator. {choices(accelerator, ACCELERATORS)}'
+            )
+        if accelerator == "cuda" and not torch.cuda.is_available():
+            raise SominferError("accelerator: cuda, but torch finds no GPU. Use cpu.")
+        self.network.to(accelerator)
 
     def sample(self, rows: Rows, n: int, seed: int) -> pd.DataFrame:
         names = self.schema.names
@@ -74,10 +91,7 @@ class Model:
                 drawn[i] = rng.choice(own, n, p=weight / weight.sum())
         samples = {}
         for d, column in enumerate(self.schema.variables):
-            codes = drawn[..., d] if column.discrete else column.restore(drawn[..., d])
-            given = rows.codes[:, d, None]
-            codes = np.where(np.isnan(given), codes, given)
-            samples[column.name] = answers.decode(column, codes.ravel())
+            samples |= answers.drawn_columns(column, drawn[..., d], rows.codes[:, d, None])
         draws = pd.Index(np.tile(np.arange(n), len(rows)), name="draw")
         frame = pd.DataFrame(samples, index=rows.table.index.repeat(n)).infer_objects()
         return frame.set_index(draws, append=True)
@@ -134,15 +148,16 @@ class Model:
         covariates = torch.from_numpy(self.schema.encode_covariates(table, strict, origin))
         context, doubts = torch.empty(len(table), self.network.width), defaultdict(list)
         encoder, shapes, traces = self.network.eval().encoder, self.shapes, self.traces
-        for at in by_length(nights.seconds) if encoder else [list(range(len(table)))]:
+        batches = list(by_length(nights.seconds)) if encoder else [list(range(len(table)))]
+        for at in tracked(batches, "Reading the nights", "batches", quiet=self.quiet):
             signals = {}
             if nights.described:
                 signals = nights.described.describer.stack([nights.described[i] for i in at])
             elif encoder:
                 own = [only_traces(nights.load(i), self.recipe, traces) for i in at]
                 signals = dict(encoder.read(own, shapes))
-            batch = Batch(signals, covariates[at], torch.empty(0), torch.tensor(at))
-            context[at] = self.network.context(batch)
+            batch = Batch(signals, covariates[at], torch.empty(0), torch.tensor(at)).to(self.device)
+            context[at] = self.network.context(batch).cpu()
             if strict and encoder:
                 for i, night in zip(at, own, strict=True):
                     for doubt in signal_doubts(night, self.recipe, traces):
@@ -181,17 +196,30 @@ class Model:
             )
         wanted = self.schema.positions(hidden or self.schema.names)
         columns = {d: self.schema.variables[d] for d in wanted}
+        context, known = rows.context.to(self.device), self.values(rows, hidden).to(self.device)
         if method != "posterior":
-            first, mode = self.network.members[0], method
-            parts = zip(
-                rows.context.split(1024), self.values(rows, hidden).split(1024), strict=True
-            )
-            x = torch.cat([estimate(first, *part, mode).features for part in parts])  # type: ignore[arg-type]
-            return self.point_answers(x, wanted)
-        found = {d: np.empty((len(rows), len(c.levels) or 4)) for d, c in columns.items()}
+            if outcomes := [column.name for column in columns.values() if column.survival]:
+                raise SominferError(
+                    f'The method "{method}" gives no risk, so it cannot answer {listing(outcomes)}.'
+                    " Use the posterior, or name other targets."
+                )
+            first, mode = self.network.members[0], cast(Mode, method)
+            parts = list(zip(context.split(1024), known.split(1024), strict=True))
+            x = [
+                estimate(first, *part, mode).features
+                for part in tracked(parts, "Answering", "batches", quiet=self.quiet)
+            ]
+            return self.point_answers(torch.cat(x).cpu(), wanted)
+        found = {d: np.empty((len(rows), answers.summary_width(c))) for d, c in columns.items()}
         for at, values, weights in self._particles(rows, hidden):
             for d, column in columns.items():
-                found[d][at] = answers.summarise(column, values[..., d], weights, coverage)
+                if column.survival:
+                    ends = column.standardise(np.array(column.survival.horizons))
+                    drawn, mass, ends = (context.new_tensor(a) for a in (values, weights, ends))
+                    given = self.network.members, context[at], known[at], Particles(drawn, mass)
+                    found[d][at] = risks(*given, d, ends).cpu().numpy()
+                else:
+                    found[d][at] = answers.summarise(column, values[..., d], weights, coverage)
         return {c.name: answers.from_summary(c, found[d]) for d, c in columns.items()}
 
     def point_answers(self, features: torch.Tensor, wanted: Sequence[int]) -> dict[str, Answer]:
@@ -235,12 +263,9 @@ class Model:
     def ask(self, data: Dataset, targets: Sequence[str] | None = None) -> Rows:
         asked = self.schema.positions(targets or ())
         rows = self.prepare(data, strict=True)
-        absent = [
-            name
-            for d, name in enumerate(self.schema.names)
-            if d not in asked and find_column(rows.table.columns, name) is None
-        ]
-        if absent:
+        # A time to an event is rarely known when it is asked about.
+        usual = [c.name for d, c in enumerate(self.schema.variables) if d in asked or c.survival]
+        if absent := [name for name in self.schema.unlisted(rows.table) if name not in usual]:
             warn(f"{rows.origin}: no column for {listing(absent)}, so taken as unknown.")
         return rows
 
@@ -248,12 +273,14 @@ class Model:
         self, rows: Rows, hidden: Sequence[str], draws: int = DRAWS
     ) -> Iterator[tuple[NDArray[np.int_], Floats, Floats]]:
         """Positions, values (n, P, variables) and weights (n, P), a few rows at a time."""
-        members, values, thin = self.network.members, self.values(rows, hidden), []
-        guided = self.architecture.guided_posterior
-        for at, (drawn, weights) in posterior(members, rows.context, values, draws, guided):
-            sampled = (values[at].isnan() & (members[0].levels == 0)).any(1)
-            thin += at[sampled & ~(effective_size(weights) > 8 * len(members))].tolist()
-            yield at.numpy(), drawn.double().numpy(), weights.double().numpy()
+        members, guided, thin = self.network.members, self.architecture.guided_posterior, []
+        context, values = rows.context.to(self.device), self.values(rows, hidden).to(self.device)
+        with Progress("Answering", len(rows), "rows", quiet=self.quiet) as progress:
+            for at, (drawn, weights) in posterior(members, context, values, draws, guided):
+                sampled = (values[at].isnan() & (members[0].levels == 0)).any(1)
+                thin += at[sampled & ~(effective_size(weights) > 8 * len(members))].tolist()
+                yield at.cpu().numpy(), drawn.cpu().double().numpy(), weights.cpu().double().numpy()
+                progress.advance(len(at))
         if thin:
             warn(
                 f"{rows.origin}, rows {listing(rows.table.index[thin], 5)}: the known "
@@ -270,6 +297,8 @@ def signal_input(kind: SignalKind) -> SignalInput:
 
 
 def _node(column: Column, parents: tuple[int, ...]) -> Node:
+    if column.survival:
+        return Node("survival", parents, events=column.survival.events)
     if column.discrete:
         points = tuple(column.standardise(column.level_values).tolist())
         unordered = column.kind == "categorical"

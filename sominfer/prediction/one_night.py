@@ -27,6 +27,7 @@ KNOWN = "known"
 class PlainAnswer(TypedDict, total=False):
     value: Level
     probabilities: dict[str, float]
+    risks: dict[str, float]
     coverage: float
     high_above: float
     mean: float
@@ -66,7 +67,7 @@ def ask_about(
         if source is not None and not model.modalities:
             raise SominferError(
                 f"The model was trained without signals, so it cannot use {source}. "
-                f"Give a table, or only known facts among {listing(model.schema.columns)}."
+                f"Give a table, or only known facts among {listing(model.schema.headers)}."
             )
         if source is not None:
             for file in annotations:
@@ -91,11 +92,12 @@ def reply(
     narrow: str | None = None,
 ) -> Reply:
     schema, rows = model.schema, person.rows
-    unknown = [n for n, code in zip(schema.names, rows.codes[0], strict=True) if np.isnan(code)]
-    if not (wanted := targets or unknown):
+    if not (wanted := targets or unknown_of(model, rows)):
         raise SominferError("Every variable is known. Leave one out, or name it in --targets.")
     with recorded_doubts() as doubts:
-        found = model.answer(rows, wanted, method, coverage)
+        # A censored time is no target, since it is given, and its risk is that of the time left.
+        answered = model.answer(rows, targets, method, coverage)
+        found = answered if targets else {name: answered[name] for name in wanted}
         narrowing = model.narrowing(rows, narrow).iloc[0].dropna() if narrow else None
     result = Reply(
         simulated=model.record.simulated,
@@ -119,6 +121,15 @@ def plot(model: Model, night: Night, file: Path) -> None:
     plot_night(night, model.recipe, weights, file)
 
 
+def unknown_of(model: Model, rows: Rows) -> list[str]:
+    """The variables that one row leaves open."""
+    return [
+        column.name
+        for column, code in zip(model.schema.variables, rows.codes[0], strict=True)
+        if np.isnan(code) or (column.survival and -column.survival.horizons[-1] < code < 0)
+    ]
+
+
 def _lights(model: Model, known: Mapping[str, object]) -> pd.DataFrame:
     """One row, of the known facts that the training table's lights columns name."""
     given = pd.DataFrame([dict(known)], dtype=object)
@@ -128,7 +139,7 @@ def _lights(model: Model, known: Mapping[str, object]) -> pd.DataFrame:
 
 def _facts(model: Model, known: Mapping[str, object]) -> pd.DataFrame:
     """One row, read as a row of the training table was."""
-    names = list(model.schema.columns)
+    names = model.schema.headers
     facts = {
         name: value
         for name, value in by_name(known, names, KNOWN).items()
@@ -145,6 +156,8 @@ def _plain(column: Column, answer: answers.Answer, coverage: float) -> PlainAnsw
     parts = {suffix: float(values[0]) for suffix, values in extra.items()}
     if answer.probabilities is not None:
         plain["probabilities"] = {str(level): parts.pop(f"p_{level}") for level in column.levels}
+    if answer.risks is not None:
+        plain["risks"] = {name.removeprefix("risk_"): parts.pop(name) for name in list(parts)}
     if answer.low is not None:
         plain["coverage"] = coverage
     if column.threshold is not None:

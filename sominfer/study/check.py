@@ -43,7 +43,7 @@ def check_experiment(file: Path) -> ExperimentCheck:
         schema = Schema.fit(
             used, experiment.variables, experiment.covariates, experiment.graph, data.origin
         )
-        kinds |= {column.name: str(column.kind) for column in schema.variables}
+        kinds |= {name: str(column.kind) for column in schema.variables for name in column.headers}
         kinds |= {column.name: f"{column.kind} covariate" for column in schema.covariates}
         schema.encode(data.table, data.origin)
         schema.encode_covariates(data.table, origin=data.origin)

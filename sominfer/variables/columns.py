@@ -1,11 +1,11 @@
 """One table column's coding: its kind, levels and scale."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings
@@ -22,12 +22,17 @@ from sominfer.variables.cells import (
 )
 from sominfer.variables.extremes import MOST_EXTREME, usual_range
 from sominfer.variables.nonnegative import Zeros, fit_zeros, is_nonnegative
+from sominfer.variables.survival import MOST_HORIZONS, Survival
 
-Kind = Literal["continuous", "binary", "categorical", "ordinal", "positive", "nonnegative"]
+Kind = Literal[
+    "continuous", "binary", "categorical", "ordinal", "positive", "nonnegative", "survival"
+]
 
 MAX_LEVELS = 64
 MAX_INFERRED_STEPS = 7
 DISCRETE = ("binary", "categorical", "ordinal")
+# The logarithm of the cumulative hazard at a person's event has this mean and deviation.
+GUMBEL_MEAN, GUMBEL_SD = -np.euler_gamma, np.pi / np.sqrt(6)
 
 
 class Variable(Settings):
@@ -40,6 +45,40 @@ class Variable(Settings):
     parents: tuple[str, ...] | None = None
     bounds: tuple[float | None, float | None] = (None, None)
     binarize: Literal["mean", "median"] | float | None = None
+    time: str | None = None
+    event: str | None = None
+    event_is: Level | None = None
+    horizons: tuple[Annotated[float, Field(gt=0)], ...] = Field((), max_length=MOST_HORIZONS)
+
+    @property
+    def survival(self) -> Survival | None:
+        if self.time is None or self.event is None:
+            return None
+        horizons = tuple(sorted(set(self.horizons)))
+        return Survival(time=self.time, event=self.event, event_is=self.event_is, horizons=horizons)
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        """The table's columns that it is read from."""
+        if survival := self.survival:
+            return survival.time, survival.event
+        return self.columns or (self.name,)
+
+    @field_validator("horizons", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int | float | str) else given
+
+    @model_validator(mode="after")
+    def _survival_is_whole(self) -> Self:
+        if self.kind != "survival":
+            if self.time or self.event or self.horizons or self.event_is is not None:
+                raise ValueError("time, event and horizons go with kind: survival")
+        elif not (self.time and self.event) or self.time == self.event:
+            raise ValueError("a survival variable needs two columns, as `time` and `event`")
+        elif self.columns or self.bounds != (None, None):
+            raise ValueError("a survival variable has no columns or bounds: remove them")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -74,7 +113,8 @@ class Column(Settings):
 
     A cell's code is its level's index, or the number itself if the column has no levels.
     center and scale standardise that number, its logarithm if positive, its power if nonnegative,
-    or a level's value. A number outside `usual` is taken for a slip, and counts as unknown.
+    a level's value, or the log cumulative hazard of a time to an event.
+    A number outside `usual` is taken for a slip, and counts as unknown.
     """
 
     name: str
@@ -89,6 +129,11 @@ class Column(Settings):
     had_gaps: bool = False
     usual: tuple[float, float] | None = None
     zeros: Zeros | None = None
+    survival: Survival | None = None
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        return (self.survival.time, self.survival.event) if self.survival else (self.name,)
 
     @property
     def discrete(self) -> bool:
@@ -158,6 +203,8 @@ class Column(Settings):
         return np.where(wild, np.nan, numbers) if few and not strict else numbers
 
     def transform(self, numbers: Floats) -> Floats:
+        if self.survival:
+            return self.survival.log_hazard(abs(numbers))
         if self.zeros:
             return self.zeros.transform(numbers)
         return np.log(numbers) if self.kind == "positive" else numbers
@@ -167,6 +214,8 @@ class Column(Settings):
 
     def restore(self, standard: NDArray[np.floating]) -> Floats:
         numbers = standard.astype(float) * self.scale + self.center
+        if self.survival:
+            return self.survival.time_of(np.exp(numbers))
         if self.zeros:
             return self.zeros.restore(numbers)
         return np.exp(numbers) if self.kind == "positive" else numbers
@@ -207,6 +256,11 @@ def fit_column(cells: pd.Series, name: str, spec: Variable, origin: str, covaria
             "so nothing can be learnt about it. Leave it out."
         )
     return _scaled(column, codes)
+
+
+def fit_survival(table: pd.DataFrame, name: str, survival: Survival, origin: str) -> Column:
+    fitted = survival.fitted(table, origin)
+    return Column(name=name, kind="survival", survival=fitted, center=GUMBEL_MEAN, scale=GUMBEL_SD)
 
 
 def _usual(filled: pd.Series, spec: Variable) -> tuple[float, float] | None:

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sominfer.censoring import CENSORED
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings, validate
 from sominfer.tables.names import UNNAMED, find_column
-from sominfer.variables.columns import Column, Floats, Variable, fit_column
+from sominfer.variables.columns import Column, Floats, Variable, fit_column, fit_survival
 
 __all__ = ["Column", "Schema", "Variable"]
 
@@ -53,7 +54,9 @@ class Schema(Settings):
 
         def fit_all(group: list[Variable], covariate: bool) -> tuple[Column, ...]:
             return tuple(
-                fit_column(_cells(table, name, origin), name, spec, origin, covariate)
+                fit_survival(table, name, spec.survival, origin)
+                if spec.survival
+                else fit_column(_cells(table, name, origin), name, spec, origin, covariate)
                 for spec in group
                 for name in _members(spec)
             )
@@ -74,6 +77,19 @@ class Schema(Settings):
     def columns(self) -> dict[str, Column]:
         """Variables and covariates by name."""
         return {column.name: column for column in (*self.variables, *self.covariates)}
+
+    @property
+    def headers(self) -> list[str]:
+        """The columns of a table that are read."""
+        return list(dict.fromkeys(h for column in self.columns.values() for h in column.headers))
+
+    def unlisted(self, table: pd.DataFrame) -> list[str]:
+        """The variables for which the table has no column."""
+        return [
+            column.name
+            for column in self.variables
+            if all(find_column(table.columns, header) is None for header in column.headers)
+        ]
 
     @property
     def covariate_width(self) -> int:
@@ -99,8 +115,13 @@ class Schema(Settings):
     def codes(self, table: pd.DataFrame, strict: bool = False, origin: str = UNNAMED) -> Floats:
         """(rows, variables): a level's index or the number itself. NaN if empty or absent."""
         codes = np.full((len(table), len(self.variables)), np.nan)
+        unlisted = set(self.unlisted(table))
         for i, column in enumerate(self.variables):
-            if find_column(table.columns, column.name) is not None:
+            if column.name in unlisted:
+                continue
+            if column.survival:
+                codes[:, i] = column.survival.codes(table, origin)
+            else:
                 codes[:, i] = column.codes(_cells(table, column.name, origin), origin, strict)
         return codes
 
@@ -110,6 +131,8 @@ class Schema(Settings):
         for i, column in enumerate(self.variables):
             if not column.discrete:
                 values[:, i] = _standard(column, codes[:, i])
+            if column.survival:
+                values[:, i] += CENSORED * (codes[:, i] < 0)
         return values.astype(np.float32)
 
     def encode(self, table: pd.DataFrame, origin: str = UNNAMED) -> NDArray[np.float32]:
@@ -143,7 +166,7 @@ class Schema(Settings):
 
 def need_columns(table: pd.DataFrame, specs: Iterable[Variable], origin: str) -> None:
     for spec in specs:
-        for name in _members(spec):
+        for name in spec.headers:
             _cells(table, name, origin)
 
 
@@ -176,6 +199,11 @@ def _check_names(variables: list[Variable], covariates: list[Variable]) -> None:
         if not least <= count <= most:
             raise SominferError(f"{count} {what} were given. A model takes {least} to {most}.")
     names = Counter(name for s in (*variables, *covariates) for name in (s.name, *s.columns))
+    for spec in covariates:
+        if spec.survival:
+            raise SominferError(f'"{spec.name}" is a time to an event. List it under variables.')
+    outcomes = {spec.name for spec in variables if spec.survival}
+    names.update({name for s in variables if s.survival for name in s.headers} - outcomes)
     if twice := [name for name, count in names.items() if count > 1]:
         raise SominferError(
             f"Named more than once among variables and covariates: {listing(twice)}. Keep one."

@@ -47,6 +47,10 @@ def fit_baseline(name: str, model: Model, train: Rows, data: Dataset, seed: int)
     from sominfer.evaluation.baselines import best_possible, same_model, trained
 
     check_names([name])
+    if any(column.survival for column in model.schema.variables):
+        raise SominferError(
+            "It cannot use a time to an event. Cox's model is the baseline for that."
+        )
     if name == "best_possible":
         return best_possible.BestPossible(model, data.truth)
     if name == "random_start":

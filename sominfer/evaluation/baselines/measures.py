@@ -9,6 +9,7 @@ import pandas as pd
 from sominfer.errors import SominferError
 from sominfer.evaluation.baselines.learners import learn
 from sominfer.evaluation.results import Trial, prediction
+from sominfer.evaluation.survival.cox import cox_risks
 from sominfer.featurize.measures.night import night_measures
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
@@ -16,7 +17,7 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.variables.columns import Floats
 from sominfer.variables.schema import Schema
 
-ALONE, WITH_OTHERS = "measures", "measures_and_others"
+ALONE, WITH_OTHERS, COX = "measures", "measures_and_others", "cox"
 LOGARITHMIC = ("_uv2", "_ms2", "_ratio", "_relative")
 TAIL = 0.005
 
@@ -48,13 +49,16 @@ def unscored_measures(night: Night | None, recipe: Recipe) -> dict[str, float]:
 def answer_from_measures(
     method: str, schema: Schema, train: Measured, test: Measured, seed: int
 ) -> Trial:
-    """A learner for each variable. `WITH_OTHERS` is given the other variables and covariates."""
+    """A learner for each variable. `WITH_OTHERS` is given the other variables and covariates.
+
+    `COX` is given those alone, and answers only the times to an event.
+    """
     both = pd.concat([train.measures, test.measures], ignore_index=True).astype(float)
     logarithmic = [name for name in both if name.endswith(LOGARITHMIC)]
     both[logarithmic] = np.log(both[logarithmic].where(both[logarithmic] > 0))
     count = len(train.data)
-    measures = _standard(both.to_numpy(), count)
-    if not measures.size:
+    measures = _standard(both.to_numpy()[:, : 0 if method == COX else None], count)
+    if not measures.size and method != COX:
         raise SominferError("No standard measure varies among the training nights.")
     parts = (train.data, test.data)
     codes = np.vstack([schema.codes(part.table, origin=part.origin) for part in parts])
@@ -63,16 +67,15 @@ def answer_from_measures(
     facts.append(_standard(covariates, count))
     trial = Trial()
     for d, column in enumerate(schema.variables):
-        others = [*facts[:d], *facts[d + 1 :]] if method == WITH_OTHERS else []
+        if method == COX and not column.survival:
+            continue
+        others = [] if method == ALONE else [*facts[:d], *facts[d + 1 :]]
         inputs, known = np.hstack([measures, *others]), np.flatnonzero(~np.isnan(codes[:count, d]))
-        answer, learner = learn(
-            inputs[known],
-            codes[known, d],
-            train.data.people[known],
-            inputs[count:],
-            len(column.levels),
-            seed,
-        )
+        given = inputs[known], codes[known, d], train.data.people[known], inputs[count:]
+        if column.survival:
+            answer, learner = cox_risks(*given, np.array(column.survival.horizons), seed), "Cox"
+        else:
+            answer, learner = learn(*given, len(column.levels), seed)
         key = method, (column.name,), column.name
         trial.predictions[key] = prediction(column, answer, codes[count:, d])
         trial.learners[key] = learner
@@ -82,8 +85,12 @@ def answer_from_measures(
 def _features(schema: Schema, codes: Floats) -> list[Floats]:
     """(rows, width) for each variable: an indicator for each level of a category, else a number."""
     features = []
-    for column, values in zip(schema.variables, schema.standardise(codes).T, strict=True):
+    for column, code, values in zip(
+        schema.variables, codes.T, schema.standardise(codes).T, strict=True
+    ):
         own = values[:, None].astype(float)
+        if column.survival:
+            own = np.c_[np.sign(code), column.survival.hazard(abs(code))]
         if column.kind == "categorical":
             own = np.where(np.isnan(own), np.nan, own == np.arange(len(column.levels)))
         features.append(own)

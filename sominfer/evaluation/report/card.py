@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sominfer.errors import SominferWarning
 from sominfer.evaluation.ablations import Constant
-from sominfer.evaluation.metrics import CONTINUOUS, DISCRETE, Prediction, measure
+from sominfer.evaluation.metrics import METRICS_OF, Prediction, lead_metric, measure
 from sominfer.evaluation.report.wording import METRICS, number
 from sominfer.evaluation.resampling import Resampler
 from sominfer.evaluation.results import prediction
@@ -58,7 +58,11 @@ def _coding(column: Column) -> list[str]:
     signs = {"positive": " above zero", "nonnegative": ", zero or more"}
     coding = f"a number{signs.get(column.kind, '')}"
     seen = "" if column.seen is None else "{:.6g} to {:.6g}".format(*column.seen)
-    if column.threshold is not None:
+    if survival := column.survival:
+        by = ", ".join(f"{horizon:g}" for horizon in survival.horizons)
+        coding = f"time in {_text(survival.time)}, event in {_text(survival.event)}; risks by {by}"
+        seen = f"{survival.events:.0%} had the event; followed until {survival.knots[-1]:.6g}"
+    elif column.threshold is not None:
         coding = f"a number: high if above {column.threshold:.6g}, else low"
     elif column.discrete:
         coding = ", ".join(map(_text, column.levels))
@@ -137,7 +141,7 @@ def _results(model: Model, test: Dataset) -> list[str]:
         rows = model.prepare(test)
         constant = Constant(model.schema, None).answer(rows, model.schema.names)
         for column, truth in zip(model.schema.variables, rows.codes.T, strict=True):
-            metrics = DISCRETE if column.discrete else CONTINUOUS
+            metrics = METRICS_OF[lead_metric(column)]
             own = prediction(column, model.answer(rows, [column.name])[column.name], truth)
             blind = cell(metrics[0], prediction(column, constant[column.name], truth))
             cells = [_text(column.name), *(cell(metric, own) for metric in metrics), blind]

@@ -15,7 +15,7 @@ PAGE, EVERYTHING, METRICS = "report.html", "report.json", "metrics.json"
 PREDICTIONS = "predictions.csv"
 _TABLES = (
     "variables", "metrics", "gains", "subsets", "known", "reliability", "calibration", "coverage",
-    "groups", "learning", "history", "excluded", "measures", "confounds",
+    "groups", "learning", "history", "excluded", "measures", "confounds", "survival", "risk_groups",
 )  # fmt: skip
 _PLOTS = tuple(f"plots/{name}.csv" for name in ("known", "calibration", "history"))
 

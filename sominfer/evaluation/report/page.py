@@ -35,7 +35,7 @@ def render(report: wording.Report, svgs: Mapping[str, str]) -> str:
         descriptions=DESCRIPTIONS,
         confounds=confounds,
         most_panels=MOST_PANELS,
-        metrics_of={"accuracy": metrics.DISCRETE, "r2": metrics.CONTINUOUS},
+        metrics_of=metrics.METRICS_OF,
     )
 
 

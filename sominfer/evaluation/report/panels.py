@@ -16,6 +16,7 @@ from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, PLUM, TEAL,
 from sominfer.evaluation.report.wording import Report, method_name, number
 from sominfer.evaluation.resampling import Floats
 from sominfer.evaluation.results import Results
+from sominfer.evaluation.tables import Record
 
 MOST_PANELS = 24
 MOST_VECTOR_POINTS = 1000
@@ -28,6 +29,7 @@ LINES: dict[str, tuple[str, Literal["-", "--", ":", "-."]]] = {
     "covariates": (TEAL, "--"),
     "measures": (PLUM, ":"),
     "others": (AMBER, "-."),
+    "cox": (AMBER, "--"),
 }
 
 
@@ -56,12 +58,23 @@ def draw_panels(report: Report, results: Results) -> Iterator[tuple[str, Figure]
 
     if names := having("auroc"):
         figure = _grid(names, roc, "1 − specificity", "Sensitivity")
-        _legend(figure, {m: method_name(report, m) for m in LINES if m in results.methods})
+        _legend(
+            figure, {m: method_name(report, m) for m in LINES if (names[0], m, "auroc") in scores}
+        )
         yield "roc", figure
     if names := having("mae"):
         yield "predicted", _grid(names, predicted, "True", "Predicted")
         labels = "Mean of predicted and true", "Predicted − true"
         yield "bland_altman", _grid(names, agreement, *labels)
+    groups: dict[str, list[Record]] = {}
+    for row in report["tables"]["risk_groups"]:
+        groups.setdefault(f"{row['variable']} by {row['horizon']:g}", []).append(row)
+    if names := list(groups)[:MOST_PANELS]:
+        labels = "Predicted risk", "Observed risk (Kaplan–Meier)"
+        figure = _grid(names, lambda axes, name: _risks(axes, groups[name]), *labels)
+        shown = [method for method in ("model", "cox") if method in results.methods]
+        _legend(figure, {method: method_name(report, method) for method in shown})
+        yield "risk_calibration", figure
 
 
 def _grid(names: Sequence[str], draw: Callable[[Axes, str], None], x: str, y: str) -> Figure:
@@ -145,3 +158,17 @@ def _bland_altman(axes: Axes, answers: Prediction) -> None:
         axes.axhline(level, color=INK, linestyle=dashes, linewidth=0.7)
         text = number(level, "mae", signed=True).replace("-", "−")
         axes.text(1.02, level, text, transform=axes.get_yaxis_transform(), va="center")
+
+
+def _risks(axes: Axes, groups: Sequence[Record]) -> None:
+    for method in ("cox", "model"):
+        own, (colour, dashes) = [row for row in groups if row["method"] == method], LINES[method]
+        at, seen, low, high = (
+            [r[k] for r in own] for k in ("predicted", "observed", "low", "high")
+        )
+        axes.plot(at, seen, dashes, color=colour, marker="o", markersize=3, linewidth=1)
+        if method == "model":
+            axes.vlines(at, low, high, color=colour, linewidth=0.7)
+    ends = 0, min(1, 1.05 * max(max(row["high"], row["predicted"]) for row in groups)) or 1
+    axes.plot(ends, ends, color=GREY, linewidth=0.6)
+    axes.set(xlim=ends, ylim=ends, aspect="equal", anchor="N")

@@ -10,6 +10,7 @@ from sominfer.evaluation.metrics import Prediction
 from sominfer.evaluation.results import Results
 from sominfer.prediction.answers import decode
 from sominfer.variables.columns import Column, Floats
+from sominfer.variables.survival import horizon_name
 
 
 def predictions(results: Results, ids: NDArray, people: NDArray) -> pd.DataFrame:
@@ -19,6 +20,9 @@ def predictions(results: Results, ids: NDArray, people: NDArray) -> pd.DataFrame
         own = results.single("model", column.name)
         cells = {"id": ids, "person": people, "fold": own.fold + 1, "variable": column.name}
         cells["truth"] = _values(column, own.truth)
+        if column.survival:
+            event = pd.Series(own.truth > 0, dtype="Int8").mask(np.isnan(own.truth))
+            cells |= {"truth": abs(own.truth), "event": event}
         for method, answers in results.answers(column.name).items():
             cells[method] = _values(column, answers.point)
             cells |= {f"{method}_{k}": v for k, v in _uncertainty(column, answers).items()}
@@ -39,6 +43,8 @@ def _values(column: Column, codes: Floats) -> pd.Series:
 def _uncertainty(column: Column, answers: Prediction) -> Mapping[str, Floats]:
     if answers.probabilities is not None:
         return {f"p_{level}": answers.probabilities[:, i] for i, level in enumerate(column.levels)}
+    if answers.risks is not None:
+        return dict(zip(map(horizon_name, answers.horizons), answers.risks.T, strict=True))
     if answers.low is None or answers.high is None:
         return {}
     return {"low": answers.low, "high": answers.high}

@@ -5,6 +5,7 @@ from typing import Any
 
 from sominfer.errors import listing
 from sominfer.evaluation import verdicts
+from sominfer.evaluation.metrics import SURVIVAL
 from sominfer.evaluation.tables import CONDITIONS
 
 Report = dict[str, Any]
@@ -17,9 +18,13 @@ METRICS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "concordance": "Concordance",
+    "time_auroc": "Time-dependent AUROC",
+    "time_brier": "Brier score by the horizon",
 }
 PERCENTAGES = ("accuracy", "balanced_accuracy", "coverage", "error_removed")
 UNITLESS = {"auroc": 3, "brier": 3, "r2": 2, "calibration": 3}
+UNITLESS |= dict.fromkeys(SURVIVAL, 3)
 SHORT_NAMES = {"others": "Others alone", "measures": "Measures"}
 SOURCES = {
     "signals": "signals",
@@ -51,6 +56,7 @@ def method_name(report: Report, method: str) -> str:
         "covariates": "Covariates alone",
         "model": whole.capitalize(),
         "best_possible": "Best possible",
+        "cox": "Cox model",
         "measures": "Standard measures",
         "measures_and_others": "Standard measures and other variables",
     }
@@ -58,7 +64,7 @@ def method_name(report: Report, method: str) -> str:
 
 
 def lead_metrics(report: Report) -> list[str]:
-    """Accuracy if any variable is discrete, and R² if any is continuous."""
+    """Accuracy, concordance and R², each if some variable is of its kind."""
     return sorted({row["metric"] for row in report["tables"]["variables"]})
 
 
@@ -145,14 +151,15 @@ def scope(report: Report) -> str:
 
 def summary(report: Report) -> str:
     """The report's opening, as plain text."""
-    tables, methods = report["tables"], conditions(report)
+    tables, usual = report["tables"], conditions(report)
     if tables["measures"]:
-        methods.insert(methods.index("model") - ("signals" in methods), "measures")
+        usual.insert(usual.index("model") - ("signals" in usual), "measures")
     values = {(row["variable"], row["method"], row["metric"]): row for row in tables["metrics"]}
     judged = {gain["variable"]: gain["verdict"] for gain in main_gains(report)}
     lines = [headline(report), f"Scored on {scope(report)}."]
     for metric in lead_metrics(report):
         names = [row["variable"] for row in tables["variables"] if row["metric"] == metric]
+        methods = usual + ["cox"] * ((names[0], "cox", metric) in values)
         heads = [SHORT_NAMES.get(method, method_name(report, method)) for method in methods]
         grid = [[METRICS[metric], *heads, "Verdict" if judged else ""]]
         for name in [*names, *[None] * (len(names) > 1)]:
