@@ -12,7 +12,7 @@ import sominfer as si
 from sominfer.pipeline.store import layout
 from sominfer.pipeline.store.group import content_hash, night_arrays
 from sominfer.pipeline.store.read import FeatureStore
-from sominfer.prediction import saving
+from sominfer.prediction.saved import saving
 
 FORMATS = Path(__file__).parent / "formats"
 

@@ -19,10 +19,10 @@ from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.pipeline.cohort.people import warn_of_repeated_people
 from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.described import described_nights
-from sominfer.prediction.donor import Donor, load_donor
 from sominfer.prediction.model import Model
 from sominfer.prediction.predictor import Predictor
 from sominfer.prediction.record import Split, TrainingRecord
+from sominfer.prediction.saved.donor import Donor, load_donor
 from sominfer.settings import validate
 from sominfer.training import record
 from sominfer.training.cluster.machine import one_device

@@ -1,4 +1,4 @@
-"""Times to an event beside Cox's model: two real tables from lifelines, and SIMULATED Weibull times.
+"""Times to an event beside Cox's model: two of lifelines' tables, and SIMULATED Weibull times.
 
 GBSG2 (Schumacher et al., 1994) and Rossi (Rossi et al., 1980) are cross-validated in five folds.
 """

@@ -1,7 +1,7 @@
 """Cohorts joined to their label tables, and pooled into one dataset."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.cohort import match_rows
-from sominfer.pipeline.cohort.config import Cohort, load_cohort
+from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, Part
 from sominfer.pipeline.cohort.people import people_of, warn_of_repeated_people
 from sominfer.pipeline.store.read import FeatureStore
@@ -143,3 +143,21 @@ def _warn_of_equal_ids(data: Dataset) -> None:
             f"{listing(doubtful, 3)}, taken to be different people. If they are the same, give "
             "both cohorts the same labels.population; if not, different ones."
         )
+
+
+def all_nights(sources: Sequence[str]) -> Dataset:
+    """A row for each recording of each store."""
+    if not sources:
+        raise SominferError("pretrain_on: name at least one store or cohort YAML.")
+    places = [load_cohort(Path(one)).store if is_cohort_file(one) else one for one in sources]
+    stores = [FeatureStore(place) for place in places]
+    for place, store in zip(places, stores, strict=True):
+        for other in stores:
+            if differences := store.recipe.differences(other.recipe):
+                raise SominferError(
+                    f"{place}: was made with other feature settings than {other.location} "
+                    f"({listing(differences, 3)}). Give both the same `features` and ingest again."
+                )
+    parts = [Part(CohortRecord(), store, store.ids, None) for store in stores]
+    table = pd.DataFrame(index=range(sum(len(store.ids) for store in stores)))
+    return Dataset.of_parts(table, " + ".join(map(str, places)), parts)

@@ -1,13 +1,13 @@
-"""A picture of one night: stages, events, features, masks and the weights of the encoder."""
+"""A picture of one night: stages, events, features and masks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from sominfer.featurize.detectors import waves
 from sominfer.featurize.forms import Form, Heart, Oximetry, Spectrogram, Waves
@@ -31,16 +31,20 @@ _UNITS = ("hours", 3600), ("minutes", 60), ("seconds", 1)
 def draw_night(
     night: Night,
     recipe: Recipe,
-    attention: Mapping[str, ArrayLike] | None = None,
     title: str = "",
+    below: Callable[[SubFigure], None] | None = None,
 ) -> Figure:
-    """Every signal on one time axis. `attention` is (seconds,) for each signal."""
+    """Every signal on one time axis. `below` draws in a strip under them."""
     scoring, panels = night.scoring, _panels(night, recipe)
     staged, events = scoring.stages is not None, len(event_kinds(scoring.events))
     heights = [0.85] * staged + [0.1 + 0.17 * events] * bool(events)
-    heights += [_height(kind.form) for kind, _ in panels] + [0.8] * bool(attention)
-    figure = Figure(figsize=(11, 1.0 + 1.15 * sum(heights)), dpi=100, layout="constrained")
-    grid = figure.subplots(len(heights), 1, sharex=True, squeeze=False, height_ratios=heights)
+    heights += [_height(kind.form) for kind, _ in panels]
+    inches = [1.0 + 1.15 * sum(heights), *[2.6] * bool(below)]
+    figure = Figure(figsize=(11, sum(inches)), dpi=100, layout="constrained")
+    strips = figure.subfigures(len(inches), squeeze=False, height_ratios=inches)[:, 0]
+    if below:
+        below(strips[1])
+    grid = strips[0].subplots(len(heights), 1, sharex=True, squeeze=False, height_ratios=heights)
     axes = list(grid[:, 0])
     unit, unit_s = next((unit, s) for unit, s in _UNITS if night.seconds > 2 * s or s == 1)
     end, free = night.seconds / unit_s, iter(axes)
@@ -50,8 +54,6 @@ def draw_night(
         draw_events(next(free), scoring.events, night.seconds, end)
     for kind, row in panels:
         _signal(next(free), night, kind, row, end)
-    if attention:
-        _weights(next(free), attention, night.seconds, end)
     for ax in axes:
         ax.set_ylabel(ax.get_ylabel(), rotation=0, ha="right", va="center", parse_math=False)
     window = sleep_window(scoring, night.seconds)
@@ -168,17 +170,6 @@ def _rates(ax: Axes, counts: NDArray[np.float16], mask: NDArray[np.bool_], end: 
         ax.stairs(rates, edges, baseline=None, label=name.replace("_", " "), linewidth=0.9)
     ax.set_ylim(0, max(1, ax.get_ylim()[1]))
     ax.locator_params(axis="y", nbins=2)
-    _legend_beside(ax)
-
-
-def _weights(ax: Axes, attention: Mapping[str, ArrayLike], seconds: int, end: float) -> None:
-    for name, given in attention.items():
-        weights = np.asarray(given, dtype=np.float32).ravel()[:seconds]
-        relative = _means(weights) / (weights.mean() or 1)
-        edges = np.append(_starts(len(weights)), len(weights)) * end / seconds
-        ax.stairs(relative, edges, baseline=None, label=name)
-    ax.set_ylabel("weight\n(1 = even)")
-    ax.set_ylim(0, max(2, ax.get_ylim()[1]))
     _legend_beside(ax)
 
 

@@ -12,7 +12,9 @@ from typing import Any
 from sominfer import __version__
 from sominfer.cli import (
     cohorts,
+    embed,
     evaluate,
+    explain,
     infer,
     ingest,
     measures,
@@ -32,7 +34,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"sominfer {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (study, cohorts, ingest, measures, pretrain, train, evaluate, infer, simulate):
+    making, asking = (study, cohorts, ingest, measures, pretrain, train), (infer, embed)
+    for module in (*making, evaluate, explain, *asking, simulate):
         module.register(commands)
     return parser
 

@@ -29,8 +29,9 @@ def register(commands: Any) -> None:
         "--workers",
         type=int,
         metavar="N",
-        help="models trained at once; default: the cores, up to 4",
+        help="models trained at once; default: one for each GPU, or for each core up to 4",
     )
+    add("--scheduler", metavar="ADDRESS", help='train them on a Dask scheduler, or "slurm"')
     add = parser.add_argument_group("in place of the experiment's evaluation block").add_argument
     add("--experiment", type=Path, metavar="FILE.yaml", help="take the block as it is now")
     add("--groups", type=_names, metavar="A,B", help="columns to break the results down by")
@@ -47,26 +48,30 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sominfer.evaluation.overrides import overrides
+    from sominfer.evaluation.running.overrides import overrides
     from sominfer.evaluation.running.resources import Resources
 
-    resources = Resources(args.workers)
+    resources = Resources(args.workers, args.scheduler, out=args.out)
     flags = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
     given = overrides(args.experiment, flags, external=args.source is not None)
 
     from sominfer.evaluation.report import files
     from sominfer.files import check_folder
+    from sominfer.prediction.saved.manifest import check_question
 
+    check_question(args.model, store=args.signals)
     check_folder(args.out, files.REPORT_FOLDER, (args.model, args.source, args.signals))
 
     from sominfer.evaluation.design import Sources
     from sominfer.evaluation.evaluate import make_report
     from sominfer.evaluation.report.wording import summary
-    from sominfer.prediction.saving import load_model
+    from sominfer.evaluation.running.finished_jobs import forget_jobs
+    from sominfer.prediction.saved.saving import load_model
 
     model, sources = load_model(args.model), Sources(args.source, args.signals)
     report = make_report(model, sources, given, resources)
     report.save(args.out)
+    forget_jobs(args.out)
     print(f"{summary(report._content)}\n\nReport: {args.out / files.PAGE}")
     return 0
 

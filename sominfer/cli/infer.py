@@ -49,13 +49,14 @@ def register(commands: Any) -> None:
         default="posterior",
         help="the posterior (default), or a point estimate: map is the paper's",
     )
+    add_accelerator(parser)
     add = parser.add_argument_group("for one person").add_argument
     pairs = {"action": "extend", "nargs": "+", "default": []}
     add("--known", metavar="NAME=VALUE", help="a known fact, such as age=63", **pairs)
     add("--channel", metavar="ROLE=LABEL", help="a channel to use, such as eeg=C4-M1", **pairs)
     add("--annotations", type=Path, metavar="FILE", help="if not beside the recording", **pairs)
     add("--json", action="store_true", help="print JSON, for scripts")
-    add("--plot", type=Path, metavar="PNG", help="draw the night and what the encoder weighed")
+    add("--plot", type=Path, metavar="PNG", help="draw the night, and what a target rests on")
     add = parser.add_argument_group("for a table or a folder").add_argument
     add("--out", type=Path, metavar="FILLED.csv", help="where to write it (default: stdout)")
     add("--signals", metavar="STORE", help="the store with the rows' recordings")
@@ -68,9 +69,18 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
+def add_accelerator(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--accelerator",
+        choices=("cpu", "cuda"),
+        default="cpu",
+        help="where to answer (default: cpu)",
+    )
+
+
 def run(args: argparse.Namespace) -> int:
     from sominfer.files import check_file
-    from sominfer.prediction.folder_question import FolderQuestion, is_folder
+    from sominfer.prediction.folder.question import FolderQuestion, is_folder
 
     is_table = args.source is not None and args.source.suffix.lower() in TABLES + COHORTS
     kind = FOLDER if is_folder(args.source) else TABLE if is_table else NIGHT
@@ -86,18 +96,21 @@ def run(args: argparse.Namespace) -> int:
     if args.out or args.plot:
         check_file(args.out or args.plot, inputs, picture=bool(args.plot))
 
-    from sominfer.prediction.saving import load_model
+    from sominfer.prediction.saved.saving import load_model
 
     model = load_model(args.model)
+    model.use(args.accelerator)
     if kind == NIGHT:
         from sominfer.cli.reply import describe
-        from sominfer.prediction.one_night import ask_about, plot, reply
+        from sominfer.prediction.one_night import ask_about, reply
 
         person = ask_about(model, args.source, known, channels, args.annotations)
         result = reply(model, person, *question)
         print(json.dumps(result, indent=2) if args.json else describe(result, args.next))
-        if args.plot and person.night:
-            plot(model, person.night, args.plot)
+        if args.plot:
+            from sominfer.evaluation.explain.one_night import plot_night
+
+            plot_night(model, person, targets, args.plot)
         return 0
 
     from sominfer.prediction.fill_table import fill_table, read_questions
@@ -108,7 +121,7 @@ def run(args: argparse.Namespace) -> int:
         write_csv(fill_table(model, asked, *question), args.out or sys.stdout)
         return 0
 
-    from sominfer.prediction.folder import read_folder
+    from sominfer.prediction.folder.read import read_folder
 
     with read_folder(model, folder) as (asked, set_aside):
         write_csv(fill_table(model, asked, *question, by_id="maybe"), args.out or sys.stdout)
@@ -119,7 +132,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace, kind: str, targets: list[str], known: dict[str, str]) -> None:
     """All that can be told without the wait for torch."""
-    from sominfer.prediction.manifest import check_question
+    from sominfer.prediction.saved.manifest import check_question
 
     is_there = args.source is None or args.source.exists()
     if not (is_there or args.source.with_suffix(".hea").exists()):

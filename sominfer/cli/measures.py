@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from sominfer.errors import count
-from sominfer.files import check_file
 
 
 def register(commands: Any) -> None:
@@ -22,6 +21,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from sominfer.files import check_file
     from sominfer.pipeline.measures import measures
     from sominfer.tables.write import write_csv
 

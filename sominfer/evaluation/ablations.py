@@ -155,21 +155,22 @@ def swapped(model: Model, rows: Rows, people: np.ndarray, seed: int) -> Rows:
     """The rows, each with the signals (or else the covariates) of another person."""
     context = rows.context.clone()
     width = context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
-    context[:, :width] = rows.context[_donors(people, seed), :width]
+    context[:, :width] = rows.context[donors(people, seed), :width]
     return replace(rows, context=context)
 
 
 def swapped_others(model: Model, rows: Rows, people: np.ndarray, seed: int) -> Rows:
     """The rows, each with all that `swapped` leaves in place taken from another person."""
-    theirs, context = rows.take(_donors(people, seed)), rows.context.clone()
+    theirs, context = rows.take(donors(people, seed)), rows.context.clone()
     width = context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
     context[:, width:] = theirs.context[:, width:]
     return replace(rows, codes=theirs.codes, context=context)
 
 
-def _donors(people: np.ndarray, seed: int) -> np.ndarray:
+def donors(people: np.ndarray, seed: int) -> np.ndarray:
+    """For each row, one of another person."""
     names, person = np.unique(people, return_inverse=True)
     order = np.argsort(np.random.default_rng(seed).permutation(len(names))[person], kind="stable")
-    donors = np.empty_like(order)
-    donors[order] = np.roll(order, len(order) // 2)
-    return donors
+    found = np.empty_like(order)
+    found[order] = np.roll(order, len(order) // 2)
+    return found

@@ -9,14 +9,15 @@ import pandas as pd
 
 from sominfer.evaluation.design import Sources
 from sominfer.evaluation.evaluate import make_report
-from sominfer.evaluation.overrides import overrides
 from sominfer.evaluation.report.files import REPORT_FOLDER
 from sominfer.evaluation.report.finished import Report
+from sominfer.evaluation.running.finished_jobs import forget_jobs
+from sominfer.evaluation.running.overrides import overrides
 from sominfer.evaluation.running.resources import Resources
 from sominfer.files import check_folder
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.predictor import Predictor
-from sominfer.prediction.saving import load_model
+from sominfer.prediction.saved.saving import load_model
 
 
 class EvaluationOptions(TypedDict, total=False):
@@ -94,7 +95,8 @@ def evaluate(
     if folder:
         table = source if isinstance(source, Path) else None
         check_folder(folder, REPORT_FOLDER, (loaded.folder, table, sources.signals))
-    report = make_report(loaded, sources, given, Resources(workers, scheduler, progress))
+    report = make_report(loaded, sources, given, Resources(workers, scheduler, progress, folder))
     if folder:
         report.save(folder)
+        forget_jobs(folder)
     return report

@@ -21,7 +21,7 @@ from sominfer.pipeline.values.copies import join_copies
 from sominfer.pipeline.values.findings import by_column, cohort_names, column_findings, texts
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import recognise
-from sominfer.prediction.untrusted import TRUSTED, is_trusted, lies_in
+from sominfer.prediction.saved.untrusted import TRUSTED, is_trusted, lies_in
 from sominfer.tables.names import find_column
 from sominfer.tables.recode import recode
 from sominfer.training import record

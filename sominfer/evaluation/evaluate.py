@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from sominfer import __version__
-from sominfer.errors import SominferError, recorded_doubts, warn
+from sominfer.errors import SominferError, count, recorded_doubts, warn
 from sominfer.evaluation import ablations, baselines, calibration, confounds, tables, verdicts
 from sominfer.evaluation.baselines.measures import Measured
 from sominfer.evaluation.design import FOLDS, UNSAVED, Design, Sources, choose_design, row_names
@@ -22,6 +22,7 @@ from sominfer.evaluation.questions import Questions, choose_questions
 from sominfer.evaluation.report.finished import Report
 from sominfer.evaluation.report.predictions import predictions
 from sominfer.evaluation.results import Results, Trial
+from sominfer.evaluation.running.finished_jobs import FinishedJobs
 from sominfer.evaluation.running.jobs import run_jobs
 from sominfer.evaluation.running.nights import read_nights
 from sominfer.evaluation.running.pools import Pool, open_pool
@@ -30,7 +31,7 @@ from sominfer.evaluation.survival import tables as survival
 from sominfer.evaluation.trials import Examiner, measure_methods
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
-from sominfer.prediction.saving import WEIGHTS, packed_weights
+from sominfer.prediction.saved.saving import WEIGHTS, packed_weights
 from sominfer.settings import study_folder, validate
 from sominfer.training import record
 from sominfer.training.evaluation_settings import Evaluation
@@ -46,6 +47,7 @@ def make_report(
     model: Model, sources: Sources, overrides: dict[str, Any], resources: Resources
 ) -> Report:
     """`overrides` replace keys of the `evaluation` block that the model was trained with."""
+    model = replace(model, quiet=True)
     plan, settings = _settings(model, overrides, external=sources.scored is not None)
     questions = choose_questions(model.schema, settings.subsets, plan.seed)
     with recorded_doubts() as said:
@@ -193,8 +195,18 @@ def _run(
     examiner = Examiner(model, plan, settings, questions, test, train, folds)
     by_trial = [examiner.jobs(fold) for fold in range(len(folds) or 1)]
     title = "Evaluating" if resources.progress else None
-    done = iter(run_jobs(pool, examiner, [job for jobs in by_trial for job in jobs], title))
-    trials = [Trial.merge([next(done) for _ in jobs]) for jobs in by_trial]
+    parts = (design.train, design.test)
+    identity = _provenance(model, design, settings), [part and part.fingerprint for part in parts]
+    finished = FinishedJobs(resources.out, identity)
+    done = {
+        job.name: trial for own in by_trial for job in own if (trial := finished.find(job.name))
+    }
+    if done and resources.progress:
+        print(f"Resuming, with {count(len(done), 'job')} done before.", file=sys.stderr)
+    left = [job for jobs in by_trial for job in jobs if job.name not in done]
+    found = run_jobs(pool, examiner, left, title, lambda job, trial: finished.keep(job.name, trial))
+    done |= zip((job.name for job in left), found, strict=True)
+    trials = [Trial.merge([done[job.name] for job in jobs]) for jobs in by_trial]
     return schema, trials, np.concatenate([test for _, test in folds] or [np.arange(len(data))])
 
 

@@ -65,7 +65,7 @@ class Examiner:
         return replace(self.model, schema=schema), train, test
 
     def _fit(self, data: Dataset, plan: Plan) -> Model:
-        return fit_plan(data, plan, quiet=True)
+        return replace(fit_plan(data, plan, quiet=True), quiet=True)
 
     @property
     def _everything(self) -> list[Hidden]:

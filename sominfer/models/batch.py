@@ -1,5 +1,6 @@
 """The rows of one step, as tensors."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -31,11 +32,12 @@ class Batch(NamedTuple):
     rows: Tensor
 
     def to(self, device: torch.device) -> "Batch":
-        if device.type == "cpu":
-            return self
+        rest = (part.to(device, non_blocking=True) for part in self[1:])
+        return self if device.type == "cpu" else Batch(signals_on(device, self.signals), *rest)
 
-        def moved(*tensors: Tensor) -> list[Tensor]:
-            return [tensor.to(device, non_blocking=True) for tensor in tensors]
 
-        signals = {name: Signal(*moved(*signal)) for name, signal in self.signals.items()}
-        return Batch(signals, *moved(*self[1:]))
+def signals_on(device: torch.device, signals: Mapping[str, Signal]) -> dict[str, Signal]:
+    return {
+        name: Signal(*(part.to(device, non_blocking=True) for part in signal))
+        for name, signal in signals.items()
+    }

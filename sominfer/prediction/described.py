@@ -56,13 +56,22 @@ class Described:
         if key in kept.descriptions:
             return kept.descriptions[key]
         description: Description = self.describer(self.night(row))
-        size = sum(part.nbytes for part in description)
+        self.keep(row, description)
+        return description
+
+    def keep(self, row: int, description: Description) -> None:
+        kept, key, size = self.kept, self.keys[row], size_of(description)
+        if key in kept.descriptions:
+            return
         if kept.size + size <= MOST_KEPT_BYTES:
             kept.descriptions[key] = description
             kept.size += size
         else:
             kept.is_full = True
-        return description
+
+
+def size_of(description: Description) -> int:
+    return sum(part.nbytes for part in description)
 
 
 def described_nights(data: "Dataset", encoder: Encoder | None, window: str) -> Described | None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.cohort.plain_table import Asked, load_like
-from sominfer.prediction.folder_question import TRAINED_ON
+from sominfer.prediction.folder.question import TRAINED_ON
 from sominfer.prediction.model import Model
 from sominfer.prediction.trained_on import trained_on
 from sominfer.tables.names import find_column

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Literal, Self, cast, get_args
+from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ from sominfer.prediction.rows import (
     Nights,
     Rows,
     by_length,
+    check_recipe,
     only_traces,
     scoring_doubts,
     signal_doubts,
@@ -71,13 +72,7 @@ class Model:
 
     def use(self, accelerator: str) -> None:
         """Answer on this device from now on. Rows and answers stay on the host."""
-        if accelerator not in ACCELERATORS:
-            raise SominferError(
-                f'"{accelerator}" is no accelerator. {choices(accelerator, ACCELERATORS)}'
-            )
-        if accelerator == "cuda" and not torch.cuda.is_available():
-            raise SominferError("accelerator: cuda, but torch finds no GPU. Use cpu.")
-        self.network.to(accelerator)
+        self.network.to(device_named(accelerator))
 
     def sample(self, rows: Rows, n: int, seed: int) -> pd.DataFrame:
         names = self.schema.names
@@ -89,7 +84,7 @@ class Model:
         for at, values, weights in self._particles(rows, (), draws=min(max(DRAWS, 2 * n), 16384)):
             for i, own, weight in zip(at, values, weights, strict=True):
                 drawn[i] = rng.choice(own, n, p=weight / weight.sum())
-        samples = {}
+        samples: dict[str, NDArray[Any]] = {}
         for d, column in enumerate(self.schema.variables):
             samples |= answers.drawn_columns(column, drawn[..., d], rows.codes[:, d, None])
         draws = pd.Index(np.tile(np.arange(n), len(rows)), name="draw")
@@ -127,11 +122,7 @@ class Model:
     def prepare(self, data: pd.DataFrame | Dataset, strict: bool = False) -> Rows:
         """Read the table and encode the signals. `strict` is for a user's own question."""
         data = as_dataset(data)
-        if differences := data.differences(self.recipe):
-            raise SominferError(
-                "The store was made with another feature recipe than the model's: "
-                f"{listing(differences)}. Ingest the recordings again with the model's settings."
-            )
+        check_recipe(data, self.recipe)
         lit = data.with_lights_as(self.record.formats)
         load = partial(lit.night, modalities=self.modalities, window=self.window)
         # A user's own question reads each night anyway, for what is wrong with it.
@@ -215,9 +206,9 @@ class Model:
             for d, column in columns.items():
                 if column.survival:
                     ends = column.standardise(np.array(column.survival.horizons))
-                    drawn, mass, ends = (context.new_tensor(a) for a in (values, weights, ends))
-                    given = self.network.members, context[at], known[at], Particles(drawn, mass)
-                    found[d][at] = risks(*given, d, ends).cpu().numpy()
+                    drawn = Particles(context.new_tensor(values), context.new_tensor(weights))
+                    given = self.network.members, context[at], known[at], drawn
+                    found[d][at] = risks(*given, d, context.new_tensor(ends)).cpu().numpy()
                 else:
                     found[d][at] = answers.summarise(column, values[..., d], weights, coverage)
         return {c.name: answers.from_summary(c, found[d]) for d, c in columns.items()}
@@ -286,6 +277,16 @@ class Model:
                 f"{rows.origin}, rows {listing(rows.table.index[thin], 5)}: the known "
                 "values are so unlikely together that the intervals are rough. Check them."
             )
+
+
+def device_named(accelerator: str) -> torch.device:
+    if accelerator not in ACCELERATORS:
+        raise SominferError(
+            f'"{accelerator}" is no accelerator. {choices(accelerator, ACCELERATORS)}'
+        )
+    if accelerator == "cuda" and not torch.cuda.is_available():
+        raise SominferError("accelerator: cuda, but torch finds no GPU. Use cpu.")
+    return torch.device(accelerator)
 
 
 def signal_input(kind: SignalKind) -> SignalInput:

@@ -6,7 +6,6 @@ from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
-import torch
 
 from sominfer.errors import SominferError, listing, recorded_doubts
 from sominfer.featurize.night import Night
@@ -108,17 +107,6 @@ def reply(
     if narrowing is not None:
         result["measure_next"] = narrowing.to_dict()
     return result
-
-
-def plot(model: Model, night: Night, file: Path) -> None:
-    from sominfer.pipeline.qc.save_plot import plot_night  # matplotlib is slow to import
-
-    encoder = model.network.encoder
-    assert encoder is not None
-    with torch.no_grad():
-        found = encoder.attention(encoder.read([night], model.shapes))
-    weights = {name: found[name][0, : night.seconds].numpy() for name in night.signals if found}
-    plot_night(night, model.recipe, weights, file)
 
 
 def unknown_of(model: Model, rows: Rows) -> list[str]:

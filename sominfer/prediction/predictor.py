@@ -5,25 +5,30 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import pandas as pd
 
 from sominfer.errors import SominferError, listing
+from sominfer.files import check_file
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.pipeline.cohort.plain_table import Asked
+from sominfer.prediction.embedding import embed
 from sominfer.prediction.fill_table import is_table, read_questions
-from sominfer.prediction.folder_question import TRAINED_ON, FolderQuestion, is_folder
+from sominfer.prediction.folder.question import TRAINED_ON, FolderQuestion, is_folder
 from sominfer.prediction.model import Method, Model
 from sominfer.prediction.one_night import ask_about
 from sominfer.prediction.rows import Rows
-from sominfer.prediction.saving import load_model, save_model
+from sominfer.prediction.saved.donor import donor_of
+from sominfer.prediction.saved.saving import load_model, save_model
 from sominfer.prediction.trained_on import trained_on
 from sominfer.tables.names import find_column
 from sominfer.tables.recode import recode
 
 if TYPE_CHECKING:
     from mne.io import BaseRaw
+
+    from sominfer.evaluation.explain.explanation import Explanation
 
 Question: TypeAlias = "pd.DataFrame | Dataset | str | PathLike[str] | BaseRaw | None"
 
@@ -61,6 +66,7 @@ class Predictor:
         exclude: Sequence[str] = (),
         join: Sequence[str] = (),
         mark_trained: bool = False,
+        plot: str | PathLike[str] | None = None,
     ) -> pd.DataFrame:
         """Infer whatever is not known, with its uncertainty.
 
@@ -91,12 +97,15 @@ class Predictor:
             and patterns for the files of one night, such as "{id}_part*".
         mark_trained : bool
             Add the column `trained_on` for a DataFrame or Dataset too. A file's answers have it.
+        plot : path, optional
+            With one recording: draw it, and what the first target rests on, as PNG, SVG or PDF.
 
         Returns
         -------
         pandas.DataFrame
             On the index of `data`. Each variable has its own column, then NAME_sd, NAME_low and
-            NAME_high, or NAME_p_LEVEL for each level. A file's other columns come first.
+            NAME_high, or NAME_p_LEVEL for each level. A time to an event has only
+            NAME_risk_HORIZON. A file's other columns come first.
 
         Examples
         --------
@@ -112,8 +121,10 @@ class Predictor:
         model = self._model
         files = [annotations] if isinstance(annotations, str | PathLike) else annotations
         question = targets, method, coverage
+        if plot and (is_folder(data) or is_table(data) or isinstance(data, pd.DataFrame | Dataset)):
+            raise SominferError("plot goes with one recording.")
         if is_folder(data):
-            from sominfer.prediction.folder import read_folder  # only this needs ingest
+            from sominfer.prediction.folder.read import read_folder  # only this needs ingest
 
             if known or files or signals:
                 raise SominferError("known, annotations and signals do not go with a folder.")
@@ -140,8 +151,73 @@ class Predictor:
                 read = as_dataset(data).with_table(rows.table)
                 answers[TRAINED_ON] = trained_on(model, read, None, "yes").to_numpy()
             return answers
-        rows = ask_about(model, data, known or {}, channels or {}, list(map(Path, files))).rows
-        return model.tabulate(rows, *question)
+        person = ask_about(model, data, known or {}, channels or {}, list(map(Path, files)))
+        if plot:
+            from sominfer.evaluation.explain.one_night import plot_night
+
+            check_file(Path(plot), [data] if isinstance(data, str | PathLike) else [], picture=True)
+            plot_night(model, person, targets or (), Path(plot))
+        return model.tabulate(person.rows, *question)
+
+    def embed(self, nights: Dataset | str | PathLike[str]) -> pd.DataFrame:
+        """What the encoder makes of each night, for use in another analysis.
+
+        Parameters
+        ----------
+        nights : path or Dataset
+            A store or a cohort YAML, of which every recording is used; or a Dataset's rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `id`, then a column for each dimension: `e1`, `e2` and so on. No number is missing.
+
+        Examples
+        --------
+        >>> list(si.load("model").embed("nights.zarr"))[:3]
+        ['id', 'e1', 'e2']
+        """
+        from sominfer.pipeline.cohort.pool import all_nights  # a plain table needs no zarr
+
+        model = self._model
+        data = nights if isinstance(nights, Dataset) else all_nights([str(nights)])
+        return embed(donor_of(model), data.with_lights_as(model.record.formats), model.device)
+
+    def explain(
+        self,
+        data: pd.DataFrame | Dataset | str | PathLike[str] | None = None,
+        *,
+        signals: str | PathLike[str] | None = None,
+        out: str | PathLike[str] | None = None,
+        people: int = 400,
+    ) -> Explanation:
+        """Weigh each signal, stage, EEG band and third of the night, for each variable.
+
+        Parameters
+        ----------
+        data : DataFrame, Dataset or path, optional
+            People that the model has not seen. By default, those that `sominfer train` held out.
+        signals : path or URL, optional
+            The store with a table's recordings.
+        out : path, optional
+            A folder for the page, the table and the figure.
+        people : int
+            Use a sample of at most this many.
+
+        Returns
+        -------
+        Explanation
+            With `table`, `flags` and `save`. A notebook shows it as the page.
+
+        Examples
+        --------
+        >>> found = si.load("model").explain("labels.csv", signals="nights.zarr", people=3)
+        >>> list(found.table)[:3]
+        ['variable', 'aspect', 'part']
+        """
+        from sominfer.evaluation.explain.explanation import explain_to
+
+        return explain_to(out, self._model, data, signals, people)
 
     def sample(self, data: pd.DataFrame | Dataset, n: int = 100, *, seed: int = 0) -> pd.DataFrame:
         """Draw every row's unknown variables jointly.
@@ -230,7 +306,9 @@ class Predictor:
         return self._model.ask(data.with_table(recode(data.table, formats, data.origin)), targets)
 
 
-def load(folder: str | PathLike[str], *, trust: bool = False) -> Predictor:
+def load(
+    folder: str | PathLike[str], *, trust: bool = False, accelerator: Literal["cpu", "cuda"] = "cpu"
+) -> Predictor:
     """Open a saved model.
 
     Parameters
@@ -240,6 +318,8 @@ def load(folder: str | PathLike[str], *, trust: bool = False) -> Predictor:
     trust : bool
         Let the model import its encoder from its own folder, and allocate whatever it asks for.
         By default the folder is only data.
+    accelerator : {"cpu", "cuda"}
+        Where it answers.
 
     Returns
     -------
@@ -249,4 +329,6 @@ def load(folder: str | PathLike[str], *, trust: bool = False) -> Predictor:
     --------
     >>> model = si.load("model")
     """
-    return Predictor(load_model(Path(folder), trust))
+    model = load_model(Path(folder), trust)
+    model.use(accelerator)
+    return Predictor(model)

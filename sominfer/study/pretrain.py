@@ -5,12 +5,13 @@ from typing import Any
 
 from sominfer.errors import SominferError, count
 from sominfer.pipeline.cohort.config import is_cohort_file
-from sominfer.prediction.manifest import refuse_trained_model
+from sominfer.pipeline.cohort.pool import all_nights
+from sominfer.prediction.saved.manifest import refuse_trained_model
 from sominfer.settings import read_yaml, study_folder, validate
 from sominfer.study.stages import is_pretraining
 from sominfer.study.train import check_folders
 from sominfer.training.cluster.launch import check_launch
-from sominfer.training.pretraining.settings import Pretraining, all_nights
+from sominfer.training.pretraining.settings import Pretraining
 from sominfer.training.settings import Machine
 
 

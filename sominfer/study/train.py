@@ -49,7 +49,7 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.evaluation.report.card import model_card
     from sominfer.evaluation.validation import validation_metrics
-    from sominfer.prediction.saving import MODEL_FOLDER, save_model
+    from sominfer.prediction.saved.saving import MODEL_FOLDER, save_model
     from sominfer.training import record
     from sominfer.training.fit import fit_plan
 

@@ -12,7 +12,7 @@ from cohort_files import write_edf
 
 import sominfer as si
 from sominfer.cli import main
-from sominfer.prediction.saving import load_model
+from sominfer.prediction.saved.saving import load_model
 from sominfer.simulation.people import SCORES, draw_person
 from sominfer.study import train as training
 

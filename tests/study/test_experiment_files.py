@@ -9,7 +9,7 @@ import pandas as pd
 
 from sominfer.cli import main
 from sominfer.evaluation.baselines import NAMES, classical, tuning
-from sominfer.prediction.saving import load_model
+from sominfer.prediction.saved.saving import load_model
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
 from sominfer.training.settings import Training

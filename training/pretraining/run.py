@@ -14,16 +14,17 @@ from sominfer.errors import SominferError, listing
 from sominfer.files import check_folder
 from sominfer.models.pretext import Pretext
 from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.cohort.pool import all_nights
 from sominfer.prediction.described import described_nights
-from sominfer.prediction.donor import PretrainingRecord, new_encoder, save_encoder
-from sominfer.prediction.manifest import refuse_trained_model
-from sominfer.prediction.saving import MODEL_FOLDER
+from sominfer.prediction.saved.donor import PretrainingRecord, new_encoder, save_encoder
+from sominfer.prediction.saved.manifest import refuse_trained_model
+from sominfer.prediction.saved.saving import MODEL_FOLDER
 from sominfer.settings import validate
 from sominfer.training.cluster.machine import one_device
 from sominfer.training.datamodule import NightsDataModule, Source
 from sominfer.training.options import TrainingOptions
 from sominfer.training.pretraining.module import PretrainingModule, with_defaults
-from sominfer.training.pretraining.settings import Pretraining, all_nights
+from sominfer.training.pretraining.settings import Pretraining
 from sominfer.training.settings import Machine
 from sominfer.training.splits import hold_out
 from sominfer.training.trainer import resumable_run

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
 import matplotlib
@@ -29,19 +30,24 @@ FORMATS = {
 
 def draw_figures(report: Report, results: Results) -> dict[str, dict[str, bytes]]:
     """For each chart that has something to show, its file in each format."""
+    with journal_style():
+        charts = {name: cast(Figure, axes.figure) for name, axes in _charts(report)}
+        charts |= draw_panels(report, results)
+        return {name: files_of(figure, report["simulated"]) for name, figure in charts.items()}
+
+
+@contextmanager
+def journal_style() -> Iterator[None]:
     with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)
         warnings.simplefilter("always")
-        charts = {name: cast(Figure, axes.figure) for name, axes in _charts(report)}
-        charts |= draw_panels(report, results)
-        files = {name: _files(figure, report["simulated"]) for name, figure in charts.items()}
+        yield
     if any("missing from font" in str(one.message) for one in caught):
         warn(
             "The figures' font lacks some letters of a variable's name, so the PDF and PNG files "
             "show boxes for them. Use the SVG files, or rename the variable."
         )
-    return files
 
 
 def _charts(report: Report) -> Iterator[tuple[str, Axes]]:
@@ -127,7 +133,7 @@ def _history(rows: Records, kept: int) -> Axes:
     return axes
 
 
-def _files(figure: Figure, simulated: bool) -> dict[str, bytes]:
+def files_of(figure: Figure, simulated: bool) -> dict[str, bytes]:
     if simulated:  # on the chart itself, which may be copied into a talk
         figure.suptitle("Simulated data", x=0.99, ha="right", color=GREY, fontsize=7)
     files = {}

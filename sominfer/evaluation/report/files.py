@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from sominfer.evaluation.report.wording import Report, lead_metrics
 from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.tables.write import write_csv
+
+Report = dict[str, Any]
 
 PAGE, EVERYTHING, METRICS = "report.html", "report.json", "metrics.json"
 PREDICTIONS = "predictions.csv"
@@ -80,7 +81,8 @@ def _metrics(report: Report) -> dict[str, Any]:
 
 def _plots(report: Report) -> dict[str, pd.DataFrame]:
     """One column for each line, and always the same columns, since dvc.yaml names them."""
-    tables, metric = report["tables"], lead_metrics(report)[0]
+    tables = report["tables"]
+    metric = min(row["metric"] for row in tables["variables"])
     known = pd.DataFrame(tables["known"]).query("metric == @metric", local_dict={"metric": metric})
     lines = known.pivot(index="known", columns="method", values="value")
     bins = pd.DataFrame(tables["reliability"], columns=["predicted", "value", "answers"])

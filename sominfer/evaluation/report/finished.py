@@ -1,7 +1,6 @@
 """A finished report, as Python sees it."""
 
 from functools import cached_property
-from html import escape
 from os import PathLike
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from sominfer.evaluation.report import files, wording
 from sominfer.evaluation.report.figures import draw_figures
-from sominfer.evaluation.report.page import render
+from sominfer.evaluation.report.page import framed, render
 from sominfer.evaluation.results import Results
 
 
@@ -50,7 +49,4 @@ class Report:
         return "\n\n".join([wording.summary(self._content), *(f"Note: {f}" for f in self.flags)])
 
     def _repr_html_(self) -> str:
-        """In a frame, so that the page's styles and the notebook's leave each other alone."""
-        style = "width: 100%; height: 640px; border: 0; background: #fff"
-        page = escape(self._page)
-        return f'<iframe title="sominfer report" sandbox style="{style}" srcdoc="{page}"></iframe>'
+        return framed(self._page, "sominfer report")

@@ -1,6 +1,7 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
 from collections.abc import Iterable, Mapping
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,18 @@ MOST_REACH = 1.0
 
 
 def render(report: wording.Report, svgs: Mapping[str, str]) -> str:
-    """`svgs` are matplotlib's files, in which it has escaped any text."""
-    figures = {name: svg[svg.index("<svg") :] for name, svg in svgs.items()}
+    pages = environment()
+    pages.globals |= {"report": report, "tables": report["tables"], "words": wording}
+    pages.globals |= {"figures": {name: inline(svg) for name, svg in svgs.items()}}
+    return pages.get_template("report.html.jinja").render(
+        descriptions=DESCRIPTIONS,
+        confounds=confounds,
+        most_panels=MOST_PANELS,
+        metrics_of=metrics.METRICS_OF,
+    )
+
+
+def environment() -> Environment:
     pages = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -29,14 +40,20 @@ def render(report: wording.Report, svgs: Mapping[str, str]) -> str:
     )
     pages.filters |= {"number": _number, "by": _by, "values": _values, "grouped": _grouped}
     pages.filters |= {"listing": listing, "flat": _flat, "count": "{:,}".format}
-    pages.globals |= {"report": report, "tables": report["tables"], "words": wording}
-    pages.globals |= {"figures": figures, "verdicts": verdicts, "axis": _axis}
-    return pages.get_template("report.html.jinja").render(
-        descriptions=DESCRIPTIONS,
-        confounds=confounds,
-        most_panels=MOST_PANELS,
-        metrics_of=metrics.METRICS_OF,
-    )
+    pages.filters["as_gain"] = lambda row: row | {"value": row["reliance"], "undefined": ""}
+    pages.globals |= {"verdicts": verdicts, "axis": _axis}
+    return pages
+
+
+def inline(svg: str) -> str:
+    """One of matplotlib's files, in which it has escaped any text, for use inside a page."""
+    return svg[svg.index("<svg") :]
+
+
+def framed(page: str, title: str) -> str:
+    """For a notebook: in a frame, so that the page's styles and its own leave each other alone."""
+    style = "width: 100%; height: 640px; border: 0; background: #fff"
+    return f'<iframe title="{title}" sandbox style="{style}" srcdoc="{escape(page)}"></iframe>'
 
 
 def _number(value: float | None, metric: str, signed: bool = False) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -29,6 +29,8 @@ MOST_CPU_WORKERS = 4
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Training seeds torch's one generator, so a Dask worker's threads must take turns.
 _TURN = threading.Lock()
+# A worker's jobs share one copy, and so the nights that any of them has described.
+_unpacked = lru_cache(maxsize=1)(pickle.loads)
 
 
 @contextmanager
@@ -75,7 +77,7 @@ def in_this_process(shared: Any, jobs: Sequence[Work]) -> Iterator[tuple[int, An
 
 def _work(job: Work, packed: bytes) -> Any:
     with _TURN:
-        [(_, result)] = in_this_process(pickle.loads(packed), [job])
+        [(_, result)] = in_this_process(_unpacked(packed), [job])
     return result
 
 

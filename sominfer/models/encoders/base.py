@@ -84,9 +84,9 @@ class Encoder(nn.Module, ABC):
         """The sum of the squared weights that training should keep small."""
         return torch.zeros(())
 
-    def attention(self, signals: Signals) -> dict[str, Tensor]:
-        """For each signal, (B, T): the weight of each second."""
-        return {}
+    def informative(self) -> Tensor:
+        """(width,): False for an output that is the same for every night."""
+        return torch.ones(self.width, dtype=torch.bool)
 
     def strangers(self, signals: Signals) -> dict[str, Tensor]:
         """For each signal, (B,): whether a night is unlike those of training."""
@@ -94,7 +94,7 @@ class Encoder(nn.Module, ABC):
 
 
 class PlugIn(Encoder):
-    """A user's plain module. Its own `penalty` and `attention` are used if it has them."""
+    """A user's plain module. Its own `penalty` is used if it has one."""
 
     def __init__(self, module: nn.Module, width: int) -> None:
         super().__init__()
@@ -106,7 +106,3 @@ class PlugIn(Encoder):
     def penalty(self) -> Tensor:
         own = getattr(type(self.module), "penalty", None)
         return own(self.module) if own else super().penalty()
-
-    def attention(self, signals: Signals) -> dict[str, Tensor]:
-        own = getattr(type(self.module), "attention", None)
-        return own(self.module, signals) if own else {}

@@ -51,8 +51,8 @@ class Branch(nn.Module):
         self.from_steps = nn.Linear(CHANNELS, width, bias=False)
         nn.init.zeros_(self.from_steps.weight)
 
-    def forward(self, signals: Signals) -> tuple[Tensor, Tensor]:
-        """The modality's part of the context (B, width), and its attention (B, steps, 1)."""
+    def forward(self, signals: Signals) -> Tensor:
+        """The modality's part of the context, (B, width)."""
         described = [(layer(*steps[:2]), steps.fraction) for layer, steps in self.describe(signals)]
         mean = _mean_patch(*described[0], MEAN_GAIN)
         steps, fraction = described[-1]
@@ -62,7 +62,7 @@ class Branch(nn.Module):
             steps = block(steps, real)
         weights = self.attend(steps, fraction)
         context = self.from_mean(mean) + self.from_steps(weights.mT.bmm(steps).squeeze(1))
-        return context * real.amax(1), weights
+        return context * real.amax(1)
 
     def describe(self, signals: Signals) -> list[tuple[Standardise, Steps]]:
         """The patches and, if fine, the seconds, each with the layer that scales it."""
@@ -97,19 +97,7 @@ class PatchEncoder(Encoder):
         )
 
     def forward(self, signals: Signals) -> Tensor:
-        return torch.stack([branch(signals)[0].float() for branch in self.branches.values()]).sum(0)
-
-    def attention(self, signals: Signals) -> dict[str, Tensor]:
-        """Each second's weight (B, T). A night's sum to one, or to zero without the modality."""
-        weights = {}
-        for name, branch in self._branches.items():
-            usable = signals[name].mask.any(1)
-            steps = branch(signals)[1]
-            seconds = pad(usable, (0, -usable.shape[1] % PATCH_SECONDS))
-            seconds = seconds.view(len(steps), steps.shape[1], branch.step_seconds)
-            spread = steps * seconds / seconds.sum(-1, keepdim=True).clamp(min=1)
-            weights[name] = spread.flatten(1)[:, : usable.shape[1]]
-        return weights
+        return torch.stack([branch(signals).float() for branch in self.branches.values()]).sum(0)
 
     def strangers(self, signals: Signals) -> dict[str, Tensor]:
         """For each modality, (B,): whether a night's mean patch is far from the training ones."""

@@ -80,6 +80,13 @@ class SummaryEncoder(Encoder):
     def penalty(self) -> Tensor:
         return PENALTY * sum_of_squares([one for one in self.learnt.parameters() if one.dim() > 1])
 
+    def informative(self) -> Tensor:
+        flags = self.seen.new_ones(self.width)
+        learnt = self.width - sum(self.summary_blocks)
+        flags[:learnt] = self.gain > 0
+        flags[learnt : learnt + len(self.seen)] = self.seen
+        return flags
+
     def strangers(self, signals: Signals) -> dict[str, Tensor]:
         squares, alone = self._standardised(signals).square(), self.needs.sum(0) == 1
         return {

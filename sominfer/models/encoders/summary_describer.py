@@ -73,4 +73,4 @@ def _vary_beats(beats: Floats, random: np.random.Generator, strength: float) -> 
     times = _SAMPLES + BEAT_SHIFT * shift
     moved = np.array([np.interp(times, _SAMPLES, beat) for beat in beats], np.float32)
     moved = moved.reshape(beats.shape) * np.exp(BEAT_GAIN * gain)
-    return moved + BEAT_TILT_MV * tilt * _RAMP + BEAT_NOISE_MV * noise
+    return (moved + BEAT_TILT_MV * tilt * _RAMP + BEAT_NOISE_MV * noise).astype(np.float32)

@@ -62,7 +62,6 @@ def test_a_length_need_not_be_whole_patches(encoder):
         for k in SHAPES
     }
     assert_close(encoder(bare), encode(encoder, own))
-    assert encoder.attention(bare)["eeg"].shape == (1, 47)
 
 
 def test_what_lies_under_a_mask_changes_nothing(encoder):
@@ -95,14 +94,6 @@ def test_a_flat_or_wild_signal_gives_a_finite_context(encoder, value):
         values[:] = 0
         values[:, ::7] = value
     assert encode(encoder, wild).isfinite().all()
-
-
-def test_attention_sums_to_one_over_the_usable_seconds(encoder):
-    signals = pad([night(100), night(45, names=["eeg"])], SHAPES)
-    weights = encoder.attention(signals)
-    assert_close(weights["eeg"].sum(1), torch.ones(2))
-    assert_close(weights["breathing"].sum(1), torch.tensor([1.0, 0]))
-    assert torch.equal(weights["eeg"] > 0, signals["eeg"].mask[:, 0])
 
 
 def test_working_in_parts_changes_nothing(encoder, monkeypatch):

@@ -43,8 +43,10 @@ def test_a_binary_variable_is_an_ordinal_one_of_two_levels():
     values, x = torch.randint(2, (40, 3)).float(), torch.rand(40, 3, 1) * 2.5 - 0.5
     known = torch.rand(40, 3) < 0.5
     found, expected = (
-        [head.log_probs(out), head.embed(values), head.nll(out, x), *head.spread(out)]
-        + list(head.fill(out, noise, values, known))
+        [
+            *(head.log_probs(out), head.embed(values), head.nll(out, x), *head.spread(out)),
+            *head.fill(out, noise, values, known),
+        ]
         for head in (Binary(nodes), Ordered(nodes))
     )
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

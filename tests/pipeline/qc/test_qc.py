@@ -74,16 +74,14 @@ def test_a_night_that_is_not_there_is_named_and_nothing_is_written(folder, capsy
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_picture_puts_a_tone_a_mask_and_a_weight_at_their_own_time():
+def test_the_picture_puts_a_tone_and_a_mask_at_their_own_time():
     seconds = 36_000
     eeg, usable = np.zeros((64, seconds), np.float16), np.ones((1, seconds), bool)
     eeg[19, 9000:18000], usable[0, 27_000] = 30, False
     signals = {"eeg": eeg, "breathing": np.zeros((3, 10 * seconds), np.float16)}
     night = Night(seconds, signals, {"eeg": usable, "breathing": np.zeros((3, seconds), bool)})
-    weights = (np.arange(seconds) >= seconds // 2) / (seconds // 2)
-    axes = draw_night(night, Recipe(), {"eeg": weights}).axes
+    axes = draw_night(night, Recipe()).axes
     power, tint = (image.get_array() for image in axes[0].images)
     assert axes[0].images[0].get_extent() == [0, 10, 0.25, 32.25]
     assert np.flatnonzero(power[19])[[0, -1]].tolist() == [300, 599]
     assert np.flatnonzero(tint[0, :, 3]).tolist() == [900]
-    np.testing.assert_allclose(axes[4].patches[0].get_data().values[[599, 600]], [0, 2], rtol=1e-4)

@@ -13,7 +13,7 @@ from sominfer.pipeline.cohort.match_rows import Match, match_rows, read_labels
 from sominfer.pipeline.cohort.plain_table import Asked, open_like
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.pipeline.values.translate import match_names, translate_cells
-from sominfer.prediction.folder_question import FolderQuestion
+from sominfer.prediction.folder.question import FolderQuestion
 from sominfer.prediction.model import Model
 from sominfer.tables.names import find_column
 from sominfer.tables.read import cells_meaning, read_table

@@ -10,11 +10,11 @@ from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
 from sominfer.models.encoders.base import Encoder
 from sominfer.models.encoders.summary import SummaryEncoder
-from sominfer.prediction.manifest import MANIFEST, PRETRAINING, read_manifest
-from sominfer.prediction.model import signal_input
+from sominfer.prediction.model import Model, signal_input
 from sominfer.prediction.record import Round
-from sominfer.prediction.saving import load_model, read_model, write_model
-from sominfer.prediction.untrusted import Allowance
+from sominfer.prediction.saved.manifest import MANIFEST, PRETRAINING, read_manifest
+from sominfer.prediction.saved.saving import load_model, read_model, write_model
+from sominfer.prediction.saved.untrusted import Allowance
 
 
 class PretrainingRecord(BaseModel):
@@ -32,13 +32,25 @@ class PretrainingRecord(BaseModel):
 
 
 class Donor(NamedTuple):
-    """name, width: as `model.encoder` and `model.encoder_width`. recordings: those it has met."""
+    """name, width: as `model.encoder` and `model.encoder_width`. recordings: those it has met.
+
+    window, traces: as a `Model` has them.
+    """
 
     encoder: Encoder | None
     name: str
     width: int
     recipe: Recipe
     recordings: list[str]
+    window: str
+    traces: list[str]
+
+
+def donor_of(model: Model) -> Donor:
+    shape, seen = model.architecture, model.record.recordings
+    met = [*seen.get("train", ()), *seen.get("validation", ()), *model.record.pretrained_on]
+    kind = shape.encoder, shape.encoder_width
+    return Donor(model.network.encoder, *kind, model.recipe, met, model.window, model.traces)
 
 
 def new_encoder(recipe: Recipe, width: int) -> SummaryEncoder:
@@ -65,10 +77,7 @@ def save_encoder(
 
 def load_donor(folder: Path) -> Donor:
     if PRETRAINING not in read_manifest(folder):
-        model = load_model(folder)
-        shape, seen = model.architecture, model.record.recordings
-        met = [*seen.get("train", ()), *seen.get("validation", ()), *model.record.pretrained_on]
-        return Donor(model.network.encoder, shape.encoder, shape.encoder_width, model.recipe, met)
+        return donor_of(load_model(folder))
     saved, weights, _ = read_model(folder)
     try:
         record = PretrainingRecord.model_validate(saved[PRETRAINING])
@@ -82,4 +91,5 @@ def load_donor(folder: Path) -> Donor:
             f"{folder / MANIFEST}: does not describe these weights ({error}). "
             "Restore the file as it was saved."
         ) from error
-    return Donor(encoder, "summary", record.width, recipe, record.recordings)
+    reading = str(record.plan["window"]), list(recipe.traces)
+    return Donor(encoder, "summary", record.width, recipe, record.recordings, *reading)

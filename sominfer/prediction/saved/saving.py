@@ -19,11 +19,11 @@ from sominfer.file_kinds import MODEL_FILES
 from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.models.encoders.base import PlugIn
 from sominfer.models.spec import Architecture
-from sominfer.prediction.format_1 import settings_of_format_1, weights_of_format_1
-from sominfer.prediction.manifest import file_content, read_manifest, refuse_bare_encoder
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
-from sominfer.prediction.untrusted import Allowance, is_trusted, refuse_own_code
+from sominfer.prediction.saved.format_1 import settings_of_format_1, weights_of_format_1
+from sominfer.prediction.saved.manifest import file_content, read_manifest, refuse_bare_encoder
+from sominfer.prediction.saved.untrusted import Allowance, is_trusted, refuse_own_code
 from sominfer.variables.schema import Schema
 
 FORMAT = 2

@@ -19,8 +19,8 @@ from sominfer.pipeline.ingest.update import ingest
 from sominfer.pipeline.recordings.channels import Channels, match_channels
 from sominfer.pipeline.store.layout import METADATA
 from sominfer.pipeline.store.read import FeatureStore
-from sominfer.prediction.folder_question import FolderQuestion
-from sominfer.prediction.folder_table import read_sheet
+from sominfer.prediction.folder.question import FolderQuestion
+from sominfer.prediction.folder.table import read_sheet
 from sominfer.prediction.model import Model
 from sominfer.prediction.raw_night import annotation_settings
 from sominfer.settings import validate

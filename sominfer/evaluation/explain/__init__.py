@@ -1,0 +1,1 @@
+"""What in the night the answers rest on: over held-out people, or for one night."""

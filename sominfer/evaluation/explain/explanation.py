@@ -1,0 +1,125 @@
+"""From a model to its explanation: who is used, and the page, table and figure."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sominfer.errors import SominferError, SominferWarning, count, warn
+from sominfer.evaluation.design import UNSAVED, Sources, choose_design
+from sominfer.evaluation.explain.figure import reliance_files
+from sominfer.evaluation.explain.folder import EXPLANATION_FOLDER, PAGE, TABLE
+from sominfer.evaluation.explain.parts import ASPECTS
+from sominfer.evaluation.explain.reliance import RELIES, reliance_table
+from sominfer.evaluation.report.page import environment, framed, inline
+from sominfer.files import check_folder, replacing_folder
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.model import Model
+from sominfer.tables.write import write_csv
+
+
+@dataclass(repr=False)
+class Explanation:
+    """What `Predictor.explain` found. It prints as a summary, and a notebook shows its page.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        What explain.csv holds: a row for each variable and part of the night.
+    flags : list of str
+        What a reader must know before trusting a figure.
+    """
+
+    table: pd.DataFrame
+    flags: list[str]
+    _scope: str
+    _simulated: bool
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the page, the table and the figure, as `sominfer explain --out` does."""
+        with replacing_folder(Path(folder), EXPLANATION_FOLDER) as draft:
+            (draft / PAGE).write_text(self._page, "utf-8", "replace")
+            write_csv(self.table.assign(simulated=self._simulated), draft / TABLE)
+            for suffix, content in self._figure.items():
+                (draft / f"explain.{suffix}").write_bytes(content)
+
+    @cached_property
+    def _figure(self) -> dict[str, bytes]:
+        return reliance_files(self.table, self._simulated)
+
+    @cached_property
+    def _leading(self) -> dict[str, list[str]]:
+        """For each variable, the first part of each aspect, if it is shown to matter."""
+        first = self.table.query("rank == 1 and verdict == @RELIES and aspect != 'night'")
+        names = self.table["variable"].unique()
+        return {name: first["title"][first["variable"] == name].tolist() for name in names}
+
+    @cached_property
+    def _page(self) -> str:
+        return (
+            environment()
+            .get_template("explain.html.jinja")
+            .render(
+                rows=self.table.astype(object).where(self.table.notna(), None).to_dict("records"),
+                leading=self._leading,
+                figures={"reliance": inline(self._figure["svg"].decode())},
+                report={"simulated": self._simulated, "flags": self.flags, "scope": self._scope},
+                aspects=ASPECTS,
+                relies=RELIES,
+            )
+        )
+
+    def __repr__(self) -> str:
+        width = max(map(len, self._leading))
+        lines = [f"What the answers rest on most, in {self._scope}:"]
+        for name, titles in self._leading.items():
+            lines.append(f"{name:<{width}}  {'; '.join(titles) or 'nothing that these data show'}")
+        return "\n".join([*lines, *(f"Note: {flag}" for flag in self.flags)])
+
+    def _repr_html_(self) -> str:
+        return framed(self._page, "sominfer explanation")
+
+
+def explain(model: Model, sources: Sources, people: int) -> Explanation:
+    """`people` is the most that are used: a seeded sample, of one night each."""
+    if not model.modalities:
+        raise SominferError(
+            f"{model.folder or UNSAVED}: reads no signals, so there is no night to explain."
+        )
+    if people < 2:
+        raise SominferError(f"people is {people}. Give 2 or more.")
+    design, seed = choose_design(model, sources, folds=1), int(str(model.record.plan["seed"]))
+    for flag in design.flags:
+        warn(flag)
+    data = design.test.take(design.test.seconds > 0)
+    order = np.random.default_rng(seed).permutation(len(data))
+    one_each = order[np.sort(np.unique(data.people[order], return_index=True)[1])]
+    data, unseen = data.take(np.sort(one_each[:people])), design.kind != "training people"
+    with warnings.catch_warnings(action="ignore", category=SominferWarning):
+        table = reliance_table(model, data, seed, unseen)
+    simulated = bool(data.simulated or model.record.simulated)
+    nights = count(len(data), f"{'simulated ' * simulated}night")
+    scope = f"{nights} of {'held-out people' if unseen else 'people that it was trained on'}"
+    return Explanation(table, design.flags, scope, simulated)
+
+
+def explain_to(
+    out: str | PathLike[str] | None,
+    model: Model,
+    data: pd.DataFrame | Dataset | str | PathLike[str] | None,
+    signals: str | PathLike[str] | None,
+    people: int,
+) -> Explanation:
+    """As `Predictor.explain` is called."""
+    source = data if isinstance(data, pd.DataFrame | Dataset | None) else Path(data)
+    if out is not None:
+        table = source if isinstance(source, Path) else None
+        check_folder(Path(out), EXPLANATION_FOLDER, (model.folder, table, signals))
+    found = explain(model, Sources(source, None if signals is None else str(signals)), people)
+    if out is not None:
+        found.save(out)
+    return found

@@ -1,0 +1,116 @@
+"""How much of each variable the answers explain through each part of the night.
+
+A part is swapped for another person's. The change in the answer is then set against the truth:
+their covariance over the truth's variance. Noise that a swap adds has no such covariance, so a
+model that has learnt nothing relies on nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sominfer.errors import SominferError
+from sominfer.evaluation.ablations import donors
+from sominfer.evaluation.explain.parts import Part, parts_of
+from sominfer.evaluation.explain.swap import Pair
+from sominfer.evaluation.resampling import Draws, Floats, Resampler, divide
+from sominfer.evaluation.survival.scores import status_weights
+from sominfer.evaluation.verdicts import FEWEST_PEOPLE_TO_JUDGE, NOT_JUDGED, TOO_FEW
+from sominfer.featurize.night import Night
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.answers import Answer
+from sominfer.prediction.model import Model
+from sominfer.prediction.rows import Nights, Rows, only_traces
+from sominfer.progress import tracked
+from sominfer.variables.columns import Column
+
+WHOLE = Part("signal", "all", "The whole night")
+RELIES, NOT_SHOWN = "relies on it", "none shown"
+RESAMPLES, SURVEYED = 2000, 30
+LEAST_RELIANCE = 0.01
+
+
+def reliance_table(model: Model, data: Dataset, seed: int, unseen: bool) -> pd.DataFrame:
+    """A row for each variable and part. Every row of `data` has a recording."""
+    if len(set(data.people)) < 2:
+        raise SominferError(f"{data.origin}: explaining takes the recordings of several people.")
+    lit = data.with_lights_as(model.record.formats)
+
+    def night(row: int) -> Night:
+        found = only_traces(
+            lit.night(row, model.modalities, model.window), model.recipe, model.traces
+        )
+        assert found is not None
+        return found
+
+    surveyed = range(0, len(data), -(-len(data) // SURVEYED))
+    parts = parts_of(model.recipe, [night(row) for row in surveyed])
+    silent, lenders, contexts = replace(model, quiet=True), donors(data.people, seed), []
+    for row in tracked(
+        range(len(data)), "Swapping parts of each night", "nights", quiet=model.quiet
+    ):
+        pair = Pair(night(row), night(lenders[row]), model.recipe)
+        versions = [pair.own, pair.donor, *map(pair.swapped, parts)]
+        contexts.append(encoded(silent, data.table.iloc[[row]], versions).context)
+    codes = model.schema.codes(data.table, origin=data.origin)
+    by_version = torch.stack(contexts, 1)
+    own, *swapped = (
+        silent.answer(Rows(codes, context, data.table), model.schema.names)
+        for context in tracked(by_version, "Answering", "parts", quiet=model.quiet)
+    )
+    draws, table = Resampler(data.people, RESAMPLES, seed), []
+    comparisons = len(swapped) * len(model.schema.variables)
+    for column, truth in zip(model.schema.variables, codes.T, strict=True):
+        for part, answers in zip([WHOLE, *parts], swapped, strict=True):
+            change = expected(own[column.name]) - expected(answers[column.name])
+            found = _reliance(column, truth, change, draws)
+            estimate = found.simultaneous(comparisons)
+            shown = (estimate.low or 0) > 0 and (estimate.value or 0) >= LEAST_RELIANCE
+            verdict = RELIES if shown else NOT_SHOWN
+            if not unseen or found.people < FEWEST_PEOPLE_TO_JUDGE:
+                verdict = TOO_FEW if unseen else NOT_JUDGED
+            keys = {"variable": column.name, "aspect": "night" if part is WHOLE else part.aspect}
+            keys |= {"part": part.name, "title": part.title}
+            table.append(keys | asdict(estimate) | {"verdict": verdict})
+    frame = pd.DataFrame(table).rename(columns={"value": "reliance"}).drop(columns="undefined")
+    frame = frame.astype(dict.fromkeys(("reliance", "low", "high"), float))
+    ranks = frame.groupby(["variable", "aspect"])["reliance"].rank(method="first", ascending=False)
+    return frame.assign(rank=ranks.astype("Int64"))
+
+
+def encoded(model: Model, row: pd.DataFrame, versions: Sequence[Night]) -> Rows:
+    """One row of a table, with each version of its night."""
+    nights = Nights(np.array([night.seconds for night in versions]), versions.__getitem__, "")
+    return model.prepare_nights(row.iloc[[0] * len(versions)], "", nights, strict=False)
+
+
+def expected(answer: Answer) -> Floats:
+    """(rows, K): each level's probability, or the mean, or the risk by the last horizon."""
+    return answer.mean[:, None] if answer.probabilities is None else answer.probabilities
+
+
+def _reliance(column: Column, truth: Floats, change: Floats, draws: Resampler) -> Draws:
+    rows = np.flatnonzero(~np.isnan(truth))
+    if draws.people(rows) < 2:
+        return Draws.none("too few people")
+    truth, change = truth[rows], change[rows]
+    if column.survival:
+        # A weighted event stands for a 0 or a 1, which is its own square.
+        target = square = status_weights(truth, column.survival.horizons[-1])[0][:, None]
+    elif column.discrete:
+        target = square = (truth[:, None] == np.arange(len(column.levels))).astype(float)
+    else:
+        target = (truth - truth.mean())[:, None]
+        square = target**2
+    count = draws.sums(rows, np.ones((len(rows), 1)))
+    y, yy, d, yd = (
+        draws.sums(rows, terms) / count.clip(1)
+        for terms in (target, square, change, target * change)
+    )
+    variance = (yy - y**2).sum(1)
+    if variance[0] <= 0:
+        return Draws.none("no variation")
+    return Draws(divide((yd - y * d).sum(1), variance.clip(0)), draws.people(rows))

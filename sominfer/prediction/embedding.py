@@ -1,0 +1,40 @@
+"""Each night's embedding: what an encoder makes of it, with no label or covariate."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sominfer.errors import SominferError, listing, warn
+from sominfer.models.batch import signals_on
+from sominfer.models.spec import SignalShape
+from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.rows import by_length, check_recipe, only_traces
+from sominfer.prediction.saved.donor import Donor
+from sominfer.progress import Progress
+
+
+@torch.no_grad()
+def embed(donor: Donor, data: Dataset, device: torch.device) -> pd.DataFrame:
+    """`id`, then `e1` and so on. What a night lacks is 0, which is the training nights' mean."""
+    encoder, recipe = donor.encoder, donor.recipe
+    if encoder is None:
+        raise SominferError("The model was trained without signals, so it has no embedding.")
+    check_recipe(data, recipe)
+    if not set(recipe.signals) & set(data.modalities):
+        raise SominferError(
+            f"{data.origin}: has none of the encoder's signals, {listing(recipe.signals)}."
+        )
+    for name in recipe.sources:
+        if count := sum(not entry or name not in entry.modalities for entry in data.entries):
+            warn(f"{data.origin}: {count:,} of {len(data):,} rows are embedded without {name}.")
+    shapes = {kind.name: SignalShape(*kind.shape) for kind in recipe.kinds}
+    encoder, found = encoder.to(device).eval(), np.empty((len(data), encoder.width), np.float32)
+    with Progress("Embedding", len(data), "nights") as progress:
+        for at in by_length(data.seconds):
+            nights = [data.night(row, list(recipe.signals), donor.window) for row in at]
+            signals = encoder.read([only_traces(n, recipe, donor.traces) for n in nights], shapes)
+            found[at] = encoder(signals_on(device, signals)).nan_to_num(0).cpu().numpy()
+            progress.advance(len(at))
+    found = found[:, encoder.informative().cpu().numpy()]
+    table = pd.DataFrame(found, data.table.index, [f"e{k + 1}" for k in range(found.shape[1])])
+    return pd.concat([pd.Series(data.ids, table.index, name="id"), table], axis=1)

@@ -1,0 +1,1 @@
+"""Asking about a folder of recordings, with no study and no store."""
