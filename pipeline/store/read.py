@@ -1,7 +1,8 @@
 """Reading a store through zarr, so that one that another tool has copied or rechunked opens."""
 
+import asyncio
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -11,12 +12,15 @@ import xxhash
 import zarr
 from numpy.typing import NDArray
 from pydantic_core import to_json
+from zarr.core.sync import sync
+from zarr.storage import StorePath
 
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.forms import Heart
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
+from sominfer.featurize.signals import SignalKind
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.store.layout import EVENTS, METADATA, STAGES, Catalog, mask_place
 from sominfer.pipeline.store.remote import open_url
@@ -82,26 +86,24 @@ class FeatureStore:
             raise SominferError(f'{self.location}: "{id}" is not in the store. {cause}')
         entry = self.entries[id]
         night = Night(entry.seconds, {}, {}, {}, self._scoring(id))
-        masks: dict[str, NDArray[np.bool_]] = {}
-        for name in entry.modalities:
-            if modalities is not None and name not in modalities:
-                continue
-            kind = self.recipe.signals[name]
-            night.signals[name] = self._array(id, name)
+        kinds = [
+            self.recipe.signals[name]
+            for name in entry.modalities
+            if modalities is None or name in modalities
+        ]
+        arrays = self._arrays(id, [array for kind in kinds for array in _arrays_of(kind)])
+        for kind in kinds:
+            name = kind.name
+            night.signals[name] = arrays[name]
             if night.signals[name].shape != (kind.shape.rows, kind.shape.rate * entry.seconds):
                 raise self._damaged(id, name, "its shape is not the one in the store's catalog")
             array, rows = mask_place(kind)
-            if array not in masks:
-                masks[array] = self._array(id, array)
-            night.masks[name] = masks[array][rows]
+            night.masks[name] = arrays[array][rows]
             usable = [entry.usable.get(trace, 0) for trace in kind.traces]
             if np.abs(night.masks[name].mean(1) - usable).max() > 1e-6:
                 raise self._damaged(id, array, "a chunk is missing or has changed")
             if isinstance(kind.form, Heart):
-                times_s, shapes = (
-                    self._array(id, f"{name}_{part}") for part in ("beats", "shapes")
-                )
-                night.beats[name] = Beats(times_s, shapes)
+                night.beats[name] = Beats(arrays[f"{name}_beats"], arrays[f"{name}_shapes"])
         self._confirm(id)
         return night
 
@@ -153,7 +155,7 @@ class FeatureStore:
         if (saved := self.entries[id].scoring) is None:
             return Scoring()
         return Scoring(
-            self._array(id, STAGES) if saved["staged"] else None,
+            self._arrays(id, [STAGES])[STAGES] if saved["staged"] else None,
             self._events(id) if saved["events"] else (),
             frozenset(cast(list[EventKind], saved["sought"])),
             saved["lights_off_s"],
@@ -162,35 +164,48 @@ class FeatureStore:
         )
 
     def _events(self, id: str) -> tuple[Event, ...]:
-        rows = self._array(id, EVENTS).tolist()
+        rows = self._arrays(id, [EVENTS])[EVENTS].tolist()
         labels = self._labels[id]
         return tuple(
             Event(labels[int(row)][0], onset_s, duration_s, labels[int(row)][1])
             for onset_s, duration_s, row in rows
         )
 
-    def _array(self, id: str, name: str) -> NDArray[Any]:
-        if (id, name) in self._kept:
-            return self._kept[id, name]
-        try:
-            array = self._root[f"{id}/{name}"]
-            assert isinstance(array, zarr.Array)
-            values = np.asarray(array[...])
-            self._unconfirmed.add(id)
-            if name == EVENTS:
-                self._labels[id] = cast(list[tuple[EventKind, str]], array.attrs["labels"])
-        except SominferError:
-            raise
-        except KeyError:
-            raise self._damaged(id, name, "the array is missing") from None
-        except (ValueError, RuntimeError) as error:
-            raise self._damaged(id, name, f"zarr cannot decode it ({error})") from None
+    def _arrays(self, id: str, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        """They are read together, which halves zarr's cost for a small array."""
+
+        async def together() -> list[Any]:
+            reads = (self._read(root, id, name) for name in new)
+            return await asyncio.gather(*reads, return_exceptions=True)
+
+        found = {name: self._kept[id, name] for name in names if (id, name) in self._kept}
+        if not (new := [name for name in dict.fromkeys(names) if name not in found]):
+            return found
+        root = self._root.store_path
+        self._unconfirmed.add(id)
+        for name, values in zip(new, sync(together()), strict=True):
+            found[name] = self._checked(id, name, values)
+            if self._kept_bytes + values.nbytes <= MOST_KEPT_BYTES:
+                self._kept[id, name] = values
+                self._kept_bytes += values.nbytes
+        return found
+
+    async def _read(self, root: StorePath, id: str, name: str) -> NDArray[Any]:
+        array = await zarr.AsyncArray.open(root / id / name, self._root.metadata.zarr_format)
+        if name == EVENTS:
+            self._labels[id] = cast(list[tuple[EventKind, str]], array.attrs["labels"])
+        return np.asarray(await array.getitem(...))
+
+    def _checked(self, id: str, name: str, values: NDArray[Any] | BaseException) -> NDArray[Any]:
+        if isinstance(values, KeyError | FileNotFoundError):
+            raise self._damaged(id, name, "the array is missing")
+        if isinstance(values, ValueError | RuntimeError) and not isinstance(values, SominferError):
+            raise self._damaged(id, name, f"zarr cannot decode it ({values})")
+        if isinstance(values, BaseException):
+            raise values
         if _has_fill(name, values):
             raise self._damaged(id, name, "a chunk is missing")
         values.flags.writeable = False
-        if self._kept_bytes + values.nbytes <= MOST_KEPT_BYTES:
-            self._kept[id, name] = values
-            self._kept_bytes += values.nbytes
         return values
 
     def _damaged(self, id: str, name: str, cause: str) -> SominferError:
@@ -198,6 +213,11 @@ class FeatureStore:
             f"{self.location}/{id}/{name}: damaged: {cause}. Ingest again. "
             f"If that does not mend it, delete the folder {self.location}/{id} first."
         )
+
+
+def _arrays_of(kind: SignalKind) -> list[str]:
+    beats = [f"{kind.name}_{part}" for part in ("beats", "shapes") if isinstance(kind.form, Heart)]
+    return [kind.name, mask_place(kind)[0], *beats]
 
 
 def _has_fill(name: str, values: NDArray[Any]) -> bool:

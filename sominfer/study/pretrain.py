@@ -22,7 +22,8 @@ def pretrain_sources(
     files = [Path(one) for one in sources if is_cohort_file(one) and is_pretraining(Path(one))]
     if files and len(sources) > 1:
         raise SominferError(f"{files[0]}: names its own stores. Give it alone, or add the others.")
-    content = (read_yaml(files[0]) if files else {"pretrain_on": sources}) | overrides
+    content: dict[str, Any] = read_yaml(files[0]) if files else {"pretrain_on": sources}
+    content |= overrides
     if epochs is not None:
         content["training"] = (content.get("training") or {}) | {"epochs": epochs}
     origin, study = (files[0], study_folder(files[0])) if files else ("sominfer pretrain", None)

@@ -48,7 +48,9 @@ class Variable(Settings):
     time: str | None = None
     event: str | None = None
     event_is: Level | None = None
-    horizons: tuple[Annotated[float, Field(gt=0)], ...] = Field(default=(), max_length=MOST_HORIZONS)
+    horizons: tuple[Annotated[float, Field(gt=0)], ...] = Field(
+        default=(), max_length=MOST_HORIZONS
+    )
 
     @property
     def survival(self) -> Survival | None:

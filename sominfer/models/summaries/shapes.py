@@ -17,7 +17,12 @@ TAPS, DILATIONS = 7, (1, 2, 4, 8)
 PAIRS = tuple(combinations(range(TAPS), 2))
 PARTS = {"before the QRS": 0, "in the QRS": 24, "after the QRS": 38}
 FILTERS = tuple(f"taps {a} and {b}, {d} apart" for d, (a, b) in product(DILATIONS, PAIRS))
-RESPONSES = tuple(f"{what} {part}" for what in ("mean", "peak") for part in PARTS)
+POOLS = ("mean", "peak", "trough", "fraction above zero")
+RESPONSES = tuple(f"{what} {part}" for what in POOLS for part in PARTS)
+_FIRST = 2 * len(PARTS)
+PAIR_RESPONSES = tuple(
+    f"{how}: {one}" for how in ("sum", "difference") for one in RESPONSES[:_FIRST]
+)
 
 
 @cache
@@ -33,8 +38,19 @@ def _bank() -> Floats:
 
 
 def shape_responses(beat_mv: Floats) -> Floats:
-    """(FILTERS, RESPONSES): the mean of each response above zero, and its peak, in each part."""
+    """(FILTERS, RESPONSES). The mean is of the response above zero."""
     responses = (np.arcsinh(beat_mv / BEAT_SCALE_MV) @ _bank()).reshape(len(FILTERS), -1)
     starts = list(PARTS.values())
-    means = np.add.reduceat(responses.clip(0), starts, 1) / np.diff([*starts, BEAT_SAMPLES])
-    return np.hstack([means, np.maximum.reduceat(responses, starts, 1)], dtype=np.float32)
+    above = responses.clip(0)
+    means, fractions = (
+        np.add.reduceat(part, starts, 1) / np.diff([*starts, BEAT_SAMPLES])
+        for part in (above, np.sign(above))
+    )
+    peaks, troughs = (end.reduceat(responses, starts, 1) for end in (np.maximum, np.minimum))
+    return np.hstack([means, peaks, troughs, fractions], dtype=np.float32)
+
+
+def pair_responses(first_mv: Floats, second_mv: Floats) -> Floats:
+    """(FILTERS, PAIR_RESPONSES): two leads' sum and difference are two more views of the heart."""
+    leads = first_mv + second_mv, first_mv - second_mv
+    return np.hstack([shape_responses(lead)[:, :_FIRST] for lead in leads])

@@ -24,7 +24,14 @@ from sominfer.models.summaries.series import (
     series_of,
     spectrum_rows,
 )
-from sominfer.models.summaries.shapes import BEAT_SAMPLES, FILTERS, RESPONSES, shape_responses
+from sominfer.models.summaries.shapes import (
+    BEAT_SAMPLES,
+    FILTERS,
+    PAIR_RESPONSES,
+    RESPONSES,
+    pair_responses,
+    shape_responses,
+)
 from sominfer.models.summaries.states import LEAST_EPOCHS, find_states
 
 HYPNOGRAM = "stages"
@@ -161,6 +168,8 @@ class Summariser:
             yield Block("beat", (name,), FILTERS, RESPONSES, partial(_of_beat, name))
             timing = partial(_Night.intervals, name=name)
             yield Block("intervals", (name,), ("intervals",), stats.INTERVALS, timing)
+        for pair in product(self.leads[:1], self.leads[1:]):
+            yield Block("beat", pair, FILTERS, PAIR_RESPONSES, partial(_of_beats, *pair))
 
     def _by_stage(self) -> Iterator[Block]:
         for source in filter(None, (HYPNOGRAM, self.eeg)):
@@ -256,6 +265,10 @@ def _of_series(function: Callable[[Floats], Floats], name: str, night: _Night) -
 
 def _of_beat(name: str, night: _Night) -> Floats:
     return shape_responses(night.beat(name))
+
+
+def _of_beats(first: str, second: str, night: _Night) -> Floats:
+    return pair_responses(night.beat(first), night.beat(second))
 
 
 def _of_stages(function: Callable[[stats.Stages], Floats], states: bool, night: _Night) -> Floats:
