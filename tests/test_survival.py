@@ -93,7 +93,7 @@ def test_the_commands_train_answer_and_report_beside_cox(tmp_path, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     weibull(400, 2)[0].to_csv("people.csv", index=False)
     plan = {"table": "people.csv", "variables": [DEATH, "smoker"], "covariates": ["age"]}
-    plan |= {"training": {"epochs": 6}, "evaluation": {"training_shares": [], "bootstrap": 100}}
+    plan |= {"training": {"epochs": 6}, "evaluation": {"training_shares": [], "bootstrap": 200}}
     (tmp_path / "plan.yaml").write_text(json.dumps(plan))
     assert main(["check", "plan.yaml"]) == main(["train", "plan.yaml", "--out", "model"]) == 0
     assert main(["evaluate", "model", "--out", "report", "--workers", "1"]) == 0
