@@ -54,7 +54,10 @@ def install(source, folder):
     return contents(packages / "sominfer")
 
 
-def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(repository, tmp_path):
+def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(
+    repository, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     run(sys.executable, "-m", "build", "--no-isolation", repository)
     [wheel] = repository.glob("dist/*.whl")
     files = install(wheel, tmp_path / "env")

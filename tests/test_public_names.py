@@ -15,7 +15,7 @@ from sominfer.training import options
 from sominfer.training.experiment import Plan
 from sominfer.training.settings import Training
 
-METHODS = ["infer", "measure_next", "sample", "save"]
+METHODS = ["embed", "explain", "infer", "measure_next", "sample", "save"]
 DOCUMENTED = [getattr(si, name) for name in si.__all__ if not name.startswith("Sominfer")]
 DOCUMENTED += [getattr(si.Predictor, name) for name in METHODS]
 

@@ -76,9 +76,9 @@ def holding(event, name, nth=1, only_in="train"):
 
 def test_the_manuals_script_is_warned_requeued_and_ends_as_if_undisturbed(slurm, tmp_path):
     assert main(["init", "."]) == 0
-    simulate(tmp_path, people=12, minutes=2)
-    si.ingest("edf", out="store.zarr", workers=1)
-    settings = Path(experiment(tmp_path, tmp_path)).read_text()
+    simulate(tmp_path / "cohort", people=12, minutes=2)
+    si.ingest("cohort/edf", out="cohort/store.zarr", workers=1)
+    settings = Path(experiment(tmp_path, tmp_path / "cohort")).read_text()
     for name in ("simulated", "calm"):
         Path(f"configs/experiments/{name}.yaml").write_text(settings)
         assert main(["add", f"configs/experiments/{name}.yaml"]) == 0

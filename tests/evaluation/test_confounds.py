@@ -75,9 +75,10 @@ def test_the_error_removed_is_that_of_leaving_each_person_out():
 @pytest.mark.slow
 def test_the_recording_day_of_the_epilepsy_cohort_is_flagged(shared, tmp_path, capsys):
     folder = shared / "data/epilepsy-guinea-bissau"
+    store = si.ingest(folder / "records", tmp_path / "store", modalities=["eeg"]).store
     experiment = {
         "table": str(folder / "labels.csv"),
-        "signals": str(si.ingest(folder / "records", tmp_path / "store", modalities=["eeg"])),
+        "signals": str(store),
         "id": "record",
         "variables": ["epilepsy"],
         "model": {"orders": 1},

@@ -117,7 +117,7 @@ def test_a_bad_question_names_its_cause(trained, strangers, change, targets, mes
 def test_a_value_in_another_unit_is_warned_of(trained, strangers):
     with pytest.warns(si.SominferWarning) as caught:
         trained.infer(strangers.iloc[:3].assign(height=1.7), ["sex"])
-    assert '"height" is outside the training range' in str(caught[0].message)
+    assert any('"height" is outside the training range' in str(w.message) for w in caught)
 
 
 def test_a_saved_model_answers_as_before(trained, trained_folder, strangers):

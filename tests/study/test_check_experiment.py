@@ -35,7 +35,7 @@ def experiment(table=None, **settings):
     if table is not None:
         table.to_csv("t.csv", index=False)
         content["table"] = "t.csv"
-    content["evaluation"] = {"bootstrap": 200, "training_shares": [], "baselines": []}
+    content["evaluation"] = {"bootstrap": 200, "training_shares": [], "baselines": [], "folds": 1}
     Path("e.yaml").write_text(json.dumps(content | settings))
     return "e.yaml"
 

@@ -54,7 +54,7 @@ def test_the_shipped_yamls_run_unchanged_and_give_the_papers_table(tmp_path, mon
         "add configs/experiments/shhs2.yaml",
         "ingest configs/cohorts/shhs2.yaml --workers 1",
         "train configs/experiments/shhs2.yaml --out model",
-        "evaluate model --out report --workers 1",
+        "evaluate model --out report --workers 1 --folds 1",
     ):
         assert main(command.split()) == 0, command
 

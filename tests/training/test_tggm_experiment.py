@@ -25,8 +25,8 @@ def test_tggm_trains_alike_on_two_ranks_and_answers_in_every_mode(study, tmp_pat
 
     table = pd.read_csv(study / "labels.csv").head(6)
     data = si.Dataset(table, signals=study / "store.zarr", id="id")
-    one, two = si.load("one"), si.load("two")
-    assert isinstance(two._model.network.factor, TGGM)
+    one, two = si.load("one")._model, si.load("two")._model
+    assert isinstance(two.network.factor, TGGM)
     for method in "posterior", "map", "joint", "forward":
         first, second, unheard = (
             m.answer(m.prepare(rows), ["energy", "pain"], method)["pain"].mean

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from cohort_files import write_edf
@@ -144,7 +145,9 @@ def test_a_second_ingest_is_refused_while_the_first_runs(source, undisturbed, tm
 )
 def test_busy_workers_end_with_the_driver(source, tmp_path, kill, number, status):
     hang = "open('busy', 'w').write('1'); time.sleep(400)"
-    driver = start(source, tmp_path, 1, "open", "ecg/c.0.0", hang)
+    # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    driver = start(source, tmp_path, 1, "open", "ecg/c.0.0", hang, preexec_fn=heed)
     wait_for(tmp_path / "busy")
     kill(driver.pid, number)
     assert finish(driver)[0] == status  # its output ends only when no worker holds it open

@@ -36,7 +36,7 @@ def test_changed_feature_code_is_run_though_the_version_is_the_same(source, tmp_
     assert contents(tmp_path / "store") != before
 
 
-def test_an_upgraded_library_is_run(source, tmp_path, monkeypatch):
+def test_an_upgraded_library_is_run(source, tmp_path, monkeypatch, worker_processes):
     (tmp_path / "sitecustomize.py").write_text(INVERTED)
     monkeypatch.syspath_prepend(tmp_path)
     assert si.ingest(source, tmp_path / "store").reused == ["n0"]
