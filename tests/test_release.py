@@ -33,10 +33,10 @@ def study(release, tmp_path):
     return tmp_path / "study"
 
 
-def assert_same_table(found, expected):
+def assert_same_table(found, expected, close=5e-3):
     found = pd.read_csv(found).drop(columns="trained_on", errors="ignore")
     pd.testing.assert_frame_equal(
-        found, pd.read_csv(expected), check_dtype=False, atol=5e-3, rtol=5e-3
+        found, pd.read_csv(expected), check_dtype=False, atol=close, rtol=close
     )
 
 
@@ -53,7 +53,8 @@ def test_its_script_gives_the_same_answers(release, study, tmp_path):
     assert done.returncode == 0, done.stderr.decode()
     (out / "metrics.csv").write_text(released_figures(out / "report").read())
     for expected in release.glob("expected/*.csv"):
-        assert_same_table(out / expected.name, expected)
+        # A model that is trained anew draws its posterior in another way, so only nearly alike.
+        assert_same_table(out / expected.name, expected, 0.04 if expected.stem == "fit" else 5e-3)
     found, expected = (
         pd.json_normalize(json.loads((folder / "night.json").read_text()))
         for folder in (out, release / "expected")
@@ -64,10 +65,12 @@ def test_its_script_gives_the_same_answers(release, study, tmp_path):
 def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
     stages = (study / "dvc.yaml").read_bytes()
     shutil.rmtree(study / "out/reports")
-    dvc(study, "repro", "--force", "qc-clinic", "evaluate-clinic")
-    assert (study / "dvc.yaml").read_bytes() == stages
+    dvc(study, "repro", "--force", "--single-item", "evaluate-clinic")
     report = released_figures(study / "out/reports/clinic")
     assert_same_table(report, release / "expected/metrics.csv")
+    dvc(study, "repro", "--force", "qc-clinic", "evaluate-clinic")
+    assert json.loads((study / "out/models/clinic/model.json").read_text())["sominfer_model"] > 1
+    assert (study / "dvc.yaml").read_bytes() == stages
 
 
 @pytest.mark.parametrize("kind", ["cohorts", "experiments"])

@@ -94,9 +94,15 @@ def _measure_columns(path: LinearPath, context: Tensor) -> None:
 
 
 def _factor_analysis(path: LinearPath, standard: Tensor, present: Tensor) -> None:
-    """Principal components stand in for the factors. Few rows can show only a few of them."""
+    """Principal components stand in for the factors. Few rows can show only a few of them.
+
+    One that is no larger than unrelated columns would give by chance (the Marchenko-Pastur edge)
+    is dropped: it would impute noise, and with confidence.
+    """
     x = (standard / present.sum(0).clamp_min(1).sqrt()).double().numpy()
     loadings = _components(x, RANK) * (np.arange(RANK) < len(x) / 10)
+    by_chance = (1 + (x.any(0).sum() / len(x)) ** 0.5) ** 2
+    loadings *= (loadings**2).sum(0) > by_chance
     uniqueness = ((x**2).sum(0) - (loadings**2).sum(1)).clip(MIN_UNIQUENESS)
     path.loadings.copy_(torch.tensor(loadings))
     path.uniqueness.copy_(torch.tensor(uniqueness))

@@ -71,10 +71,10 @@ stages:
   epilepsy_store:
     wdir: ../..
     cmd:
-      - sominfer ingest experiments/real/epilepsy.yaml --out out/real/epilepsy.zarr
+      - sominfer ingest configs/cohorts/epilepsy.yaml --out out/real/epilepsy.zarr
     deps:
       - ${data}/epilepsy-guinea-bissau/records
-      - experiments/real/epilepsy.yaml
+      - configs/cohorts/epilepsy.yaml
     outs:
       - out/real/epilepsy.zarr:
           cache: false

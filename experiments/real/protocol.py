@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -82,6 +83,7 @@ def coverage(truth: pd.DataFrame, answers: pd.DataFrame, names: Sequence[str]) -
 
 def report(run: Callable[[int], Results], seeds: int, out: Path) -> None:
     """Write each seed's scores, and print their means."""
+    warnings.filterwarnings("ignore", ".*is outside the training range")
     table = pd.DataFrame(
         {"method": method, "seed": seed, **scores}
         for seed in range(seeds)

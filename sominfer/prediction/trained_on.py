@@ -14,7 +14,7 @@ from sominfer.prediction.model import Model
 from sominfer.prediction.record import recognise
 from sominfer.tables.names import find_column
 
-_NOBODY = "\0"
+_NOBODY = "(nobody named)"
 
 
 def trained_on(model: Model, data: Dataset, saved: pd.DataFrame | None, by_id: str) -> pd.Series:

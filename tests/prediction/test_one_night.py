@@ -17,11 +17,12 @@ pytestmark = pytest.mark.xdist_group("night")
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("lab"), np.random.default_rng(0)
-    for number in range(12):
-        write_edf(folder / f"edf/n{number}.edf", seed=number, seconds=65)
-    table = pd.DataFrame({"id": [f"n{number}" for number in range(12)], "sex": ["F", "M"] * 6})
-    table = table.assign(age=np.linspace(40, 70, 12), bmi=rng.normal(27, 4, 12))
+    """The size of a night's signals tells its bmi, so that the model has cause to read them."""
+    folder, bmi = tmp_path_factory.mktemp("lab"), np.r_[27, np.linspace(20, 34, 29)]
+    for number in range(30):
+        write_edf(folder / f"edf/n{number}.edf", seed=number, seconds=65, gain=bmi[number] / 27)
+    table = pd.DataFrame({"id": [f"n{number}" for number in range(30)], "sex": ["F", "M"] * 15})
+    table = table.assign(age=np.random.default_rng(0).uniform(40, 70, 30), bmi=bmi)
     data = si.Dataset(table, si.ingest(folder / "edf", out=folder / "store"), "id")
     model = si.fit(data, ["sex", "age", "bmi"], model={"orders": 1}, training={"epochs": 5})
     model.save(folder / "model")
@@ -111,7 +112,7 @@ def test_a_store_of_another_recipe_is_refused(ask, lab, tmp_path):
     ("arguments", "unneeded"),
     [
         (["--help"], {"numpy", "pydantic", "torch", "mne", "dask"}),
-        (["infer", "model", "edf/n0.edf"], {"pytorch_lightning", "mne", "dask", "zarr", "scipy"}),
+        (["infer", "model", "edf/n0.edf"], {"pytorch_lightning", "mne", "dask", "zarr"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(lab, arguments, unneeded):

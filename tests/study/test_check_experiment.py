@@ -84,7 +84,7 @@ def test_fit_names_a_wild_cell_and_a_persons_repeated_rows():
     table.loc[11, "c"] = 5230
     with pytest.warns(si.SominferWarning) as caught:
         si.fit(table, ["a"], ["c"], progress=False, **QUICK)
-    people, wild = (str(w.message) for w in caught if w.category is si.SominferWarning)
+    people, wild, _ = (str(w.message) for w in caught if w.category is si.SominferWarning)
     assert '"subject" repeats' in people and '"c" has an extreme value: "5230" in row 11' in wild
 
 

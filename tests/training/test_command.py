@@ -167,7 +167,7 @@ def test_a_mistake_in_an_experiment_or_a_flag_is_told_without_torch(table, tmp_p
         "train t.csv --variables a --test 20 --out m": "split.test",
         "train t.csv --variables a --num-nodes 2 --out m": "nothing has started the other nodes",
         "train t.csv --variables a --out t.csv/m": "cannot write in",
-        "evaluate m --folds 1 --out r": "evaluation: folds",
+        "evaluate m --folds 0 --out r": "evaluation: folds",
         "evaluate m --baselines spem --out r": 'Did you mean "spen"',
         "infer m --coverage 90": "--coverage is 90",
     }

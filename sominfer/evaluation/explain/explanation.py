@@ -54,7 +54,8 @@ class Explanation:
     @cached_property
     def _leading(self) -> dict[str, list[str]]:
         """For each variable, the first part of each aspect, if it is shown to matter."""
-        first = self.table.query("rank == 1 and verdict == @RELIES and aspect != 'night'")
+        shown = self.table[(self.table["verdict"] == RELIES) & (self.table["aspect"] != "night")]
+        first = shown[shown["rank"] == 1]
         names = self.table["variable"].unique()
         return {name: first["title"][first["variable"] == name].tolist() for name in names}
 

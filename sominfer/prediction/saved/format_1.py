@@ -16,11 +16,10 @@ def settings_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     training = dict(saved["training"])
     for key in ("plan", "experiment"):
         if plan := training.get(key):
-            training[key] = plan | {"model": plan["model"] | _MODEL, "window": "recording"}
+            training[key] = plan | {"model": plan.get("model", {}) | _MODEL, "window": "recording"}
     if experiment := training.get("experiment"):  # its report scored the one split, however small
-        experiment["evaluation"] = experiment["evaluation"] | {
-            "folds": experiment["evaluation"]["folds"] or 1
-        }
+        block = experiment.get("evaluation", {})
+        experiment["evaluation"] = block | {"folds": block.get("folds") or 1}
     return saved | {"architecture": saved["architecture"] | _MODEL, "training": training}
 
 
