@@ -7,8 +7,10 @@ python benchmarks/gpu.py --device cpu    the same code on the CPU, at a small si
 import argparse
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import training_parts as parts
 
-from sominfer.models.padding import pad
 from sominfer.training.datamodule import Source
 from sominfer.training.settings import Machine, Training
 from sominfer.training.trainer import compiled, run
 
-TARGET_NIGHTS_PER_SECOND = 500
+ENCODERS = ("summary", "patch", "fine")
+STEPS = ((None, False), (parts.CBIN, False), (parts.CBIN, True))
+
+
+class Skipped(Exception):
+    pass
 
 
 def short_nights(gaps: bool = False) -> Source:
@@ -40,10 +46,12 @@ def short_nights(gaps: bool = False) -> Source:
 
 
 def loss_and_gradient_match_the_cpu(device: str) -> None:
-    for encoder in ("patch", "fine"):
+    if device == "cpu":
+        raise Skipped("it needs a second device")
+    for kind in (*ENCODERS, "pretraining"):
         results = []
         for where in ("cpu", device):
-            module = parts.make_module(short_nights(), Training(), Machine(), encoder)
+            module = parts.make_module(short_nights(), Training(), Machine(), kind)
             loss = parts.forward_and_backward(module, parts.first_piece(module, where))
             gradient = torch.cat([weight.grad.flatten() for weight in module.parameters()])
             results.append((loss.cpu(), gradient.cpu()))
@@ -52,14 +60,14 @@ def loss_and_gradient_match_the_cpu(device: str) -> None:
 
 def padding_changes_nothing(device: str) -> None:
     nights = [parts.noise_night(100, 0), parts.noise_night(700, 1), None]
-    for name in ("patch", "fine"):
+    for name in ENCODERS:
         encoder = parts.make_module(short_nights(), Training(), Machine(), name).model.encoder
         contexts = []
         for batch in (nights[:1], nights):
-            signals = pad(batch, parts.SHAPES)
+            signals = encoder.read(batch, parts.SHAPES)
             moved = {k: s._make(part.to(device) for part in s) for k, s in signals.items()}
             contexts.append(encoder.to(device)(moved)[0])
-        assert_close(*contexts, rtol=1e-3, atol=1e-3)
+        assert_close(*contexts, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
 class NoReads(TorchDispatchMode):
@@ -74,8 +82,8 @@ class NoReads(TorchDispatchMode):
 
 
 def the_host_never_waits_within_a_step(device: str) -> None:
-    for composite, gaps in ((None, False), (parts.CBIN, False), (parts.CBIN, True)):
-        module = parts.make_module(short_nights(gaps), Training(), Machine(), composite=composite)
+    for kind, (composite, gaps) in [*product(ENCODERS[:2], STEPS), ("pretraining", STEPS[0])]:
+        module = parts.make_module(short_nights(gaps), Training(), Machine(), kind, composite)
         step = partial(parts.forward_and_backward, module, parts.first_piece(module, device))
         step()
         with ExitStack() as watch:
@@ -87,21 +95,39 @@ def the_host_never_waits_within_a_step(device: str) -> None:
             step()
 
 
-def training_learns_in_every_precision(device: str) -> None:
+def learns_in_every_precision(kind: str, device: str, below: float) -> None:
     for precision in ("32", "bf16", "16"):
         machine = Machine(accelerator=device, precision=precision, accumulate=2)
-        module = parts.make_module(short_nights(), Training(epochs=20), machine)
+        training = Training(epochs=20, modality_dropout=0)
+        module = parts.make_module(short_nights(), training, machine, kind)
         run(module)
-        # Any model that ignores the signals pays at least ln 2 for the first variable.
         loss = module.progress.history[-1]["train_loss"]
-        assert loss < np.log(2), f"precision {precision} ended at a loss of {loss}"
+        assert loss < below, f"precision {precision} ended at a loss of {loss}"
+
+
+def the_patch_encoder_learns(device: str) -> None:
+    # Any model that ignores the signals pays at least ln 2 for the first variable.
+    learns_in_every_precision("patch", device, np.log(2))
+
+
+def the_default_encoder_learns(device: str) -> None:
+    if not find_spec("sklearn"):
+        raise Skipped("its linear path is fitted by scikit-learn")
+    learns_in_every_precision("summary", device, np.log(2))
+
+
+def pretraining_learns(device: str) -> None:
+    # Guessing each summary's mean costs 1.
+    learns_in_every_precision("pretraining", device, 0.8)
 
 
 TESTS = (
     loss_and_gradient_match_the_cpu,
     padding_changes_nothing,
     the_host_never_waits_within_a_step,
-    training_learns_in_every_precision,
+    the_patch_encoder_learns,
+    the_default_encoder_learns,
+    pretraining_learns,
 )
 
 
@@ -109,25 +135,26 @@ def benchmark(device: str, seconds: int, rows: int, repeats: int, compile: bool)
     night = parts.noise_night(seconds, 0)
     source = parts.make_source([seconds] * rows * repeats, lambda _: night)
     training = Training(epochs=2, batch_rows=rows, batch_hours=1e6)
-    print(f"\nNights a second, {rows} nights of {seconds} s in a step")
-    print(f"(the target on one H100 is {TARGET_NIGHTS_PER_SECOND}, forward and backward):")
-    for name, composite in (("BIN", None), ("CBIN", parts.CBIN)):
-        module = parts.make_module(source, training, Machine(), composite=composite)
+    print(f"\nNights a second, {rows} nights of {seconds} s in a step:")
+    for kind, composite in [*product(ENCODERS[:2], (None, parts.CBIN)), ("pretraining", None)]:
+        name = kind + ", CBIN" * bool(composite)
+        module = parts.make_module(source, training, Machine(), kind, composite, alike=True)
         piece = parts.first_piece(module, device)
         for label, precision in (("32", "32"), ("bf16", "bf16"), ("bf16, compiled", "bf16")):
             if "compiled" in label and not compile:
                 continue
-            with compiled(module.model.encoder if "compiled" in label else None):
+            with compiled(module) if "compiled" in label else nullcontext():
                 step = partial(parts.forward_and_backward, module, piece, precision)
                 [each] = parts.seconds_each([step], repeats, device)
             print(f"{rows / each:8.0f}  {name}, forward and backward, precision {label}")
 
     machine = Machine(accelerator=device, precision="bf16", loader_workers=4)
-    module = parts.make_module(source, training, machine)
-    start = time.perf_counter()
-    run(module)
-    rate = 2 * len(source.values) / (time.perf_counter() - start)
-    print(f"{rate:8.0f}  BIN, a whole run from host memory, set-up included")
+    for kind in ("patch", "pretraining"):
+        module = parts.make_module(source, training, machine, kind, alike=True)
+        start = time.perf_counter()
+        run(module)
+        rate = 2 * len(source.values) / (time.perf_counter() - start)
+        print(f"{rate:8.0f}  {kind}, a whole run from host memory, set-up included")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -142,12 +169,11 @@ def main(argv: list[str] | None = None) -> int:
     )
     failed = 0
     for test in TESTS:
-        if test is loss_and_gradient_match_the_cpu and device == "cpu":
-            print(f"skipped {test.__name__}: it needs a second device")
-            continue
         try:
             test(device)
             print(f"passed  {test.__name__}")
+        except Skipped as reason:
+            print(f"skipped {test.__name__}: {reason}")
         except (AssertionError, RuntimeError) as error:
             failed += 1
             print(f"FAILED  {test.__name__}: {error}")

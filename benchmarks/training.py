@@ -23,11 +23,11 @@ import training_parts as parts
 import sominfer as si
 from sominfer.models.padding import padded_seconds
 from sominfer.pipeline.store.read import FeatureStore
+from sominfer.prediction import described
 from sominfer.simulation.oracle import Oracle
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
-from sominfer.training.datamodule import Source, Stream
-from sominfer.training.module import BINModule
+from sominfer.training.datamodule import Source
 from sominfer.training.sampler import Sampler, share
 from sominfer.training.settings import Machine, Training
 from sominfer.training.trainer import compiled, run
@@ -55,16 +55,16 @@ def step(encoder: str = "patch", nights: int = STEP_NIGHTS, cbin: bool = False) 
 
 
 def encoders(work: Path) -> None:
-    # The fine-grained encoder needs gigabytes for a few nights, so both take steps of 8.
-    patch, fine = parts.seconds_each([step("patch", 8), step("fine", 8)], 3, "cpu")
-    print(f"8-hour nights a second, forward and backward: patch {8 / patch:.1f}, ", end="")
-    print(f"fine {8 / fine:.2f}; ratio {fine / patch:.1f} (target: 25 or more)")
+    # The fine-grained encoder needs gigabytes for a few nights, so it takes steps of 8.
+    for name, nights in (("summary", STEP_NIGHTS), ("patch", STEP_NIGHTS), ("fine", 8)):
+        [each] = parts.seconds_each([step(name, nights)], 3, "cpu")
+        print(f"{name}: {nights / each:.1f} 8-hour nights a second, forward and backward")
 
 
 def cbin(work: Path) -> None:
     plain, composite = parts.seconds_each([step(), step(cbin=True)], 7, "cpu")
     print(f"A step of {STEP_NIGHTS} 8-hour nights: BIN {plain:.3f} s, ", end="")
-    print(f"CBIN {composite:.3f} s; ratio {composite / plain:.2f} (target: 1.3 or less)")
+    print(f"CBIN {composite:.3f} s; ratio {composite / plain:.2f}")
 
 
 def stored_nights(work: Path, nights: int) -> tuple[Source, FeatureStore]:
@@ -72,33 +72,21 @@ def stored_nights(work: Path, nights: int) -> tuple[Source, FeatureStore]:
     store = FeatureStore(cohort(work, 4, NIGHT_SECONDS // 60, 2) / "store.zarr")
     ids = [store.ids[row % len(store.ids)] for row in range(nights)]
     seconds = [store.entries[name].seconds for name in ids]
-    return parts.make_source(seconds, lambda row: store.load(ids[row])), store
-
-
-def epoch_seconds(module: BINModule) -> float:
-    module.data.calibration_sample = lambda: iter(())
-    start = time.perf_counter()
-    run(module)
-    return time.perf_counter() - start
+    return parts.make_source(seconds, lambda row: store.load(ids[row], parts.INPUTS)), store
 
 
 def streaming(work: Path) -> None:
-    source, store = stored_nights(work, 384)
-    streamed, resident = (parts.make_module(source, Training(epochs=1), CPU) for _ in range(2))
-    pieces = list(resident.data.train_dataloader())
-    resident.data.train_dataloader = lambda: Stream(pieces.__iter__)
-    epoch_seconds(parts.make_module(stored_nights(work, 4)[0], Training(epochs=1), CPU))
-    memory, disk = (len(source.values) / epoch_seconds(one) for one in (resident, streamed))
-    print(f"Nights a second over an epoch: tensors in memory {memory:.1f}, ", end="")
-    print(f"from the store {disk:.1f}; {disk / memory:.0%} (target: 80% or more)")
-
-    loader = parts.make_module(source, Training(epochs=1), CPU).data.train_dataloader()
-    start = time.process_time()
-    nights = sum(len(piece.rows) for piece in loader)
-    rate = nights / (time.process_time() - start)
+    """What a cohort pays in every epoch once its descriptions no longer fit in memory."""
+    source, store = stored_nights(work, 64)
+    for kind in ("summary", "patch"):
+        loader = parts.make_module(source, Training(epochs=1), CPU, kind).data.train_dataloader()
+        start = time.process_time()
+        nights = sum(len(piece.rows) for piece in loader)
+        rate = nights / (time.process_time() - start)
+        print(f"One loader thread reads and describes {rate:.0f} nights a second for {kind}")
     stored = sum(file.stat().st_size for file in Path(store.location).rglob("*") if file.is_file())
     megabytes = stored / 1e6 * NIGHT_SECONDS / sum(one.seconds for one in store.entries.values())
-    print(f"One loader thread: {rate:.0f} nights a second; 8 hours take {megabytes:.1f} MB")
+    print(f"8 hours take {megabytes:.1f} MB")
 
 
 def padding(work: Path) -> None:
@@ -131,15 +119,16 @@ def memory(work: Path) -> None:
 
 def peak_of(work: Path, nights: int) -> None:
     """The same 500 nights' worth of steps whatever the cohort's size, 8 nights in each."""
+    described.MOST_KEPT_BYTES = 2**23  # so that even the smaller cohort streams
     training = Training(epochs=500 // nights, batch_rows=8)
     run(parts.make_module(stored_nights(work, nights)[0], training, CPU))
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
 
 
 def compiling(work: Path) -> None:
-    eager, fast = step(nights=8), step(nights=8)
+    eager, fast = step("summary"), step("summary")
     module = fast.args[0]
-    with compiled(module.model.encoder):
+    with compiled(module):
         start = time.perf_counter()
         fast()
         took = time.perf_counter() - start
@@ -148,7 +137,7 @@ def compiling(work: Path) -> None:
             for seconds, nights in ((7278, 5), (45448, 3)):
                 night = parts.noise_night(seconds, 0)
                 source = parts.make_source([seconds] * nights, lambda _, night=night: night)
-                other = parts.make_module(source, Training(), CPU)
+                other = parts.make_module(source, Training(), CPU, "summary")
                 parts.forward_and_backward(module, parts.first_piece(other, "cpu"))
     print(
         f"torch.compile: {before / after:.2f} times as fast, after {took:.0f} s of compiling; ",
@@ -157,7 +146,7 @@ def compiling(work: Path) -> None:
     print("other lengths compile nothing more")
 
 
-def accuracy(work: Path, names: tuple[str, ...] = ("patch", "fine")) -> None:
+def accuracy(work: Path, names: tuple[str, ...] = ("summary", "patch", "fine")) -> None:
     """Trained on 800 ten-minute nights with every default, and scored on 1,000 other people."""
     folders = [cohort(work, 800, 10, 3), cohort(work, 1000, 10, 4)]
     train, test = (
@@ -171,7 +160,7 @@ def accuracy(work: Path, names: tuple[str, ...] = ("patch", "fine")) -> None:
         right = [((p > 0.5) == high[:, q]).mean() for p, q in zip(chances, questions, strict=True)]
         print(f"{label}: {np.mean(right[:-1]):.1%} given the other scores, {right[-1]:.1%} without")
 
-    oracle = Oracle(pd.read_csv(folders[1] / "truth.csv"), list(parts.SHAPES), cuts)
+    oracle = Oracle(pd.read_csv(folders[1] / "truth.csv"), list(parts.PAPER), cuts)
     known = [np.where(np.isin(np.arange(len(SCORES)), q), np.nan, high) for q in questions]
     show(
         "Best possible",

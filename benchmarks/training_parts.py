@@ -2,27 +2,33 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from sominfer.featurize.night import Night
+from sominfer.featurize.night import Beats, Night
+from sominfer.featurize.scoring import EPOCH_S, Scoring
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.ensemble import BIN
+from sominfer.models.pretext import Pretext
 from sominfer.models.spec import Architecture, Composite, Node, SignalInput, SignalShape
+from sominfer.models.summaries.shapes import BEAT_SAMPLES
+from sominfer.prediction.described import Described
 from sominfer.training.datamodule import NightsDataModule, Piece, Source
+from sominfer.training.loop import NightsModule
 from sominfer.training.module import BINModule
+from sominfer.training.pretraining.module import PretrainingModule
 from sominfer.training.settings import Machine, Training
 
-SHAPES = {
-    "eeg": SignalShape(64, 1, 1),
-    "ecg": SignalShape(22, 1, 1),
-    "breathing": SignalShape(3, 10, 3),
+HZ = tuple(0.5 * row for row in range(1, 65))
+PAPER = {
+    "eeg": SignalInput(SignalShape(64, 1, 1), "spectrogram", HZ, is_eeg=True),
+    "ecg": SignalInput(SignalShape(22, 1, 1), "spectrogram", HZ[:22]),
+    "breathing": SignalInput(SignalShape(3, 10, 3), "waveform"),
 }
-INPUTS = {
-    name: SignalInput(shape, "waveform" if name == "breathing" else "spectrogram")
-    for name, shape in SHAPES.items()
-}
+INPUTS = PAPER | {"heart": SignalInput(SignalShape(1, 1, 1), "level", has_beats=True)}
+SHAPES = {name: one.shape for name, one in INPUTS.items()}
 VARIABLES = 8
 CBIN = Composite(warmup_epochs=0)
 
@@ -36,7 +42,11 @@ def noise_night(seconds: int, seed: int, tilt: float = 0) -> Night:
         values += tilt * np.linspace(-1, 1, rows)[:, None] * (name == "eeg")
         signals[name] = values.astype(np.float16)
         masks[name] = random.random((mask_rows, seconds)) > 0.05
-    return Night(seconds, signals, masks)
+    epochs = -(-seconds // EPOCH_S)
+    shapes = random.standard_normal((epochs, BEAT_SAMPLES)).astype(np.float16)
+    beats = Beats(np.arange(seconds) + random.random(seconds) / 10, shapes)
+    stages = random.integers(5, size=epochs, dtype=np.int8).repeat(EPOCH_S)[:seconds]
+    return Night(seconds, signals, masks, {"heart": beats}, Scoring(stages))
 
 
 def make_source(
@@ -54,26 +64,34 @@ def make_module(
     source: Source,
     training: Training,
     machine: Machine,
-    encoder: str = "patch",
+    kind: str = "patch",
     composite: Composite | None = None,
-) -> BINModule:
-    """The default model, set to train on every row of `source`."""
+    alike: bool = False,
+) -> NightsModule:
+    """Set to train on every row of `source`. `kind` is an encoder's name, or "pretraining".
+
+    alike: every row has the same night, which is then described once.
+    """
     torch.manual_seed(0)
-    architecture = Architecture(encoder=encoder)
-    nodes = [Node("ordered", tuple(range(d)), (-1, 1), (0.5, 0.5)) for d in range(VARIABLES)]
-    model = BIN(nodes, 2, architecture, build_encoder(architecture, INPUTS))
     rows = np.arange(len(source.values))
-    return BINModule(
-        model, NightsDataModule(source, rows, rows[:0], training, 0, machine), composite
-    )
+    architecture = Architecture(encoder="summary" if kind == "pretraining" else kind)
+    encoder = build_encoder(architecture, PAPER if kind in ("patch", "fine") else INPUTS)
+    if encoder.describer:
+        keys = [0] * len(rows) if alike else rows.tolist()
+        source = replace(source, described=Described(encoder.describer, source.night, keys))
+    data = NightsDataModule(source, rows, rows[:0], training, 0, machine)
+    if kind == "pretraining":
+        return PretrainingModule(Pretext(encoder, architecture.encoder_width), data)
+    nodes = [Node("ordered", tuple(range(d)), (-1, 1), (0.5, 0.5)) for d in range(VARIABLES)]
+    return BINModule(BIN(nodes, 2, architecture, encoder), data, composite)
 
 
-def first_piece(module: BINModule, device: str) -> Piece:
+def first_piece(module: NightsModule, device: str) -> Piece:
     piece = next(iter(module.data.train_dataloader()))
     return module.to(device).transfer_batch_to_device(piece, torch.device(device), 0)
 
 
-def forward_and_backward(module: BINModule, piece: Piece, precision: str = "32") -> torch.Tensor:
+def forward_and_backward(module: NightsModule, piece: Piece, precision: str = "32") -> torch.Tensor:
     module.zero_grad()
     with torch.autocast(module.device.type, torch.bfloat16, enabled=precision == "bf16"):
         loss = module.training_step(piece, 0)

@@ -57,6 +57,10 @@ class NightsModule(LightningModule, ABC):
     def row_loss(self, piece: Piece, seed: int | None) -> RowLoss:
         """`seed` is that of the epoch, or None in validation."""
 
+    @abstractmethod
+    def batch_loss(self, *arguments: Any, **named: Any) -> RowLoss:
+        """All of `row_loss` that works on the model. This is what `--compile` compiles."""
+
     def end_round(self, record: dict[str, Any]) -> bool:
         """Keep the best weights, and say whether patience has run out."""
         progress, epoch = self.progress, record["epoch"]

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sominfer.errors import SominferError
+from sominfer.models.batch import Batch
 from sominfer.models.ensemble import BIN
 from sominfer.models.linear_path import FOLDS
-from sominfer.models.loss import RowLoss, check_stable, row_loss
+from sominfer.models.loss import GapDraws, RowLoss, check_stable, gap_draws, loss_given
 from sominfer.models.spec import Composite
 from sominfer.training.datamodule import NightsDataModule, Piece
 from sominfer.training.loop import NightsModule
@@ -86,17 +87,20 @@ class BINModule(NightsModule):
         if seed is not None:
             piece = self._drop_covariates(piece)
             composite = self.composite if self.phase(piece.place.epoch) == "cbin" else None
-        context = self.model.context(piece.batch)
-        if context.shape != (expected := (len(piece.batch.values), self.model.width)):
+        draws = gap_draws(self.model, seed or 0, self.device) if piece.gaps else None
+        return self.batch_loss(piece.batch, draws, composite)
+
+    def batch_loss(
+        self, batch: Batch, draws: GapDraws | None, composite: Composite | None
+    ) -> RowLoss:
+        context = self.model.context(batch)
+        if context.shape != (expected := (len(batch.values), self.model.width)):
             raise SominferError(
                 f"model.encoder: with the covariates, its output has shape {tuple(context.shape)}, "
                 f"not {expected}. It must return (nights, self.width)."
             )
-        values = piece.batch.values
-        folds = None if self.model.path is None else self.folds[piece.batch.rows]
-        return row_loss(
-            self.model, context, values, seed or 0, composite, self.subsets, piece.gaps, folds
-        )
+        folds = None if self.model.path is None else self.folds[batch.rows]
+        return loss_given(self.model, context, batch.values, draws, composite, self.subsets, folds)
 
     def end_round(self, record: dict[str, Any]) -> bool:
         tired, progress = super().end_round(record), self.progress

@@ -9,7 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -80,7 +80,7 @@ def run(module: NightsModule, callbacks: Sequence[Callback] = ()) -> bool:
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        with compiled(encoder if data.machine.compile else None):
+        with compiled(module) if data.machine.compile and encoder is not None else nullcontext():
             trainer.fit(module, datamodule=data)
     module.eval().zero_grad()
     return trainer.is_global_zero
@@ -173,16 +173,13 @@ def parallelism(machine: Machine) -> dict[str, Any]:
 
 
 @contextmanager
-def compiled(encoder: torch.nn.Module | None) -> Iterator[None]:
-    """Compile the encoder for any length, and hand it back as it was."""
-    if encoder is None:
-        yield
-        return
-    encoder.forward = torch.compile(encoder.forward, dynamic=True)
+def compiled(module: NightsModule, backend: str = "inductor") -> Iterator[None]:
+    """Compile the step, from signals to loss, for any length. Hand the module back as it was."""
+    vars(module)["batch_loss"] = torch.compile(module.batch_loss, dynamic=True, backend=backend)
     try:
         yield
     finally:
-        del encoder.forward
+        del vars(module)["batch_loss"]
 
 
 @contextmanager

@@ -124,6 +124,21 @@ stages:
     outs:
       - out/real/traits.csv
 
+  explain:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/explain.py out/real/traits.zarr out/real/traits
+      --out out/real/explain.csv
+    deps:
+      - out/real/traits.zarr
+      - experiments/real/explain.py
+      - experiments/real/protocol.py
+      - sominfer/models
+      - sominfer/evaluation/explain
+    outs:
+      - out/real/explain
+      - out/real/explain.csv
+
   survival:
     wdir: ../..
     cmd: python experiments/real/survival.py --out out/real/survival.csv

@@ -65,11 +65,14 @@ def simulated(seed: int) -> Results:
     random = np.random.default_rng(seed)
     (train, _), (test, truth) = weibull(2000, random), weibull(5000, random)
     model = si.fit(train, [outcome("time", "event", *HORIZONS)], ["a", "b", "c"], seed)
-    gaps = []
-    for risk, true in zip(model.infer(test, ["y"]).to_numpy().T, truth.T, strict=True):
-        gaps += [abs((risk - true)[tenth].mean()) for tenth in np.split(risk.argsort(), 10)]
-    scores = {"mean_gap": np.mean(gaps), "worst_gap": max(gaps)}
-    yield "Weibull, in tenths of risk", {"censored": 1 - train["event"].mean(), **scores}
+    cox = CoxPHFitter().fit(train, "time", "event")
+    by_cox = cox.predict_survival_function(test, times=HORIZONS)
+    for method, risks in {"Cox": 1 - by_cox, "sominfer": model.infer(test, ["y"]).T}.items():
+        gaps = []
+        for risk, true in zip(risks.to_numpy(), truth.T, strict=True):
+            gaps += [abs((risk - true)[tenth].mean()) for tenth in np.split(risk.argsort(), 10)]
+        scores = {"mean_gap": np.mean(gaps), "worst_gap": max(gaps)}
+        yield f"Weibull, {method}", {"censored": 1 - train["event"].mean(), **scores}
 
 
 def main() -> None:

@@ -65,7 +65,7 @@ def add_machine_flags(parser: argparse.ArgumentParser) -> None:
     add("--precision", "P", "the encoder's: 32 (default), bf16, 16")
     add("--accumulate", "N", "take each step in N pieces, to save memory")
     add("--loader-workers", "N", "threads that read nights, for each device")
-    add("--compile", "yes|no", "torch.compile the encoder", **switch)
+    add("--compile", "yes|no", "torch.compile the step, if there are signals", **switch)
     add("--checkpoints", "DIR", "default: MODEL.run, beside the model")
     add("--checkpoint-seconds", "N", "time between checkpoints; default 300")
     add("--logs", "DIR", "for CSV and TensorBoard logs; default: MODEL.run")

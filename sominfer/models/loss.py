@@ -32,6 +32,13 @@ class RowLoss(NamedTuple):
     nll: Tensor
 
 
+class GapDraws(NamedTuple):
+    """The noise of each draw of missing labels, and the quantiles at which draws are kept."""
+
+    noise: Tensor
+    marks: Tensor
+
+
 def row_loss(
     model: BIN,
     context: Tensor,
@@ -52,11 +59,25 @@ def row_loss(
     """
     if gaps is None:
         gaps = bool(values.isnan().any())
+    draws = gap_draws(model, seed, values.device) if gaps else None
+    return loss_given(model, context, values, draws, composite, subsets, folds)
+
+
+def loss_given(
+    model: BIN,
+    context: Tensor,
+    values: Tensor,
+    draws: GapDraws | None,
+    composite: Composite | None,
+    subsets: Tensor | None,
+    folds: Tensor | None,
+) -> RowLoss:
+    """`row_loss` with its draws made. No argument but a tensor changes, so it can be compiled."""
     network = model.together
     with torch.autocast(context.device.type, enabled=False):
         prepared, repeated = model.prepare(context.float(), folds), values.repeat(1, network.graphs)
-        if gaps:
-            total, nll = _with_gaps(network, prepared, repeated, seed)
+        if draws is not None:
+            total, nll = _with_gaps(network, prepared, repeated, draws)
         else:
             total = nll = network.nll(prepared, network.embed(repeated)[:, None]).sum((1, 2))
         if composite is not None and (subsets is not None or values.shape[1] > 1):
@@ -91,18 +112,17 @@ def check_stable(
 
 
 def _with_gaps(
-    network: Network, prepared: Prepared, values: Tensor, seed: int
+    network: Network, prepared: Prepared, values: Tensor, draws: GapDraws
 ) -> tuple[Tensor, Tensor]:
     """Monte Carlo EM: the loss at draws from the posterior of the missing labels.
 
     Its gradient estimates that of the known labels' likelihood, which is returned beside it.
     Both are sums over the network's graphs.
     """
-    noise, marks = _draws(values.shape[1] // network.graphs, network.graphs, seed, values.device)
-    noise = noise.expand(len(values), -1, -1)
+    noise = draws.noise.expand(len(values), -1, -1)
     drawn, log_weights = sweep(network, prepared.detach().repeated(GAP_DRAWS), values, noise)
     below = log_weights.softmax(1).cumsum(1)[:, None, :-1]
-    picks = (below < marks[:, None, None]).sum(2)
+    picks = (below < draws.marks[:, None, None]).sum(2)
     kept = drawn.unflatten(2, (network.graphs, -1)).take_along_dim(picks[..., None], dim=1)
     terms = network.nll(prepared, network.embed(kept.flatten(2)))
     counted = network.informed(~values.isnan())[:, None]
@@ -110,13 +130,17 @@ def _with_gaps(
     return expected, (math.log(GAP_DRAWS) - log_weights.logsumexp(1)).sum(1)
 
 
+def gap_draws(model: BIN, seed: int, device: torch.device) -> GapDraws:
+    return _draws(model.nodes, model.together.graphs, seed, device)
+
+
 @lru_cache(maxsize=4)
-def _draws(nodes: int, graphs: int, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The noise of each draw, and the quantiles at which draws are kept. An epoch has one seed."""
+def _draws(nodes: int, graphs: int, seed: int, device: torch.device) -> GapDraws:
+    """Kept, because an epoch has one seed."""
     noise = normal_points(GAP_DRAWS, nodes, seed).repeat(1, graphs)
     offset = torch.special.ndtr(normal_points(2, 1, seed + 1)[0, 0])
     marks = (torch.arange(GAP_KEPT) + offset) / GAP_KEPT
-    return noise.to(device, non_blocking=True), marks.to(device, non_blocking=True)
+    return GapDraws(noise.to(device, non_blocking=True), marks.to(device, non_blocking=True))
 
 
 def _composite(

@@ -114,4 +114,4 @@ sys.exit(gpu.main([]) or gpu.main(["--device", "cpu"]))
 """
     statuses, output = finish(start("-c", script))
     assert statuses == [0], output
-    assert "Skipped: torch sees no CUDA device." in output and output.count("passed ") == 3
+    assert "Skipped: torch sees no CUDA device." in output and output.count("passed ") == 4

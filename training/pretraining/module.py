@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sominfer.models.encoders.base import Signals
 from sominfer.models.loss import RowLoss
 from sominfer.models.pretext import Pretext
 from sominfer.training.datamodule import NightsDataModule, Piece
@@ -30,4 +31,7 @@ class PretrainingModule(NightsModule):
         return "pretraining"
 
     def row_loss(self, piece: Piece, seed: int | None) -> RowLoss:
-        return self.model(piece.batch.signals)
+        return self.batch_loss(piece.batch.signals)
+
+    def batch_loss(self, signals: Signals) -> RowLoss:
+        return self.model(signals)
