@@ -11,6 +11,7 @@ from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.scoring import EPOCH_S, Scoring
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.ensemble import BIN
+from sominfer.models.linear_path import FOLDS
 from sominfer.models.pretext import Pretext
 from sominfer.models.spec import Architecture, Composite, Node, SignalInput, SignalShape
 from sominfer.models.summaries.shapes import BEAT_SAMPLES
@@ -83,7 +84,11 @@ def make_module(
     if kind == "pretraining":
         return PretrainingModule(Pretext(encoder, architecture.encoder_width), data)
     nodes = [Node("ordered", tuple(range(d)), (-1, 1), (0.5, 0.5)) for d in range(VARIABLES)]
-    return BINModule(BIN(nodes, 2, architecture, encoder), data, composite)
+    model = BIN(nodes, 2, architecture, encoder)
+    if model.path:
+        # A run fits these. A step costs the same with any.
+        model.path.held_out = torch.zeros(FOLDS, *model.path.weights.shape)
+    return BINModule(model, data, composite)
 
 
 def first_piece(module: NightsModule, device: str) -> Piece:

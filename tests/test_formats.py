@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from torch.testing import assert_close
 
 import sominfer as si
 from sominfer.pipeline.store import layout
 from sominfer.pipeline.store.group import content_hash, night_arrays
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.prediction.saved import saving
+from sominfer.prediction.saved.donor import load_donor
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -51,3 +53,10 @@ def test_a_saved_model_answers_as_it_did(folder):
     pd.testing.assert_frame_equal(
         model.infer(people), expected, check_dtype=False, atol=1e-3, rtol=5e-3
     )
+
+
+def test_a_saved_encoder_opens_whole():
+    """A model that starts from an encoder keeps a fixed copy of it."""
+    encoder = load_donor(FORMATS / "2/encoder").encoder
+    copy = saving.load_model(FORMATS / "2/models/tggm-pretrained").network.encoder.fixed
+    assert_close(encoder.learnt.state_dict(), copy.state_dict(), rtol=0, atol=0)

@@ -29,8 +29,8 @@ RIDGES = np.geomspace(1e-4, 100, 19)
 # Lasso penalties, as fractions of the least that keeps every column out.
 LASSOS = np.geomspace(0.8, 0.004, 16)
 L1_RATIO = 0.95
-# Held-out predictions count beyond a z-score of EVIDENCE + FEW_PEOPLE / people. By chance alone
-# their z-scores have a variance of two, and longer tails when people are few.
+# Held-out predictions count beyond a z-score of EVIDENCE + s + s², for s = FEW_PEOPLE / people.
+# By chance alone their z-scores have a variance of two, and far longer tails when people are few.
 EVIDENCE, FEW_PEOPLE, SHARPNESS = 2.2, 35.0, 3.0
 MIN_ROWS = 2 * FOLDS
 MIN_UNIQUENESS = 0.02
@@ -118,7 +118,8 @@ def _fit_targets(x: Floats, y: Floats, people: Folds, blocks: list[slice]) -> tu
     count = len(np.unique(people))
     # A block is one of many tries, so it must show more.
     tries = np.array([1, 1] + [len(own)] * len(own))
-    needed = np.sqrt((EVIDENCE + FEW_PEOPLE / count) ** 2 + 4 * np.log(tries))
+    scarcity = FEW_PEOPLE / count
+    needed = np.sqrt((EVIDENCE + scarcity + scarcity**2) ** 2 + 4 * np.log(tries))
     for t, target in enumerate(y.T):
         fits = [sparse[t], whole[t], *(block[t] for block in own)]
         predicted = np.stack([fit.predicted for fit in fits], 1)

@@ -23,6 +23,7 @@ from pytorch_lightning.plugins.environments import (
 from pytorch_lightning.plugins.precision import MixedPrecision
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
+from torch.fx.experimental import _config as shapes_config
 
 from sominfer.errors import SominferError, count, warn
 from sominfer.memory import reuse_freed_memory
@@ -177,7 +178,13 @@ def compiled(module: NightsModule, backend: str = "inductor") -> Iterator[None]:
     """Compile the step, from signals to loss, for any length. Hand the module back as it was."""
     vars(module)["batch_loss"] = torch.compile(module.batch_loss, dynamic=True, backend=backend)
     try:
-        yield
+        # Otherwise constants become symbols too, which a custom autograd function cannot take,
+        # and sizes that happen to be equal in the first step are taken to be always so.
+        with (
+            torch._dynamo.config.patch(specialize_float=True),
+            shapes_config.patch(use_duck_shape=False),
+        ):
+            yield
     finally:
         del vars(module)["batch_loss"]
 

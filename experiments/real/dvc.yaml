@@ -128,7 +128,7 @@ stages:
     wdir: ../..
     cmd: >-
       python experiments/real/explain.py out/real/traits.zarr out/real/traits
-      --out out/real/explain.csv
+      --seeds 1 --out out/real/explain.csv
     deps:
       - out/real/traits.zarr
       - experiments/real/explain.py
