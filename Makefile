@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+# Python compiles what it imports, once. pip would take minutes to compile everything.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: repro test quick lint venv
 
@@ -9,7 +11,7 @@ repro: venv
 	dvc metrics show
 
 test: venv
-	pytest -n 2 --dist loadgroup
+	pytest -n 3 --dist loadgroup
 
 quick: venv
 	pytest -n 2 --dist loadgroup -m "not slow"
@@ -24,5 +26,5 @@ venv: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	$(VENV)/bin/python -m pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
 	touch $@

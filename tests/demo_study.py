@@ -4,9 +4,11 @@ Import the `demo_study` fixture and only read it; `own_study` is a copy to chang
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,21 @@ def dvc(study, *arguments):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def repro_here(study, *arguments):
+    """`dvc repro` and its stages' commands in this process, which saves starting Python each time."""
+    from dvc.cli import main as dvc_main
+
+    def run(_shell, command, cwd, **_):
+        program, *given = shlex.split(command)
+        with chdir(cwd):
+            assert program == "sominfer" and main(given) == 0, command
+
+    with pytest.MonkeyPatch.context() as patch, chdir(study):
+        patch.setattr("dvc.stage.run._run", run)
+        patch.setenv("SOMINFER_WORKERS", "1")
+        assert dvc_main(["repro", *arguments]) == 0
 
 
 def edit_yaml(file, **blocks):

@@ -40,9 +40,9 @@ SlurmdTimeout=0
 MinJobAge=0
 ReturnToService=2
 GresTypes=gpu
-NodeName=DEFAULT CPUs=8 RealMemory=8000 Gres=gpu:2
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002
+NodeName=DEFAULT CPUs=8 RealMemory=8000
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001 Gres=gpu:2
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES
 """
 # SLURM's address lookups fail on a machine whose only address is 127.0.0.1.
@@ -74,8 +74,8 @@ def wait_until(is_so, failure=lambda: "it never happened", patience_s=PATIENCE_S
 
 
 class Slurm:
-    def __init__(self, holder, environment):
-        self.environment, self.started = environment, []
+    def __init__(self, holder, environment, daemons_log):
+        self.environment, self.daemons_log, self.started = environment, daemons_log, []
         self.enter = ["nsenter", f"--net=/proc/{holder}/ns/net"]
 
     def start(self, *command, **variables):
@@ -168,7 +168,7 @@ def running_slurm(unpacked, folder):
             stderr=output,
         ) as holder,
     ):
-        slurm = Slurm(holder.pid, environment)
+        slurm = Slurm(holder.pid, environment, said)
 
         def is_ready():
             if holder.poll() is not None:

@@ -1,6 +1,5 @@
 """The package as a user gets it: installed outside the checkout, with nothing but its own files."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -10,10 +9,12 @@ import venv
 from pathlib import Path
 
 import pytest
-from demo_study import shrink, study_environment
+from demo_study import study_environment
 from ingest_tools import contents
 
 CHECKOUT = Path(__file__).parents[1]
+PACKAGES = ("sominfer", "pipeline", "featurize", "training", "configs")
+EXPERIMENT = "configs/experiments/simulated.yaml"
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
 
 
@@ -54,7 +55,8 @@ def install(source, folder):
     return contents(packages / "sominfer")
 
 
-def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(
+@pytest.mark.slow
+def test_a_wheel_and_a_git_url_install_every_file_and_make_a_study(
     repository, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("PYTHONPATH", raising=False)
@@ -62,6 +64,9 @@ def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(
     [wheel] = repository.glob("dist/*.whl")
     files = install(wheel, tmp_path / "env")
     assert files == install(f"git+{repository.as_uri()}", tmp_path / "from-git")
+    sources = run("git", "ls-files", *PACKAGES, cwd=repository).splitlines()
+    wanted = {name.removeprefix("sominfer/") for name in sources if (repository / name).is_file()}
+    assert set(map(str, files)) == wanted
     shutil.rmtree(repository)
     python = tmp_path / "env/bin/python"
     where = run(python, "-c", "import sominfer.training as t; print(t.__file__)", cwd=tmp_path)
@@ -70,8 +75,4 @@ def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(
     environment = study_environment()
     environment["PATH"] = f"{python.parent}{os.pathsep}{environment['PATH']}"
     run("sominfer", "init", "study", "--demo", cwd=tmp_path, env=environment)
-    study = {"cwd": tmp_path / "study", "env": environment}
-    shrink(study["cwd"])
-    run("dvc", "repro", **study)
-    metrics = json.loads((study["cwd"] / "out/reports/simulated/metrics.json").read_text())
-    assert metrics["simulated"] and 0 < metrics["accuracy"]["model"] < 1
+    run("sominfer", "add", "--check", EXPERIMENT, cwd=tmp_path / "study", env=environment)

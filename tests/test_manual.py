@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from demo_study import demo_study, edit_yaml, own_study, study_environment  # noqa: F401
+from demo_study import demo_study, own_study, repro_here, study_environment  # noqa: F401
 
 from sominfer.cli import main
 from sominfer.training.settings import Training
@@ -41,6 +41,7 @@ def shell(command, **more):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
 @pytest.mark.parametrize("page", [p for p in PAGES[1:] if blocks(p)], ids=lambda page: page.stem)
 def test_the_examples_run(page, demo_study, own_study, monkeypatch, request):
@@ -50,6 +51,7 @@ def test_the_examples_run(page, demo_study, own_study, monkeypatch, request):
         return replace(settled(*given), epochs=given[0].epochs or 2)
 
     monkeypatch.setattr(Training, "settled", hurried)
+    monkeypatch.setenv("SOMINFER_WORKERS", "1")
     monkeypatch.chdir(own_study)
     monkeypatch.syspath_prepend(own_study)
     if page.stem == "real-cohorts":
@@ -69,6 +71,8 @@ def test_the_examples_run(page, demo_study, own_study, monkeypatch, request):
                 program, *arguments = shlex.split(line)
                 if program == "cd":
                     os.chdir(*arguments)
+                elif line.startswith("dvc repro"):
+                    repro_here(Path.cwd(), *arguments[1:])
                 elif program != "sominfer" or NEEDS_A_SHELL.search(line):
                     shell(line)
                 else:

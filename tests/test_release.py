@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from demo_study import dvc, study_environment
+from demo_study import repro_here, study_environment
 
 from sominfer.cli import main
 
@@ -46,6 +46,7 @@ def released_figures(report):
     return io.StringIO(table[~table["method"].str.startswith("measures")].to_csv(index=False))
 
 
+@pytest.mark.slow
 def test_its_script_gives_the_same_answers(release, study, tmp_path):
     out = tmp_path / "answers"
     command = [sys.executable, release / "script.py", out]
@@ -62,13 +63,14 @@ def test_its_script_gives_the_same_answers(release, study, tmp_path):
     pd.testing.assert_frame_equal(found[expected.columns], expected, atol=5e-3, rtol=5e-3)
 
 
+@pytest.mark.slow
 def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
     stages = (study / "dvc.yaml").read_bytes()
     shutil.rmtree(study / "out/reports")
-    dvc(study, "repro", "--force", "--single-item", "evaluate-clinic")
+    repro_here(study, "--force", "--single-item", "evaluate-clinic")
     report = released_figures(study / "out/reports/clinic")
     assert_same_table(report, release / "expected/metrics.csv")
-    dvc(study, "repro", "--force", "qc-clinic", "evaluate-clinic")
+    repro_here(study, "--force", "qc-clinic", "evaluate-clinic")
     assert json.loads((study / "out/models/clinic/model.json").read_text())["sominfer_model"] > 1
     assert (study / "dvc.yaml").read_bytes() == stages
 

@@ -134,7 +134,8 @@ def test_a_job_that_is_warned_before_training_is_requeued(slurm, srun, module, o
     def is_requeued():
         # Again and again, because without srun the step that listens may not have started yet.
         if srun == "no":
-            slurm.run("scancel", "--signal=USR1", job, check=False)
+            # While a job is being requeued, scancel would retry for a minute and a half.
+            slurm.run("timeout", "2", "scancel", "--signal=USR1", job, check=False)
         return slurm.state(job) == ("PENDING", 1)
 
     slurm.run("scancel", "--signal=USR1", job, check=False)
@@ -210,7 +211,7 @@ def test_an_ingest_outlives_its_workers_time_limit(slurm):
     undisturbed = si.ingest("edf", out="calm", workers=1).store
     status, said = finish(process)
     assert status == 0 and "4 new" in said, said
-    assert slurm.state(job) == ("TIMEOUT", 0)
+    assert f"Time limit exhausted for JobId={job}\n" in slurm.daemons_log.read_text()
     assert contents(Path("store")) == contents(undisturbed)
 
 

@@ -27,7 +27,6 @@ from torch.fx.experimental import _config as shapes_config
 
 from sominfer.errors import SominferError, count, warn
 from sominfer.memory import reuse_freed_memory
-from sominfer.training.checkpoint import Checkpoint, Checkpointing
 from sominfer.training.cluster.launch import is_first_rank, srun_tasks, under_torchrun
 from sominfer.training.loop import NightsModule
 from sominfer.training.progress import Display, LogHistory, loggers_in
@@ -40,6 +39,9 @@ def resumable_run(module: NightsModule, identity: Mapping[str, Any]) -> Iterator
 
     identity: all that must be the same for a checkpoint to be this run's.
     """
+    # Here, so that `run` works where only torch and Lightning are installed.
+    from sominfer.training.checkpoint import Checkpoint, Checkpointing
+
     machine = module.data.machine
     callbacks: list[Callback] = [] if module.data.quiet else [Display()]
     checkpoint = machine.checkpoints and Checkpoint(machine.checkpoints, identity)

@@ -25,6 +25,7 @@ stages:
       - experiments/real/ptbxl.py
       - experiments/real/protocol.py
       - sominfer/models
+      - training
     outs:
       - out/real/ptbxl.csv
 
@@ -38,6 +39,7 @@ stages:
       - experiments/real/ptbxl.py
       - experiments/real/protocol.py
       - sominfer/models
+      - training
     outs:
       - out/real/ptbxl_few.csv
 
@@ -65,6 +67,7 @@ stages:
       - experiments/real/rhythm.py
       - experiments/real/protocol.py
       - sominfer/models
+      - training
     outs:
       - out/real/rhythm.csv
 
@@ -89,6 +92,7 @@ stages:
       - experiments/real/epilepsy.py
       - experiments/real/protocol.py
       - sominfer/models
+      - training
     outs:
       - out/real/epilepsy.csv
 
@@ -121,6 +125,7 @@ stages:
       - experiments/real/traits.py
       - experiments/real/protocol.py
       - sominfer/models
+      - training
     outs:
       - out/real/traits.csv
 
@@ -134,6 +139,7 @@ stages:
       - experiments/real/explain.py
       - experiments/real/protocol.py
       - sominfer/models
+      - training
       - sominfer/evaluation/explain
     outs:
       - out/real/explain
@@ -146,5 +152,6 @@ stages:
       - experiments/real/survival.py
       - experiments/real/protocol.py
       - sominfer/models
+      - training
     outs:
       - out/real/survival.csv

@@ -195,7 +195,7 @@ def _read(model: Model, source: Path | pd.DataFrame | Dataset, signals: str | No
 def _in_memory(model: Model, given: pd.DataFrame | Dataset, signals: str | None) -> Asked:
     """A DataFrame's people and recordings are named by the columns that named them in training."""
     formats = [how.after_renaming() for how in model.record.formats]
-    how = formats[0]
+    how = model.record.formats[0]
     if isinstance(given, pd.DataFrame):
         id, person = (name and find_column(given.columns, name) for name in (how.id, how.person))
         given = Dataset(given, signals, id, person, pattern=how.pattern if id else "{id}")

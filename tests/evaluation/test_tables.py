@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from html import escape
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -365,7 +366,8 @@ def test_out_never_touches_a_folder_that_is_not_a_report(study, tmp_path, capsys
         (["--folds", "0"], "greater than or equal to 1"),
         (["--confounds", "sight"], 'Did you mean "site"?'),
         (["--workers", "0"], "Give a number from 1"),
-        (["--signals", "store.zarr"], "reads no signals"),
+        (["--signals", "store.zarr"], "no store there"),
+        (["--signals", Path(__file__).parents[1] / "formats/1/store.zarr"], "reads no signals"),
     ],
 )
 def test_a_mistaken_flag_gets_its_remedy(study, tmp_path, capsys, flags, message):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from demo_study import PEOPLE, demo_study, dvc, edit_yaml, own_study  # noqa: F401
+from demo_study import PEOPLE, demo_study, dvc, edit_yaml, own_study, repro_here  # noqa: F401
 from ingest_tools import copy_of_sominfer, recordings
 
 import sominfer as si
@@ -42,7 +42,10 @@ def test_a_training_setting_reingests_nothing_even_if_its_key_is_new(own_study):
 
 def test_an_evaluation_setting_reaches_the_report_without_training_again(own_study):
     edit_yaml(own_study / "configs/experiments/simulated.yaml", evaluation={"bootstrap": 250})
-    assert "'train-simulated' didn't change" in dvc(own_study, "repro")
+    weights = own_study / "out/models/simulated/weights.safetensors"
+    written = weights.stat().st_mtime_ns
+    repro_here(own_study)
+    assert weights.stat().st_mtime_ns == written
     report = json.loads((own_study / "out/reports/simulated/report.json").read_text())
     assert report["provenance"]["settings"]["evaluation"]["bootstrap"] == 250
 

@@ -143,7 +143,7 @@ def test_undeclared_codes_and_repeated_people_are_warned_of(tmp_path, capsys):
         return capsys.readouterr().err
 
     said = warnings("")
-    for words in ('"999" in "age"', '"-9" in "age"', '"?" in "sex"', '"MRN" repeats'):
+    for words in ('"age" has "999"', '"age" has "-9"', '"sex" has "?"', '"MRN" repeats'):
         assert words in said
     assert "warning" not in warnings('person: MRN\nmissing: [999, -9, "?"]')
 

@@ -152,8 +152,10 @@ def test_a_frozen_encoder_stays_as_it_was_trained(study, tmp_path):
     model = si.fit(nights(study).take(range(12)), ["pain"], seed=1, **frozen)
     model.save(tmp_path / "model")
     shutil.rmtree(tmp_path / "donor")
-    kept = si.load(tmp_path / "model")._model.network.encoder.state_dict()
-    assert_close(kept, donor._model.network.encoder.state_dict(), rtol=0, atol=0)
+    kept = si.load(tmp_path / "model")._model.network.encoder
+    given = donor._model.network.encoder.learnt.state_dict()
+    for path in (kept.learnt, kept.fixed):
+        assert_close(path.state_dict(), given, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("encoder", ["fine", "training_tools:Dropping"])
@@ -188,8 +190,8 @@ def test_an_encoders_fault_gets_its_remedy(study, encoder, message):
 def test_a_loss_that_is_not_finite_names_the_recording_and_no_other(study, monkeypatch, encoder):
     data, load = nights(study), si.Dataset.night
 
-    def damaged(self, row, *how):
-        night = load(self, row, *how)
+    def damaged(self, row, *how, **named):
+        night = load(self, row, *how, **named)
         if self.ids[row] != data.ids[7]:
             return night
         return replace(

@@ -69,8 +69,9 @@ def test_two_ranks_match_one_for_bin_and_listen_on_loopback_alone(study, tmp_pat
     assert_matches_one_rank(file)
 
 
-def test_two_torchrun_nodes_match_one_rank_for_cbin(study, tmp_path, loopback):
-    file = experiment(tmp_path, study, cbin={"warmup_epochs": 1, "inner_steps": 2})
+def test_two_torchrun_nodes_match_one_rank_for_cbin_with_tggm(study, tmp_path, loopback):
+    model = SMALL | {"factor": "tggm", "hidden": [6, 4]}
+    file = experiment(tmp_path, study, model=model, cbin={"warmup_epochs": 1, "inner_steps": 2})
     torchrun = ("-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1")
     meeting = ("--master-addr=127.0.0.1", f"--master-port={loopback}")
     command = ("-m", "sominfer", "train", file, *CPU, "--num-nodes", 2, "--out", "two")

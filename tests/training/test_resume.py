@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from training_tools import SMALL, experiment, facts, finish, signalling, start, weights
 
 from sominfer.cli import main
+from sominfer.training import linear_fit
 from sominfer.training.checkpoint import Checkpoint
 from sominfer.training.module import BINModule
 
@@ -51,7 +52,8 @@ def test_sigterm_saves_and_a_plug_ins_dropout_resumes_alike(study, tmp_path, cap
     assert "Resuming from" in capsys.readouterr().err
 
 
-def test_a_run_with_a_linear_path_resumes_alike(study, tmp_path):
+def test_a_run_with_a_linear_path_resumes_alike(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(linear_fit, "FEW_PEOPLE", 0)  # or so few would earn no weights
     model = SMALL | {"encoder": "training_tools:Summarising", "wide_covariates": True}
     file = experiment(tmp_path, study, model=model)
     interrupted(file)

@@ -20,7 +20,7 @@ class _Direct(Candidates):
         self.npn = NPN(self.width, no_parents, self.features, (HIDDEN_UNITS,))
 
     def _outputs(self, context: Tensor) -> tuple[Moments, Tensor]:
-        out = self.npn(self.npn.prepare(context), torch.empty(len(context), 1, 0))
+        out = self.npn(self.npn.prepare(context), torch.empty(MEMBERS, len(context), 1, 0))
         mean, var = out.mean[:, :, 0], out.var[:, :, 0] + VARIANCE_FLOOR
         return Moments(mean, var), mean * (var + 0.5).rsqrt()
 
