@@ -35,7 +35,7 @@ def dvc(study, *arguments):
 
 
 def repro_here(study, *arguments):
-    """`dvc repro` and its stages' commands in this process, which saves starting Python each time."""
+    """`dvc repro` and its stages' commands in this process, to save Python's start-ups."""
     from dvc.cli import main as dvc_main
 
     def run(_shell, command, cwd, **_):

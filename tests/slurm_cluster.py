@@ -41,8 +41,8 @@ MinJobAge=0
 ReturnToService=2
 GresTypes=gpu
 NodeName=DEFAULT CPUs=8 RealMemory=8000
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001 Gres=gpu:2
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002 Gres=gpu:2
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002
 PartitionName=all Nodes=ALL Default=YES
 """
 # SLURM's address lookups fail on a machine whose only address is 127.0.0.1.
@@ -146,8 +146,6 @@ def running_slurm(unpacked, folder):
     host = socket.gethostname().split(".")[0]
     settings = CONFIGURATION.format(host=host, folder=folder, libraries=libraries.parent)
     (folder / "slurm.conf").write_text(settings)
-    # SLURM hands out these files as GPUs, and never looks into them.
-    (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
     programs = [Path(sys.executable).parent, unpacked / "usr/bin", unpacked / "usr/sbin"]
     environment = {
         **{key: text for key, text in os.environ.items() if not re.match("SLURM|SOMINFER", key)},

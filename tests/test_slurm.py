@@ -84,7 +84,7 @@ def test_the_manuals_script_is_warned_requeued_and_ends_as_if_undisturbed(slurm,
         assert main(["add", f"configs/experiments/{name}.yaml"]) == 0
     [script] = re.findall(r"^```bash\n(.*?)^```", MANUAL.read_text(), re.M | re.S)
     Path("train.sbatch").write_text(script)
-    smaller = ("--ntasks-per-node=1", "--gpus-per-node=1", "--cpus-per-task=1", "train.sbatch")
+    smaller = ("--ntasks-per-node=1", "--gpus-per-node=0", "--cpus-per-task=1", "train.sbatch")
     variables = holding("os.rename", ".ckpt", nth=3) | {
         "SOMINFER_ACCELERATOR": "cpu",
         "SOMINFER_CHECKPOINT_SECONDS": "0",

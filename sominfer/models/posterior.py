@@ -26,7 +26,7 @@ ENOUGH, ENOUGH_GUIDED = 0.6, 0.25
 DRAWS_TO_REFIT = 24
 # Particles times nodes in one pass. Small passes stay in the CPU's cache.
 PASS_SIZE = 8192
-GUIDED_ROWS = 512
+GUIDED_ROWS, PREPARED_ROWS = 512, 1024
 
 
 class Particles(NamedTuple):
@@ -66,10 +66,20 @@ def posterior(
             yield rows[done], Particles(*(part[done] for part in _mixture(parts)))
 
     others = left.nonzero()[:, 0]
-    for places, combinations in _passes(members[0], free[others], draws):
-        rows, parts = others[places], []
+    for rows in others.split(PREPARED_ROWS) if len(others) else ():
+        for places, particles in _unguided(members, context[rows], values[rows], draws):
+            yield rows[places], particles
+
+
+def _unguided(
+    members: Sequence[Network], context: Tensor, values: Tensor, draws: int
+) -> Iterator[tuple[Tensor, Particles]]:
+    # A pass may be of only a few rows, and a wide context costs about as much for many.
+    for_all = [network.prepare(context) for network in members]
+    for rows, combinations in _passes(members[0], values.isnan(), draws):
+        parts = []
         for seed, network in enumerate(members):
-            prepared, own = network.prepare(context[rows]), values[rows]
+            prepared, own = for_all[seed].take(rows), values[rows]
             if combinations:
                 found = _combine(network, own, own.isnan(), combinations)
                 parts.append(Particles(found, network.log_weight(prepared, found).softmax(1)))

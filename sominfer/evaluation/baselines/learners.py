@@ -24,6 +24,8 @@ RIDGES = (1e4, 3e3, 1e3, 300, 100, 30, 10, 1)
 # Fractions of the least penalty that keeps every input out.
 LASSOS = (0.5, 0.25, 0.12, 0.06, 0.03)
 ROUNDS, ROUNDS_A_CHECK = 100, 10
+# With fewer rows, a fold has room for hardly more than one split.
+FEWEST_FOR_TREES = 50
 
 
 class Learner(NamedTuple):
@@ -56,7 +58,9 @@ def _choose(inputs: Floats, target: Floats, people: NDArray, levels: int, seed: 
     learners = [Learner("constant", DummyClassifier() if levels else DummyRegressor())]
     if len(set(people)) < FOLDS:
         return learners[0]
-    learners += [*_linear(inputs, truth, levels, seed), _trees(levels, seed)]
+    learners += _linear(inputs, truth, levels, seed)
+    if len(inputs) >= FEWEST_FOR_TREES:
+        learners.append(_trees(levels, seed))
     errors: dict[tuple[int, int], float] = defaultdict(float)
     validated = 0
     for kept, held in person_folds(people, FOLDS, seed):
