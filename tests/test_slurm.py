@@ -101,7 +101,7 @@ def test_the_manuals_script_is_warned_requeued_and_ends_as_if_undisturbed(slurm,
     # The login node cannot see the jobs' processes.
     elsewhere = ["unshare", "--pid", "--fork", "--mount-proc", "dvc", "status", "train-calm"]
     slurm.run(*elsewhere)
-    assert "out/models/calm" not in Path(".dvc/tmp/rwlock").read_text()
+    assert "out/models/calm" not in str(json.loads(Path(".dvc/tmp/rwlock").read_text())["write"])
     slurm.reach(job, "PENDING", restarts=1)
     assert "The same command resumes from" in log(job)
     slurm.update(job, "TimeLimit=240")

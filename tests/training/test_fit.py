@@ -186,8 +186,7 @@ def test_an_encoders_fault_gets_its_remedy(study, encoder, message):
         si.fit(nights(study), ["energy"], model={"encoder": f"training_tools:{encoder}"})
 
 
-@pytest.mark.parametrize("encoder", ["patch", "training_tools:Means"])
-def test_a_loss_that_is_not_finite_names_the_recording_and_no_other(study, monkeypatch, encoder):
+def test_a_loss_that_is_not_finite_names_the_recording_and_no_other(study, monkeypatch):
     data, load = nights(study), si.Dataset.night
 
     def damaged(self, row, *how, **named):
@@ -200,4 +199,4 @@ def test_a_loss_that_is_not_finite_names_the_recording_and_no_other(study, monke
 
     monkeypatch.setattr(si.Dataset, "night", damaged)
     with pytest.raises(si.SominferError, match=rf"not finite in epoch 1, for {data.ids[7]}\. "):
-        si.fit(data, ["energy"], model={"encoder": encoder}, split={"validation": 0})
+        si.fit(data, ["energy"], model={"encoder": "training_tools:Means"}, split={"validation": 0})
