@@ -184,7 +184,7 @@ def compiled(module: NightsModule, backend: str = "inductor") -> Iterator[None]:
         # and sizes that happen to be equal in the first step are taken to be always so.
         with (
             torch._dynamo.config.patch(specialize_float=True),
-            shapes_config.patch(use_duck_shape=False),
+            shapes_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
         ):
             yield
     finally:

@@ -37,8 +37,8 @@ def methods(
         return fit_plan(train, plan.model_copy(update=changes), quiet=True)
 
     default, plain = fitted(), fitted(model=PAPER)
-    rows, settings = plain.prepare(train), plain.training["settings"]
-    updates = plain.training["history"][-1]["updates"] // 3
+    rows, settings = plain.prepare(train), plain.record.settings
+    updates = plain.record.history[-1]["updates"] // 3
     composite = trained_further(plain, rows, updates, 0.002, settings["penalty"], Composite())
     yield "posterior", default, default
     yield "BIN posterior", plain, plain
