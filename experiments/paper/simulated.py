@@ -16,7 +16,8 @@ from common import PAPER, mean_and_error, parser_for, trained_further, write_res
 from tqdm import tqdm
 
 from sominfer.evaluation.baselines import NAMES, Baseline, fit_baseline
-from sominfer.models.spec import Composite
+from sominfer.featurize.signals import PAPER as PAPERS_SIGNALS
+from sominfer.models.spec import Architecture, Composite
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.prediction.model import Model
@@ -117,9 +118,11 @@ class Trial:
             yield "calibration error", name, calibration_error(*pooled)
             yield "calibration error, mean over scores", name, np.mean(each)
 
-    def papers_methods(self, baselines: Sequence[str]) -> Iterator[tuple[str, Baseline]]:
+    def papers_methods(
+        self, model: Model, baselines: Sequence[str]
+    ) -> Iterator[tuple[str, Baseline]]:
         """BIN and CBIN as published, and the baselines. All read the model's frozen context."""
-        model, rows = self.model, self.model.prepare(self.train)
+        rows = model.prepare(self.train)
         penalty, updates = model.record.settings["penalty"], 20 * len(rows) // 32
         torch.manual_seed(self.seed)
         encoder = {key: getattr(model.architecture, key) for key in ("encoder", "encoder_width")}
@@ -134,9 +137,15 @@ class Trial:
 
     def seven(self, baselines: Sequence[str]) -> Iterator[Record]:
         subsets = self.experiment.evaluation.subsets
-        ours = [("posterior", self.model), ("best_possible", self.best)]
-        for name, method in (*ours, *self.papers_methods(baselines)):
-            asked = self.asked(method, subsets)
+        patch = self.fitted(model=Architecture(encoder="patch"), modalities=PAPERS_SIGNALS)
+        on_patches = patch.prepare(self.extra)
+        ours = {"posterior": self.model, "best_possible": self.best}
+        for name, method in (
+            *ours.items(),
+            ("patch", patch),
+            *self.papers_methods(patch, baselines),
+        ):
+            asked = self.asked(method, subsets, self.test if name in ours else on_patches)
             yield "the seven", name, by_person(asked, len(self.test))
             for subset, one in zip(subsets, asked, strict=True):
                 label = ",".join(str(self.names.index(variable) + 1) for variable in subset)
