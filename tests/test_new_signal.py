@@ -12,6 +12,8 @@ from sominfer.cli import main
 from sominfer.featurize import signals
 from sominfer.featurize.forms import Level
 
+pytestmark = pytest.mark.slow
+
 ROW = signals.SignalKind("glow", "Glow", Level(), (signals.Role("glow", "Lamp, Glow"),), "lux")
 BLOCK = "glow: {low: 10, high: 200}"
 

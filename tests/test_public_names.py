@@ -35,6 +35,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
 @pytest.mark.parametrize("public", DOCUMENTED, ids=lambda public: public.__name__)
+@pytest.mark.slow
 def test_each_has_an_example_that_runs_and_documents_its_parameters(public, folder, monkeypatch):
     monkeypatch.chdir(folder)
     text, name = inspect.getdoc(public), public.__name__

@@ -10,7 +10,7 @@ from sominfer.evaluation.baselines.retrain import Retrain
 from sominfer.evaluation.baselines.task import Task
 from sominfer.simulation.people import SCORES, draw_person
 
-pytestmark = pytest.mark.xdist_group("baselines")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("baselines")]
 
 LEARNERS = [name for name in NAMES if name != "best_possible"]
 # Given x, `cause` has a deviation of 10. Given `effect` too, it has one of 10 / sqrt(1 + 10²/3²).

@@ -28,6 +28,7 @@ def each_alone(rows, resamples=20):
 
 
 @given(SEEDS, st.integers(2, 4))
+@pytest.mark.slow
 def test_discrete_metrics_match_scikit_learn_on_the_sample_and_on_a_resample(seed, levels):
     rng = np.random.default_rng(seed)
     truth = rng.permutation(np.arange(120) % levels)
@@ -117,6 +118,7 @@ def test_pairing_finds_a_small_steady_lead_that_separate_intervals_hide():
 
 
 @pytest.mark.parametrize("people", [12, 100])
+@pytest.mark.slow
 def test_eight_comparisons_of_pure_noise_raise_at_most_one_false_alarm_in_twenty(people):
     rng = np.random.default_rng(0)
     rows, draws = np.arange(people), each_alone(people, 400)

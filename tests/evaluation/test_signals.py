@@ -10,6 +10,8 @@ from ingest_tools import noise, save_edf
 import sominfer as si
 from sominfer.cli import main
 
+pytestmark = pytest.mark.slow
+
 PEOPLE, SECONDS, RATE = 160, 30, 64
 STANDARD = ("measures", "measures_and_others")
 

@@ -23,6 +23,8 @@ from sominfer.evaluation.resampling import Resampler
 from sominfer.prediction.model import Model
 from sominfer.training.evaluation_settings import Evaluation
 
+pytestmark = pytest.mark.slow
+
 SCRIPT, FORMULA, MATH = "<script>alert(1)</script>", "=1+1", "$\\frac{$|x"
 QUICK = {"model": {"orders": 1, "hidden": [8]}, "training": {"epochs": 8, "learning_rate": 0.03}}
 
@@ -159,7 +161,6 @@ def test_the_area_under_a_drawn_roc_curve_is_the_auroc():
     assert np.trapezoid(mean_roc(answers), FALSE_RATES) == pytest.approx(area, abs=1e-3)
 
 
-@pytest.mark.slow
 def test_a_small_cohort_is_cross_validated_unless_its_split_was_chosen(tmp_path, capsys):
     one = {"variables": [SCRIPT], "training": {"epochs": 2}}
     report = si.evaluate(train(tmp_path, people(40), **one), workers=1)
@@ -171,7 +172,6 @@ def test_a_small_cohort_is_cross_validated_unless_its_split_was_chosen(tmp_path,
     assert "10 people held out from training" in repr(report)
 
 
-@pytest.mark.slow
 def test_python_scores_a_model_that_was_never_saved_and_knows_its_people(capsys):
     table, quick = people(60), {"workers": 1, "training_shares": [], "progress": False}
     own = si.Dataset(table[:40], id="id")

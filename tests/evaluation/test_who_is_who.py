@@ -15,6 +15,7 @@ import sominfer as si
 from sominfer.cli import main
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning"),
     pytest.mark.xdist_group("who"),
 ]

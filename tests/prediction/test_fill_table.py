@@ -5,7 +5,7 @@ import pytest
 
 from sominfer.cli import main
 
-pytestmark = pytest.mark.xdist_group("ask")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ask")]
 
 TABLE = """\
 id,note,age,Sex,bmi,height,ahi,snoring,shift

@@ -39,6 +39,7 @@ def ask(lab, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_raw_8_hour_edf_gives_the_same_answer_as_through_the_store(ask, lab, tmp_path):
     write_edf(file := tmp_path / "night.edf", seconds=8 * 3600, seed=50)
     raw = ask(file, "--known", "age=63", "--json")["answers"]
@@ -115,6 +116,7 @@ def test_a_store_of_another_recipe_is_refused(ask, lab, tmp_path):
         (["infer", "model", "edf/n0.edf"], {"pytorch_lightning", "mne", "dask", "zarr"}),
     ],
 )
+@pytest.mark.slow
 def test_a_command_imports_only_what_it_needs(lab, arguments, unneeded):
     command = [sys.executable, "-X", "importtime", "-m", "sominfer", *arguments]
     said = subprocess.run(command, cwd=lab, capture_output=True, text=True, check=True).stderr

@@ -37,6 +37,7 @@ def test_probabilities_follow_bayes_rule(trained, strangers):
 
 
 @pytest.mark.parametrize("name", ["bmi", "height", "ahi"])
+@pytest.mark.slow
 def test_intervals_cover_as_often_as_they_say(trained, strangers, name):
     for coverage, rows in ((0.5, strangers[:600]), (0.9, strangers[600:])):
         found = trained.infer(rows, [name], coverage=coverage)
@@ -45,6 +46,7 @@ def test_intervals_cover_as_often_as_they_say(trained, strangers, name):
 
 
 @pytest.mark.parametrize("method", ["posterior", "map"])
+@pytest.mark.slow
 def test_each_row_has_its_own_pattern_and_known_cells_stay(trained, strangers, method):
     table = strangers.iloc[:24].set_axis(list("abcdefghijkl") * 2)
     names = trained._model.schema.names
@@ -88,6 +90,7 @@ def test_the_next_measurement_is_the_one_that_narrows_most(trained):
     assert np.isnan(trained.measure_next(person.assign(sex="F"), "height").sex.item())
 
 
+@pytest.mark.slow
 def test_a_declared_graph_and_a_vector_are_kept():
     a, b, c, d = np.random.default_rng(0).normal(size=(4, 300))
     table = pd.DataFrame({"a": a, "b": b, "c1": a + b + 0.2 * c, "c2": a + 0.2 * d})

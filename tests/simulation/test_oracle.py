@@ -88,6 +88,7 @@ def test_chances_are_ratios_of_orthant_integrals(people, modalities, exact):
         assert best.above[i, 0] == pytest.approx(orthant([0, *sided]) / orthant(sided), abs=0.015)
 
 
+@pytest.mark.slow
 def test_on_drawn_people_it_is_calibrated_and_beats_a_model_fitted_to_the_same_facts(people):
     sides = (people[list(SCORES)] > CUTS).to_numpy(float)
     facts = np.c_[people[SEEN[SIGNALS]], people.age / 9, people.sex == "M"]
@@ -103,6 +104,7 @@ def test_on_drawn_people_it_is_calibrated_and_beats_a_model_fitted_to_the_same_f
     assert pd.Series(truth - chance).groupby(chance // 0.2).mean().abs().max() < 0.03
 
 
+@pytest.mark.slow
 def test_intervals_cover_drawn_people_as_often_as_they_say(people):
     scores = people[list(SCORES)].to_numpy()
     known = np.where(np.arange(8) < 4, np.nan, scores)

@@ -101,6 +101,7 @@ def test_copies_stay_on_one_side_of_the_split_and_of_every_fold(capsys):
         assert "repeat another" in found["flags"][0]
 
 
+@pytest.mark.slow
 def test_a_model_that_was_split_through_its_copies_is_not_scored_on_them(monkeypatch):
     monkeypatch.setattr(training, "looked_at", lambda data, _: data)
     train(pd.concat([noise(60), noise(60)[:30]]))
@@ -110,6 +111,7 @@ def test_a_model_that_was_split_through_its_copies_is_not_scored_on_them(monkeyp
     assert "copy a training row" in found["flags"][0]
 
 
+@pytest.mark.slow
 def test_training_rows_under_new_ids_are_left_out_of_an_external_table():
     train(noise(40).assign(id=range(40)), id="id", split={"test": 0})
     other = pd.concat([noise(40)[:10], noise(20, seed=1)]).assign(id=range(100, 130))
@@ -118,6 +120,7 @@ def test_training_rows_under_new_ids_are_left_out_of_an_external_table():
     assert [row["id"] for row in excluded] == [str(n) for n in range(100, 110)]
 
 
+@pytest.mark.slow
 def test_the_report_names_a_wild_cell_and_another_coding_in_a_test_cohort(capsys):
     test = noise(20, seed=1).replace({"smoker": {0: "No", 1: "Yes"}})
     test.loc[3, "a"] = 5230
@@ -128,6 +131,7 @@ def test_the_report_names_a_wild_cell_and_another_coding_in_a_test_cohort(capsys
         assert '"smoker" seems to have other codes or units in south' in said
 
 
+@pytest.mark.slow
 def test_a_model_from_python_judges_an_external_table_by_what_it_keeps():
     si.fit(noise(40), ["a", "b"], ["smoker"], progress=False, **QUICK).save("model")
     other = noise(20, seed=1)

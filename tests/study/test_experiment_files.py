@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from sominfer.cli import main
 from sominfer.evaluation.baselines import NAMES, classical, tuning
@@ -13,6 +14,8 @@ from sominfer.prediction.saved.saving import load_model
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
 from sominfer.training.settings import Training
+
+pytestmark = pytest.mark.slow
 
 COLUMNS = ["pf_s2", "rp_s2", "gh_s2", "re_s2", "vt_s2", "mh_s2", "sf_s2", "bp_s2"]
 PAPERS_SEVEN = ["13", "45", "1367", "267", "358", "456", "467"]

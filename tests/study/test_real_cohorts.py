@@ -7,6 +7,8 @@ from demo_study import edit_yaml
 
 from sominfer.cli import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "people", "recording", "known", "unknown"),

@@ -39,6 +39,7 @@ def test_init_overwrites_nothing(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("ignored", "tracked"), [("*.log", True), ("study/", False)])
+@pytest.mark.slow
 def test_dvc_uses_git_only_where_git_can_track_the_study(tmp_path, ignored, tracked):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     (tmp_path / ".gitignore").write_text(ignored)

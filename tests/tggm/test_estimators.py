@@ -10,6 +10,8 @@ import sominfer as si
 from sominfer.tggm.networks import Backprop, MaximumLikelihood
 from sominfer.tggm.training import Schedule, train
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"hidden_layer_sizes": 6, "steps": 20, "learning_rate": 0.1, "sweeps": 1}
 VARIANTS = [("bp", (12,)), ("ml", (12,)), ("bp", (12, 8)), ("ml", (12, 8))]
 
@@ -41,7 +43,6 @@ def test_regression_reaches_the_noise_and_its_intervals_cover(method, hidden):
     assert 0.92 < np.mean(np.abs(y - mean) < 1.96 * sd) < 0.98
 
 
-@pytest.mark.slow
 def test_the_default_decay_keeps_up_with_a_linear_model_on_a_small_noisy_table():
     x, y = load_diabetes(return_X_y=True)
     x, high = scale(x), y > np.median(y)

@@ -62,6 +62,7 @@ def test_each_split_picks_its_own_scaling_and_is_tested_with_its_own_model(scrip
         assert max(result["rmse"]) < 0.5
 
 
+@pytest.mark.slow
 def test_any_csv_with_the_class_last_is_cross_validated(script, tmp_path, capsys):
     names = np.repeat(["ash", "elm", "oak"], 34)
     x = 8 * np.eye(3).repeat(34, 0) + np.random.default_rng(0).normal(size=(102, 3))

@@ -6,6 +6,8 @@ import pytest
 
 import sominfer as si
 
+pytestmark = pytest.mark.slow
+
 
 def correlated(rows, variables, seed):
     """Variables of variance 1, any two of which have correlation 0.6."""

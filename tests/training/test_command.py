@@ -65,6 +65,7 @@ def test_the_recorded_experiment_follows_a_study_that_moves(table, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_seed_flag_overrides_an_experiment_and_logs_match_the_history(study, tmp_path):
     file = experiment(tmp_path, study, seed=1)
     assert main(["train", file, "--seed", "7", "--out", str(tmp_path / "m")]) == 0
@@ -77,6 +78,7 @@ def test_the_seed_flag_overrides_an_experiment_and_logs_match_the_history(study,
     assert not list(tmp_path.glob("m.run/*.ckpt"))
 
 
+@pytest.mark.slow
 def test_machine_flags_do_not_change_the_model(study, tmp_path, monkeypatch):
     file = experiment(tmp_path, study, model=SMALL | {"encoder": "fine"})
     main(["train", file, "--loader-workers", "0", "--out", str(tmp_path / "plain")])

@@ -29,6 +29,7 @@ def nights(study, store=None):
     return si.Dataset(pd.read_csv(study / "labels.csv"), store or study / "store.zarr", "id")
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_a_linear_gaussian_chain():
     model = si.fit(linear_table(600), ["a", "b"], ["x"], model={"orders": 1})
     new = linear_table(300, seed=1)
@@ -75,6 +76,7 @@ def test_ctrl_c_reaches_the_caller_as_ctrl_c(monkeypatch):
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
+@pytest.mark.slow
 def test_training_stops_early_and_keeps_the_best_weights():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 31))).add_prefix("c")
     training = {"epochs": 400, "patience": 20, "penalty": 0}
@@ -134,6 +136,7 @@ def test_a_wrong_setting_is_named(settings, message):
         si.fit(linear_table(20), ["a", "b"], **settings)
 
 
+@pytest.mark.slow
 def test_a_store_at_a_url_trains_the_same_model(study):
     memory = fsspec.filesystem("memory")
     memory.put(str(study / "store.zarr"), "/training/store.zarr", recursive=True)
@@ -145,6 +148,7 @@ def test_a_store_at_a_url_trains_the_same_model(study):
     assert_close(*(model._model.network.state_dict() for model in models), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_stays_as_it_was_trained(study, tmp_path):
     donor = si.fit(nights(study), ["energy"], **QUICK)
     donor.save(tmp_path / "donor")
@@ -159,6 +163,7 @@ def test_a_frozen_encoder_stays_as_it_was_trained(study, tmp_path):
 
 
 @pytest.mark.parametrize("encoder", ["fine", "training_tools:Dropping"])
+@pytest.mark.slow
 def test_other_encoders_train_save_and_load(study, tmp_path, encoder):
     model = si.fit(nights(study), ["energy"], **QUICK | {"model": SMALL | {"encoder": encoder}})
     model.save(tmp_path / "model")

@@ -16,6 +16,8 @@ from training_tools import SMALL, experiment, facts, finish, start, weights
 
 from sominfer.cli import main
 
+pytestmark = pytest.mark.slow
+
 CPU = ("--accelerator", "cpu")
 
 

@@ -12,6 +12,8 @@ from sominfer.training import linear_fit
 from sominfer.training.checkpoint import Checkpoint
 from sominfer.training.module import BINModule
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):

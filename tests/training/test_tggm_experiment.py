@@ -2,11 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from training_tools import SMALL, experiment
 
 import sominfer as si
 from sominfer.cli import main
 from sominfer.models.factors.tggm import TGGM
+
+pytestmark = pytest.mark.slow
 
 
 def test_tggm_trains_and_answers_in_every_mode(study, tmp_path, monkeypatch):

@@ -121,6 +121,7 @@ def test_a_wrong_option_is_named(clinic, capsys, options, message):
 
 
 @pytest.mark.parametrize(("name", "recordings", "people"), [("eegmat", 72, 36), ("bidmc", 53, 46)])
+@pytest.mark.slow
 def test_a_shipped_cohort_fits_its_real_files(shared, tmp_path, name, recordings, people):
     main(["init", str(tmp_path)])
     (tmp_path / "params.yaml").write_text(f"data: {shared / 'data'}\n")

@@ -8,6 +8,8 @@ from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.pipeline.qc.night_plot import draw_night
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "=1+<script>$x^$"
 
 

@@ -24,6 +24,7 @@ def patched(file, at, text):
     return file
 
 
+@pytest.mark.slow
 def test_every_real_edf_has_mnes_samples(shared):
     misread_by_mne = {"edfPlusD.edf", "zero-data-records.edf", "SC4001EC-Hypnogram.edf"}
     files = [f for f in (shared / "data").rglob("*.[eb]df") if f.name not in misread_by_mne]
@@ -50,6 +51,7 @@ def test_every_real_edf_has_mnes_samples(shared):
                 )
 
 
+@pytest.mark.slow
 def test_every_real_wfdb_record_has_wfdbs_samples_at_each_channels_own_rate(shared):
     files = [*(shared / "data/wfdb-zoo").rglob("*.hea"), *shared.glob("data/bidmc/bidmc??.hea")]
     assert len(files) > 60

@@ -151,6 +151,7 @@ def test_unquoted_yaml_marks_get_their_remedy(tmp_path, key):
         si.ingest(tmp_path / "c.yaml")
 
 
+@pytest.mark.slow
 def test_a_store_that_another_tool_has_rechunked_opens(store, tmp_path):
     theirs, copy = zarr.open_group(store, mode="r"), zarr.open_group(tmp_path / "copy")
     copy.attrs.update(theirs.attrs.asdict())
