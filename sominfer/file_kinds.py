@@ -14,6 +14,7 @@ from sominfer.settings import locate, read_yaml, study_folder
 Inputs = Iterable[str | os.PathLike[str] | None]
 
 MODEL_FILES = ("model.json", "weights.safetensors", "README.md", "validation.json")
+SIMULATED_MARKER = "SIMULATED.txt"
 PICTURES = {".png": b"\x89PNG", ".svg": b"<", ".pdf": b"%PDF"}
 
 _YAML = (".yaml", ".yml")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sominfer.errors import count
+from sominfer.file_kinds import SIMULATED_MARKER
 from sominfer.files import check_new, write_file
 from sominfer.pipeline.check.survey import Survey
 from sominfer.pipeline.check.text import label_list
@@ -30,6 +31,7 @@ def draft(survey: Survey, file: Path | None) -> str:
         f"# Drafted by `sominfer check` from {count(len(survey.usable), 'recording')}.",
         f"source: {_text(sources[0]) if len(sources) == 1 else _list(sources)}",
         _line(f"exclude: {_list(exclude)}" if exclude else _NO_EXCLUDE, "files to leave out"),
+        *_simulated(survey.cohort.source),
         *_join(survey.cohort.join),
         *_channels(survey),
         *_labels(survey, place),
@@ -50,6 +52,12 @@ def _placer(study: Path) -> Callable[[str], str]:
         return Path(whole if Path(path).is_absolute() else os.path.relpath(whole, study)).as_posix()
 
     return place
+
+
+def _simulated(sources: Iterable[str]) -> Iterator[str]:
+    folders = (folder for one in sources for folder in (Path(one), Path(one).absolute().parent))
+    if any((folder / SIMULATED_MARKER).is_file() for folder in folders):
+        yield _line("simulated: true", "`sominfer simulate` wrote these files")
 
 
 def _join(patterns: tuple[str, ...]) -> Iterator[str]:

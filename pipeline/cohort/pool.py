@@ -110,7 +110,9 @@ def _join(file: Path, from_store: bool) -> _Joined:
     ]
     if excluded:
         brief = (f"{name} ({'set aside' if name in set_aside else why})" for name, why in excluded)
-        warn(f"{file}: using {sum(stored)} recordings. Left out: {listing(brief, 3)}.")
+        unlabelled = any(name in usable for name in match.without_row)
+        hint = " `sominfer pretrain` can learn from recordings with no row." * unlabelled
+        warn(f"{file}: using {sum(stored)} recordings. Left out: {listing(brief, 3)}.{hint}")
     kept = [person for person, keep in zip(people, stored, strict=True) if keep]
     return _Joined(cohort, labels, store, rows.assign(**added)[stored], kept, excluded)
 

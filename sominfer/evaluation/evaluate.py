@@ -30,6 +30,7 @@ from sominfer.evaluation.running.resources import Resources
 from sominfer.evaluation.survival import tables as survival
 from sominfer.evaluation.trials import Examiner, measure_methods
 from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.values.findings import cohort_names
 from sominfer.prediction.model import Model
 from sominfer.prediction.saved.saving import WEIGHTS, packed_weights
 from sominfer.settings import study_folder, validate
@@ -56,7 +57,7 @@ def make_report(
     if folds and not settings.folds and resources.progress:
         print(
             f"Too few people were held out for one split, so the experiment is cross-validated in "
-            f"{folds} folds. For the one split, ask for 1 fold.",
+            f"{folds} folds. For the one split, ask for 1 fold (--folds 1).",
             file=sys.stderr,
         )
     settings = settings.model_copy(update={"folds": folds})
@@ -119,6 +120,7 @@ def _content(
         "design": design.kind,
         "people": len(set(design.test.people)),
         "rows": len(design.test),
+        "cohorts": sorted(set(cohort_names(design.test)) - {""}),
         "context": context,
         "two_sources": ablations.two_sources(model),
         "modalities": model.modalities,

@@ -12,6 +12,7 @@ import pandas as pd
 from edfio import Edf, EdfSignal, Patient, Recording
 
 from sominfer.errors import SominferError
+from sominfer.file_kinds import SIMULATED_MARKER
 from sominfer.files import FolderKind, Written, replacing_folder
 from sominfer.progress import tracked
 from sominfer.simulation.people import draw_person
@@ -24,7 +25,6 @@ LENGTH_SPREAD = 0.4
 BYTES_PER_SECOND = 1125
 MAX_THREADS = 4
 
-MARKER = "SIMULATED.txt"
 NOTICE = "Made by `sominfer simulate`. No person was recorded, and every value is simulated.\n"
 
 # SHHS2 holds both sets of rates.
@@ -51,13 +51,13 @@ RANGES = {
 
 def _files_of_cohort(folder: Path) -> Written:
     """Release 0.1 left no list of its files."""
-    if not (folder / MARKER).is_file():
+    if not (folder / SIMULATED_MARKER).is_file():
         return {}
     nights = [*folder.glob("edf/simulated*-??????.edf"), *folder.glob("edf/simulated*-nsrr.xml")]
     return dict.fromkeys([*_NAMES, *(f"edf/{file.name}" for file in nights)])
 
 
-_NAMES = (MARKER, "labels.csv", "truth.csv")
+_NAMES = (SIMULATED_MARKER, "labels.csv", "truth.csv")
 COHORT_FOLDER = FolderKind("a simulated cohort", _NAMES, _files_of_cohort)
 
 
@@ -76,7 +76,7 @@ def simulate(
 
 
 def _write_cohort(out: Path, people: int, seed: int, minutes: float, quiet: bool) -> pd.DataFrame:
-    (out / MARKER).write_text(NOTICE)
+    (out / SIMULATED_MARKER).write_text(NOTICE)
     (out / "edf").mkdir()
 
     def record(number: int) -> tuple[dict[str, object], dict[str, object]]:

@@ -208,12 +208,12 @@ def _experiment(file: Path, study: Path) -> Stages:
 
 
 def _linked(cohort: str) -> str:
-    """An empty file. What reads the cohort's data waits for it, and so for the links."""
+    """A marker. What reads the cohort's data waits for it, and so for the links."""
     return f"out/settings/{cohort}.linked"
 
 
 def mark_linked(cohort: Path) -> None:
-    write_file(study_of(cohort) / _linked(_name_and_store(cohort)[0]), b"")
+    write_file(study_of(cohort) / _linked(_name_and_store(cohort)[0]), b"linked\n")
 
 
 def _settings_copy(experiment: Path) -> str:

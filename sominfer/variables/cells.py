@@ -28,9 +28,10 @@ def read_numbers(
                 f"{place(cells, bad, origin)} is not a usable number. Write it with a decimal "
                 "point, and no comma."
             )
+        units = " If that row holds units, delete it." * bool(bad[0] and len(cells) > 1)
         raise SominferError(
             f"{place(cells, bad, origin)} is not a usable number. Mend the cell, declare it as a "
-            "missing-value code, or declare the column categorical."
+            f"missing-value code, or declare the column categorical.{units}"
         )
     low, high = bounds
     outside = (numbers < (-np.inf if low is None else low)) | (

@@ -118,5 +118,6 @@ def _bars(figure: SubFigure, caption: str, effects: dict[Part, float]) -> None:
         axes.axvline(0, color=INK, linewidth=0.7)
         axes.set(xlim=(-reach, reach), ylim=(max(len(own), 5) - 0.4, -0.6))
         axes.set_title(ASPECTS[aspect], fontsize="medium")
+        axes.set_xlabel("Change in the answer")
         axes.xaxis.set_major_locator(MaxNLocator(3, symmetric=True))
     figure.suptitle(caption, parse_math=False)

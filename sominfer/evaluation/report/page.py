@@ -41,7 +41,7 @@ def environment() -> Environment:
     pages.filters |= {"number": _number, "by": _by, "values": _values, "grouped": _grouped}
     pages.filters |= {"listing": listing, "flat": _flat, "count": "{:,}".format}
     pages.filters["as_gain"] = lambda row: row | {"value": row["reliance"], "undefined": ""}
-    pages.globals |= {"verdicts": verdicts, "axis": _axis}
+    pages.globals |= {"verdicts": verdicts, "axis": _axis, "most_reach": MOST_REACH}
     return pages
 
 

@@ -141,9 +141,10 @@ def scope(report: Report) -> str:
         people += f" ({report['rows']:,} rows)"
     settings = report["provenance"]["settings"]["evaluation"]
     repeats = f", repeated {settings['repeats']} times" if settings["repeats"] > 1 else ""
+    cohorts = f" ({', '.join(report['cohorts'])})" if report["cohorts"] else ""
     return {
         "held-out": f"{people} held out from training",
-        "external": f"{people} from outside the training data",
+        "external": f"{people} from outside the training data{cohorts}",
         "training people": f"{people} that the model was trained on",
         "cross-validation": f"{people}, in {settings['folds']}-fold cross-validation{repeats}",
     }[report["design"]]

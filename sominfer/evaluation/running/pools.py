@@ -54,6 +54,8 @@ def open_pool(workers: int | None, gpus: int, scheduler: Any) -> Iterator[Pool]:
         for executor in executors:
             stack.callback(executor.shutdown, kill_workers=True)
         yield partial(_in_processes, executors)
+        for executor in executors:
+            executor.shutdown()  # a worker that is killed leaves a semaphore, and a warning
 
 
 def environments(workers: int, gpus: int) -> list[dict[str, str]]:

@@ -4,6 +4,7 @@ from cohort_files import USUAL, write_edf
 from sominfer.cli import main
 from sominfer.errors import SominferError, SominferWarning
 from sominfer.pipeline.check.survey import check_cohort, check_files
+from sominfer.pipeline.cohort.config import load_cohort
 from sominfer.pipeline.cohort.match_rows import read_labels
 from sominfer.pipeline.cohort.pool import load_cohorts
 
@@ -136,3 +137,11 @@ def test_a_shipped_cohort_fits_its_real_files(shared, tmp_path, name, recordings
 def test_the_repeated_patients_of_a_real_cohort_are_found_unaided(shared):
     labels = check_files([str(shared / "data/bidmc")]).labels
     assert (labels.labels.id, labels.labels.pattern, labels.people) == ("record", "{id}", 46)
+
+
+def test_only_the_draft_of_simulated_files_says_that_they_are(clinic, tmp_path):
+    assert main(["simulate", "--out", str(tmp_path / "made"), "--people=1", "--minutes=2"]) == 0
+    for source, simulated in ((tmp_path / "made/edf", True), (clinic, False)):
+        draft = tmp_path / f"{simulated}.yaml"
+        assert main(["check", str(source), "--out", str(draft)]) == 0
+        assert load_cohort(draft).simulated is simulated
