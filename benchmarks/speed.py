@@ -8,7 +8,6 @@ Each section runs in a process of its own, through the public interface. All dat
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -189,7 +188,7 @@ def nights(work: Path) -> Figures:
         data = cohort(work, 4, 480, NIGHTS // 4)
         took = seconds(si.fit, data, BINARY, list(TRAITS)[:2], **run, **settings)[0]
         found[f"{name}, nights a second"] = 30 * len(data) / took
-    return found | {"peak MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    return found
 
 
 SECTIONS = {one.__name__: one for one in (operations, table, variables, covariates, wide, nights)}

@@ -6,7 +6,7 @@ All nights are simulated. Torch gets one thread, and the loader another.
 """
 
 import argparse
-import resource
+import re
 import shutil
 import subprocess
 import sys
@@ -122,7 +122,9 @@ def peak_of(work: Path, nights: int) -> None:
     described.MOST_KEPT_BYTES = 2**23  # so that even the smaller cohort streams
     training = Training(epochs=500 // nights, batch_rows=8)
     run(parts.make_module(stored_nights(work, nights)[0], training, CPU))
-    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
+    # Not getrusage, whose peak a process inherits from the one that started it.
+    [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    print(f"{int(peak_kib) / 1024:.0f} MiB")
 
 
 def compiling(work: Path) -> None:
