@@ -136,7 +136,8 @@ def operations(work: Path) -> Figures:
 
 def table(work: Path) -> Figures:
     si.fit(people(50, 0), SCORES, training={"epochs": 1})
-    took, model = seconds(si.fit, people(800, 0), SCORES, list(TRAITS), progress=False)
+    fits = [seconds(si.fit, people(800, 0), SCORES, list(TRAITS), progress=False) for _ in range(5)]
+    took, model = min(fits, key=lambda fit: fit[0])
     truth = people(10_000, 1)
     asked = half_hidden(truth, list(SCORES))
     answering, answers = seconds(model.infer, asked)

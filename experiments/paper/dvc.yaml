@@ -55,7 +55,7 @@ stages:
     wdir: ../..
     cmd: >-
       python experiments/paper/simulated.py configs/experiments/simulated.yaml
-      experiments/paper/extra.yaml --seeds 2 --out out/paper/simulated
+      experiments/paper/extra.yaml --seeds 1 --out out/paper/simulated
     deps:
       - experiments/paper/simulated.py
       - experiments/paper/common.py

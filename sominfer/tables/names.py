@@ -25,6 +25,8 @@ def plain_text(text: str) -> str:
 
 def find_column(columns: Iterable[Any], name: object) -> Any:
     """The column called `name`, exactly or else apart from case and spacing; or None."""
+    if isinstance(columns, pd.Index) and columns.is_unique and name in columns:
+        return name  # without a pass over thousands of columns for each of them
     columns = list(columns)
     wanted = plain_text(str(name))
     found = [c for c in columns if c == name] or [

@@ -176,7 +176,7 @@ def _standard(column: Column, numbers: Floats) -> Floats:
 
 
 def _cells(table: pd.DataFrame, name: str, origin: str) -> pd.Series:
-    found = name if name in table and table.columns.is_unique else find_column(table.columns, name)
+    found = find_column(table.columns, name)
     if found is None:
         raise SominferError(f'{origin}: no column "{name}". {choices(name, table)}')
     return table[found]

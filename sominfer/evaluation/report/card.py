@@ -17,6 +17,8 @@ from sominfer.variables.columns import Column
 
 RESAMPLES = 1000
 MOST_TEST_ROWS = 5000
+# Rows times the square of the variables: each is a question, and each question passes through all.
+MOST_WORK = 250_000
 MOST_LISTED = 256
 # The underscore inside a word is left, because Markdown reads it as text.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@:]|(?<![^\W_])_|_(?![^\W_])")
@@ -124,7 +126,8 @@ def _training(model: Model) -> list[str]:
 
 
 def _results(model: Model, test: Dataset) -> list[str]:
-    step = -(-len(test) // MOST_TEST_ROWS)
+    most = min(MOST_TEST_ROWS, max(MOST_WORK // len(model.schema.variables) ** 2, 20))
+    step = -(-len(test) // most)
     test = test.take(range(0, len(test), step))
     draws = Resampler(test.people, RESAMPLES, Plan.model_validate(model.record.plan).seed)
 
