@@ -24,6 +24,8 @@ ADAPTATIONS = 8
 ENOUGH, ENOUGH_GUIDED = 0.6, 0.25
 # With fewer draws than this for each unknown, a refitted proposal is worse than a guided one.
 DRAWS_TO_REFIT = 24
+# With more variables than this, refitting takes seconds a row.
+MOST_NODES_TO_REFIT = 32
 # Particles times nodes in one pass. Small passes stay in the CPU's cache.
 PASS_SIZE = 8192
 GUIDED_ROWS, PREPARED_ROWS = 512, 1024
@@ -61,6 +63,7 @@ def posterior(
         ]
         worst = torch.stack([effective_size(part.weights) for part in parts]).amin(0)
         done = (worst >= ENOUGH_GUIDED * few) | (free[rows].sum(1) * DRAWS_TO_REFIT > draws)
+        done |= free.shape[1] > MOST_NODES_TO_REFIT
         left[rows[done]] = False
         if done.any():
             yield rows[done], Particles(*(part[done] for part in _mixture(parts)))
