@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 from scipy.special import expit
+from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import enet_path
 from sklearn.utils.extmath import randomized_svd
@@ -34,6 +35,7 @@ L1_RATIO = 0.95
 EVIDENCE, FEW_PEOPLE, SHARPNESS = 2.2, 35.0, 3.0
 MIN_ROWS = 2 * FOLDS
 MIN_UNIQUENESS = 0.02
+MIN_SHRINKAGE = 0.01
 
 
 class Regression(NamedTuple):
@@ -81,6 +83,24 @@ def fit_path(path: LinearPath, context: Tensor, targets: Tensor, people: Tensor)
     path.covariance.copy_(torch.einsum("nfi,nfj->fij", scores, scores))
     path.directions.copy_(torch.tensor(_directions(x, votes, path)))
     path.derive()
+
+
+def residual_covariance(residuals: Tensor, people: Tensor) -> Tensor:
+    """(F, F) from (n, F), with correlations shrunk as far as chance could explain them.
+
+    A gap counts as 0, which shrinks them further. A person's rows count as one.
+    """
+    count = len(people.unique())
+    if count < MIN_ROWS:
+        return torch.eye(residuals.shape[1], dtype=torch.float64)
+    centred = (residuals - residuals.nanmean(0)).nan_to_num(0).double()
+    spread = centred.square().mean(0).sqrt()
+    spread = torch.where(spread > 1e-3, spread, 1.0)
+    standard = centred / spread
+    chance = ledoit_wolf_shrinkage(standard.numpy(), assume_centered=True) * len(people) / count
+    shrinkage = float(np.clip(chance, MIN_SHRINKAGE, 1))
+    correlation = (1 - shrinkage) * standard.T @ standard / len(standard)
+    return correlation.fill_diagonal_(1) * spread * spread[:, None]
 
 
 def _measure_columns(path: LinearPath, context: Tensor) -> None:

@@ -52,7 +52,7 @@ class BINModule(NightsModule):
         if path is None:
             return
         # Here, so that a model with no path trains where only torch and Lightning are installed.
-        from sominfer.training.linear_fit import fit_path
+        from sominfer.training.linear_fit import fit_path, residual_covariance
 
         rows = np.r_[self.data.train.rows, self.data.validation.rows]
         context = torch.zeros(len(source.values), self.model.width)
@@ -68,7 +68,8 @@ class BINModule(NightsModule):
         # Nodes with unlike processors could round, and so choose, differently.
         for name, fitted in self.trainer.strategy.broadcast(dict(path.named_buffers())).items():
             setattr(path, name, fitted)
-        self.model.start_noise(targets - path(context[rows], self.folds[rows])[1].mean)
+        residuals = targets - path(context[rows], self.folds[rows])[1].mean
+        self.model.start_from(residuals, residual_covariance(residuals, self._people[rows]))
 
     def _drop_covariates(self, piece: Piece) -> Piece:
         """Some rows with a run of their wide covariates absent. It follows from epoch and row."""

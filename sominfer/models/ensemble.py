@@ -15,10 +15,9 @@ from sominfer.models.factors.base import Factor, Moments, Prepared
 from sominfer.models.factors.npn import NPN
 from sominfer.models.linear_path import LinearPath, Reduced, mark_absent
 from sominfer.models.network import Graph, Network
+from sominfer.models.skip import NOISE_PACE, Skip
 from sominfer.models.spec import Architecture, Node
 
-# The noise parameter is multiplied by this, so that it moves as fast as the fit improves.
-NOISE_PACE = 5.0
 # Wide covariates are cut into at most this many blocks of neighbours, which tend to be alike.
 COVARIATE_BLOCKS = 8
 
@@ -29,45 +28,6 @@ def factor_type(name: str) -> type[Factor]:
 
         return TGGM
     return NPN
-
-
-class Skip(nn.Module):
-    """Adds each node's linear score to its factor's output, and the score's variance too.
-
-    learnt: the width of an encoder's learnt output. It adds to the scores directly, since the
-        factors start silent, and would pass it no gradient.
-    """
-
-    places: Tensor
-    unit: Tensor
-
-    def __init__(self, nodes: Sequence[Node], graphs: int, learnt: int) -> None:
-        super().__init__()
-        width = max(node.width for node in nodes)
-        places = torch.zeros(len(nodes), width, dtype=torch.long)
-        unit, start = torch.ones(len(nodes), width), 0
-        for d, node in enumerate(nodes):
-            places[d, : node.width] = start + torch.arange(node.width)
-            start += node.width
-            if node.family == "categorical":
-                # A score is a change in probability, and the output is half a logit.
-                shares = torch.tensor(node.shares)
-                unit[d, : len(shares)] = (0.5 / (shares * (1 - shares))).clamp_max(6)
-            # With censored times filled in, a regression finds about this fraction of an effect.
-            unit[d] /= max(node.events, 0.03) ** 0.5
-        self.register_buffer("places", places.repeat(graphs, 1), persistent=False)
-        self.register_buffer("unit", unit.repeat(graphs, 1), persistent=False)
-        self.gain = nn.Parameter(torch.zeros(graphs * len(nodes), 1))
-        self.bias = nn.Parameter(torch.zeros(graphs * len(nodes), width))
-        self.readout = nn.Parameter(torch.zeros(learnt, start))
-
-    def forward(self, scores: Moments, context: Tensor) -> Moments:
-        """Scores (B, F) -> (conditionals, B, 1, width)."""
-        gain = self.unit.addcmul(self.unit, self.gain)
-        mean = scores.mean.addmm(context[:, : len(self.readout)], self.readout)
-        mean = (gain * mean[:, self.places]).add(self.bias, alpha=NOISE_PACE)
-        var = gain * gain * scores.var[:, self.places]
-        return Moments(*(part.transpose(0, 1)[:, :, None] for part in (mean, var)))
 
 
 class BIN(nn.Module):
@@ -94,10 +54,12 @@ class BIN(nn.Module):
         self.path = _linear_path(nodes, covariates, gap_flags, architecture, encoder)
         graphs = _graphs(nodes, architecture.orders)
         inputs = self.width if self.path is None else self.path.width
-        self.factor = _factor(nodes, graphs, inputs, architecture)
+        widths = torch.tensor([node.width for node in nodes])
+        sees = [graph.edges().repeat_interleave(widths, 1) for graph in graphs]
+        self.factor = _factor(sees, inputs, int(widths.max()), architecture)
         self.noise = nn.Parameter(torch.full((len(graphs) * len(nodes), 1, 1, 1), -1 / NOISE_PACE))
         learnt = encoder.width - sum(encoder.summary_blocks) if encoder else 0
-        self.skip = None if self.path is None else Skip(nodes, len(graphs), learnt)
+        self.skip = None if self.path is None else Skip(nodes, torch.cat(sees), learnt)
         if self.path is not None:
             self.factor.silence()
 
@@ -122,24 +84,26 @@ class BIN(nn.Module):
         noise = (NOISE_PACE * self.noise).exp() + self.floor
         if self.skip is None:
             return own._replace(weights=(*own.weights, noise))
-        scores = self.skip(reduced.scores, context)
-        return own._replace(rows=(*own.rows, scores.mean, scores.var + noise))
+        assert reduced.scores is not None
+        linear = self.skip.prepare(reduced.scores, context, noise)
+        return Prepared(own.rows + linear.rows, own.weights + linear.weights)
 
     def evaluate(self, prepared: Prepared, x: Tensor, var: Tensor | None) -> Moments:
         """The factor's output, with what `prepare` added to the factor's own."""
         if self.skip is None:
             out = self.factor(prepared._replace(weights=prepared.weights[:-1]), x, var)
             return Moments(out.mean, out.var + prepared.weights[-1])
-        *own, score, noise = prepared.rows
-        out = self.factor(prepared._replace(rows=tuple(own)), x, var)
-        return Moments(out.mean + score, out.var + noise)
+        rows, weights = prepared
+        out = self.factor(Prepared(rows[:-2], weights[:-2]), x, var)
+        return self.skip(Prepared(rows[-2:], weights[-2:]), out, x, var)
 
     @torch.no_grad()
-    def start_noise(self, residuals: Tensor) -> None:
-        """Begin with the variance that the linear scores leave: (rows, F), NaN where unknown."""
-        first = [span.start for span in self.members[0].spans]
-        var = residuals[:, first].square().nanmean(0).nan_to_num(1).clamp(0.05, 2)
-        self.noise.copy_((var.log() / NOISE_PACE).repeat(len(self.networks)).view_as(self.noise))
+    def start_from(self, residuals: Tensor, covariance: Tensor) -> None:
+        """Begin with what the linear scores leave: (rows, F), NaN where unknown, and (F, F)."""
+        assert self.skip is not None
+        var = residuals.square().nanmean(0).nan_to_num(1)[self.skip.places[:, 0]]
+        var = (var * self.skip.fit(covariance)).clamp(0.05, 2)
+        self.noise.copy_((var.log() / NOISE_PACE).view_as(self.noise))
 
     def of_member(self, member: int, prepared: Prepared) -> Prepared:
         return prepared.pick(slice(member * self.nodes, (member + 1) * self.nodes))
@@ -178,14 +142,10 @@ def stacked(members: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return {name: torch.cat([own[name] for own in members]) for name in members[0]}
 
 
-def _factor(
-    nodes: Sequence[Node], graphs: Sequence[Graph], context: int, architecture: Architecture
-) -> Factor:
+def _factor(sees: list[Tensor], context: int, outputs: int, architecture: Architecture) -> Factor:
     """Each member draws its first weights in turn, so that adding one leaves the others'."""
     kind: type = factor_type(architecture.factor)
-    widths = torch.tensor([node.width for node in nodes])
-    sees = [graph.edges().repeat_interleave(widths, 1) for graph in graphs]
-    sizes = int(widths.max()), architecture.hidden
+    sizes = outputs, architecture.hidden
     weights = stacked([kind(context, own, *sizes).state_dict() for own in sees])
     with torch.random.fork_rng(devices=[]):
         factor = kind(context, torch.cat(sees), *sizes)

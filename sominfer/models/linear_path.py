@@ -160,8 +160,9 @@ class LinearPath(nn.Module):
     def block_scores(self, x: Tensor, folds: Tensor | None) -> Tensor:
         """(B, F, 2 * blocks): each block's part of the whole score, then each block's own."""
         weights = self.weights[None] if folds is None else self.held_out
-        pairs = zip(x.split(self.sizes, 1), weights.split(self.sizes, 1), strict=True)
-        parts = torch.stack([own @ w.flatten(2) for own, w in pairs], -1)
+        for_each = x.expand(len(weights), -1, -1)
+        pairs = zip(for_each.split(self.sizes, 2), weights.split(self.sizes, 1), strict=True)
+        parts = torch.stack([own.bmm(w.flatten(2)) for own, w in pairs], -1)
         picked = parts[0] if folds is None else parts[folds, torch.arange(len(x), device=x.device)]
         return picked.reshape(len(x), self.weights.shape[1], -1)
 

@@ -106,7 +106,7 @@ class Descent:
         self.momentum = self.momentum.lerp(gradient, 0.2)
         self.energy = self.energy.lerp(gradient * gradient, 0.01)
         pace = rate * math.sqrt(1 - 0.99**self.count) / (1 - 0.8**self.count)
-        moved = self.x - pace * (self.momentum / self.energy.sqrt().add_(1e-8))
+        moved = self.x.addcdiv(-pace * self.momentum, self.energy.sqrt().add_(1e-8))
         self.x = torch.where(self.free, self.network.project(moved), self.x)
 
     def restart(self, rows: Tensor) -> None:

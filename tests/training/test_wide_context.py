@@ -67,6 +67,21 @@ def test_useless_columns_cost_thirty_people_nothing():
     assert np.mean([covered(new, answers, name) for name in names]) > 0.83
 
 
+@pytest.mark.parametrize("shared", [0.0, 0.9])
+def test_a_known_variable_tells_what_the_columns_leave_under_a_heavy_penalty(shared):
+    random = np.random.default_rng(5)
+    table = pd.DataFrame(random.normal(size=(600, 160)), columns=COLUMNS)
+    first, second = random.multivariate_normal([0, 0], [[1, shared], [shared, 1]], 600).T
+    table = table.assign(a=table.x0 + first, b=table.x90 + second)
+    settings = QUICK | {"training": {"epochs": 3, "penalty": 1}}
+    model, new = si.fit(table[:300], ["a", "b"], COLUMNS, **settings), table[300:]
+    for name in ("a", "b"):
+        answers = model.infer(new, [name])
+        error = ((answers[name] - new[name]) ** 2).mean()
+        assert error < 1 - shared**2 + 0.2
+        assert answers[f"{name}_sd"].mean() == pytest.approx(error**0.5, rel=0.2)
+
+
 @pytest.mark.slow
 def test_a_person_with_several_rows_is_not_predicted_from_their_own():
     random = np.random.default_rng(4)

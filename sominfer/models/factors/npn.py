@@ -22,10 +22,13 @@ def _affine(x: Tensor, slope: float, intercept: float) -> Tensor:
 
 
 class _Rectify(torch.autograd.Function):
-    """Its closed-form gradient takes a quarter of the operations that autograd's would."""
+    """The mean and variance of max(0, x), and the square of that mean for the next layer.
+
+    Its closed-form gradient takes a quarter of the operations that autograd's would.
+    """
 
     @staticmethod
-    def forward(context: Any, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(context: Any, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         width = _affine(var, 2, 2e-12).sqrt_()
         z = mean / width
         cdf = _affine(z.erf(), 0.5, 0.5)
@@ -35,11 +38,14 @@ class _Rectify(torch.autograd.Function):
         # This form of E[y²] - mean² does not cancel when the unit is far into its linear range.
         out_var = (var * cdf).addcmul_(out_mean, mean - out_mean).clamp_min_(0)
         context.save_for_backward(out_mean, cdf, rarity, width)
-        return out_mean, out_var
+        return out_mean, out_var, out_mean * out_mean
 
     @staticmethod
-    def backward(context: Any, of_mean: Tensor, of_var: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(
+        context: Any, of_mean: Tensor, of_var: Tensor, of_square: Tensor
+    ) -> tuple[Tensor, Tensor]:
         out_mean, cdf, rarity, width = context.saved_tensors
+        of_mean = of_mean.addcmul(of_square, out_mean, value=2)
         net = of_mean.addcmul(of_var, out_mean, value=-2)
         to_var = (of_var * cdf).addcdiv_(net, rarity * width, value=_PEAK)
         return of_mean.addcmul(net, cdf - 1), to_var
@@ -47,7 +53,8 @@ class _Rectify(torch.autograd.Function):
 
 def relu_moments(x: Moments) -> Moments:
     """The exact mean and variance of max(0, x). Both parts have one shape."""
-    return Moments(*_Rectify.apply(*x))
+    mean, var, _ = _Rectify.apply(*x)
+    return Moments(mean, var)
 
 
 class Linear(nn.Module):
@@ -114,9 +121,9 @@ class NPN(Factor):
         x = Moments(shared.mean.baddbmm(inputs, w_mean), spread)
         while later:
             w_mean, w_var, w_square, b_mean, b_var, *later = later
-            x = relu_moments(x)
-            spread = b_var.baddbmm(x.mean * x.mean, w_var).baddbmm(x.var, w_square)
-            x = Moments(b_mean.baddbmm(x.mean, w_mean), spread)
+            units, doubt, squares = _Rectify.apply(*x)
+            spread = b_var.baddbmm(squares, w_var).baddbmm(doubt, w_square)
+            x = Moments(b_mean.baddbmm(units, w_mean), spread)
         return Moments(x.mean.unflatten(1, rows), x.var.unflatten(1, rows))
 
     def silence(self) -> None:

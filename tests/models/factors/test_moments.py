@@ -36,6 +36,14 @@ def test_the_gradient_of_relu_moments_matches_finite_differences():
     assert torch.autograd.gradcheck(lambda *x: tuple(relu_moments(Moments(*x))), inputs)
 
 
+def test_the_gradient_through_an_npn_matches_finite_differences():
+    torch.manual_seed(0)
+    npn = NPN(0, torch.ones(1, 3, dtype=torch.bool), 1, (4, 4)).double()
+    prepared = npn.prepare(torch.zeros(2, 0).double())
+    inputs = (part.double().requires_grad_() for part in torch.rand(2, 1, 2, 1, 3))
+    assert torch.autograd.gradcheck(lambda *x: tuple(npn(prepared, *x)), tuple(inputs), atol=1e-8)
+
+
 def test_a_binary_variable_is_an_ordinal_one_of_two_levels():
     torch.manual_seed(0)
     nodes = [Node("ordered", points=(-0.5, 2), shares=(0.8, 0.2))] * 3
