@@ -24,7 +24,7 @@ class Progress:
     ) -> None:
         self.title, self.total, self.unit = title, total, unit
         self.done = self._done_before = done
-        self._began = monotonic()
+        self._began, self._starting = monotonic(), True
         self._due = self._began + SILENT_S
         self._quiet, self._bar = quiet or parent_process() is not None, None
         if not self._quiet and _redraws():
@@ -57,6 +57,10 @@ class Progress:
 
     def reach(self, done: float, note: str = "") -> None:
         self.done, now = done, monotonic()
+        if self._starting and now < self._began + LINE_S:
+            # The first piece of work holds the start-up, so the pace is taken from its end.
+            self._began, self._done_before, self._due = now, done, now + SILENT_S
+        self._starting = False
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(round(done, 1) - self._bar.n)

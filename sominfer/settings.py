@@ -49,6 +49,17 @@ def _locate(text: str, info: ValidationInfo) -> str:
 
 
 Location = Annotated[str, AfterValidator(_locate)]
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name or "utf-8")
+    except LookupError:
+        raise ValueError(f'"{name}" is not an encoding. Try cp1252 or utf-16') from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 """A path or URL. In a YAML file it starts at the study folder, and ${name} is from params.yaml."""
 
 

@@ -14,7 +14,7 @@ from sominfer.pipeline.annotations.vocabulary import (
     key,
     stage_named,
 )
-from sominfer.settings import Location, Settings
+from sominfer.settings import Encoding, Location, Settings
 
 _OneOrMany = BeforeValidator(
     lambda value: value if isinstance(value, list | tuple) else [] if value is None else [value]
@@ -46,7 +46,7 @@ class Annotations(Settings):
     times: Literal["clock", "elapsed"] | None = None
     time_unit: Literal["ms", "s", "min", "h"] | None = None
     day_first: bool | None = None
-    encoding: str | None = None
+    encoding: Encoding | None = None
     sheet: str | None = None
     automatic: bool = False
     stage_missing: bool = False
@@ -77,15 +77,6 @@ class Annotations(Settings):
     @classmethod
     def _are_kinds(cls, given: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(_one_of(name, EVENT_KINDS, event_named) for name in given)
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_an_encoding(cls, name: str | None) -> str | None:
-        try:
-            "a".encode(name or "utf-8")
-        except LookupError:
-            raise ValueError(f'"{name}" is not an encoding. Try cp1252 or utf-16') from None
-        return name
 
     @model_validator(mode="after")
     def _can_be_found(self) -> Self:

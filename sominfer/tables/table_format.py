@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sominfer.settings import Location, Settings
+from sominfer.settings import Encoding, Location, Settings
 
 Key = tuple[str, ...]
 Missing = Sequence[object] | Mapping[str, Sequence[object]]
@@ -96,7 +96,7 @@ class TableFormat(Settings):
     """
 
     sheet: str | None = None
-    encoding: str | None = None
+    encoding: Encoding | None = None
     id: str | None = None
     pattern: str = "{id}"
     person: str | None = None
@@ -115,15 +115,6 @@ class TableFormat(Settings):
         if text is not None:
             Pattern(text)
         return text
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_an_encoding(cls, name: str | None) -> str | None:
-        try:
-            "a".encode(name or "utf-8")
-        except LookupError:
-            raise ValueError(f'"{name}" is not an encoding. Try cp1252 or utf-16') from None
-        return name
 
     @property
     def key_columns(self) -> list[str]:
