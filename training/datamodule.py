@@ -105,6 +105,7 @@ class NightsDataModule(LightningDataModule):
         machine: Machine,
         warmup_epochs: int = 0,
         summaries: bool = False,
+        parents: int = 0,
     ) -> None:
         super().__init__()
         self.source, self.seed, self.machine = source, seed, machine
@@ -116,7 +117,9 @@ class NightsDataModule(LightningDataModule):
         most = most if signals else max(most, 2048)
         self.validation = Sampler(validation, source.seconds[validation], most, budget, seed)
         steps = len(self.train.shuffled(0))
-        self.training = training.settled(len(train), steps, signals, warmup_epochs, summaries)
+        self.training = training.settled(
+            len(train), steps, signals, warmup_epochs, summaries, parents
+        )
         self.epochs: int = self.training.epochs or 1
         self.round_epochs = max(1, min(STEPS_PER_ROUND // steps, self.epochs // 10))
         self.warmup_epochs = warmup_epochs

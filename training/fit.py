@@ -126,8 +126,9 @@ def fit_plan(
     train, validation = _train_and_validation(seen, source, plan)
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
     summaries = bool(model.network.encoder and model.network.encoder.summary_blocks)
+    parents = max(map(len, model.schema.parents))
     feed = NightsDataModule(
-        source, train, validation, plan.training, plan.seed, machine, warmup, summaries
+        source, train, validation, plan.training, plan.seed, machine, warmup, summaries, parents
     )
     feed.quiet = quiet
     module = BINModule(model.network, feed, plan.cbin, _subsets(model.schema, plan), seen.people)

@@ -14,6 +14,9 @@ from sominfer.models.spec import Block
 TABLE_PRIOR, SIGNAL_PRIOR = 4.35, 30.0
 # Above this, a few dozen rows could no longer lift even a plain effect off zero.
 MAX_DEFAULT_PENALTY = 0.05
+# A factor with many parents fits their noise, so past this many the table's prior tightens.
+# The power was chosen on validation rows of real tables with 10 to 30 variables.
+FEW_PARENTS, CROWDING_POWER = 7, 1.25
 STEP_NIGHTS, NIGHT_HOURS = 32, 8.0
 # Beside summaries, which are fitted beforehand, more epochs only let the learnt path memorise.
 LEAST_EPOCHS, LEAST_EPOCHS_WITH_SUMMARIES = 30, 12
@@ -62,13 +65,24 @@ class Training(Block):
         return self.batch_hours or NIGHT_HOURS * max(STEP_NIGHTS, self.batch_rows or 0)
 
     def settled(
-        self, rows: int, steps_per_epoch: int, signals: bool, warmup: int, summaries: bool = False
+        self,
+        rows: int,
+        steps_per_epoch: int,
+        signals: bool,
+        warmup: int,
+        summaries: bool = False,
+        parents: int = 0,
     ) -> "Training":
-        """These settings with every default filled in. CBIN's `warmup` epochs come first."""
+        """These settings with every default filled in. CBIN's `warmup` epochs come first.
+
+        parents: the most that any variable has.
+        """
         updates = 600 if signals else min(max(600, rows // 2), 4000)
         least = LEAST_EPOCHS_WITH_SUMMARIES if summaries else LEAST_EPOCHS
         epochs = self.epochs or max(-(-updates // steps_per_epoch), least, 2 * warmup)
         penalty = min((SIGNAL_PRIOR if signals else TABLE_PRIOR) / rows, MAX_DEFAULT_PENALTY)
+        crowding = (parents / FEW_PARENTS) ** CROWDING_POWER
+        penalty = max(penalty, crowding * min(TABLE_PRIOR / rows, MAX_DEFAULT_PENALTY))
         return replace(
             self,
             epochs=epochs,

@@ -274,8 +274,8 @@ class Model:
                 progress.advance(len(at))
         if thin:
             warn(
-                f"{rows.origin}, rows {listing(rows.table.index[thin], 5)}: the known "
-                "values are so unlikely together that the intervals are rough. Check them."
+                f"{rows.origin}, rows {listing(rows.table.index[thin], 5)}: few draws fit the "
+                "known values, so the intervals are rough. Check for an unlikely combination."
             )
 
 

@@ -205,3 +205,17 @@ def test_a_loss_that_is_not_finite_names_the_recording_and_no_other(study, monke
     monkeypatch.setattr(si.Dataset, "night", damaged)
     with pytest.raises(si.SominferError, match=rf"not finite in epoch 1, for {data.ids[7]}\. "):
         si.fit(data, ["energy"], model={"encoder": "training_tools:Means"}, split={"validation": 0})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*training range", "error:.*unlikely")
+def test_many_variables_on_few_rows_keep_honest_intervals():
+    random = np.random.default_rng(0)
+    causes = random.normal(size=(260, 3)) @ random.normal(size=(3, 30)) / 2
+    table = pd.DataFrame(causes + random.normal(size=(260, 30))).add_prefix("v")
+    model = si.fit(table[:200], list(table), model={"orders": 1}, progress=False)
+    new, names = table[200:], list(table)[::2]
+    answers = model.infer(new, names)
+    inside = [new[name].between(answers[f"{name}_low"], answers[f"{name}_high"]) for name in names]
+    assert 0.85 < np.mean(inside) < 0.95
+    assert ((answers[names] - new[names]) ** 2).mean().mean() < 0.85 * new[names].var().mean()
