@@ -182,14 +182,18 @@ def wide(work: Path) -> Figures:
 
 
 def nights(work: Path) -> Figures:
-    """Whole runs of 30 epochs on 8-hour nights, from the first read of the store to the end."""
+    """Whole runs of 30 epochs on 8-hour nights, from the first read of the store to the end.
+
+    The second finds the nights described, as the report's retrainings do.
+    """
     found: Figures = {}
     run = {"training": {"epochs": 30}, "split": {"validation": 0}, "progress": False}
     inputs = {"patch": PAPER} | ({} if IS_RELEASE else {"the default": {}})
     for name, settings in inputs.items():
         data = cohort(work, 4, 480, NIGHTS // 4)
-        took = seconds(si.fit, data, BINARY, list(TRAITS)[:2], **run, **settings)[0]
-        found[f"{name}, nights a second"] = 30 * len(data) / took
+        for turn in ("first run", "second run"):
+            took = seconds(si.fit, data, BINARY, list(TRAITS)[:2], **run, **settings)[0]
+            found[f"{name}, {turn}, nights a second"] = 30 * len(data) / took
     return found
 
 

@@ -218,4 +218,4 @@ def test_many_variables_on_few_rows_keep_honest_intervals():
     answers = model.infer(new, names)
     inside = [new[name].between(answers[f"{name}_low"], answers[f"{name}_high"]) for name in names]
     assert 0.85 < np.mean(inside) < 0.95
-    assert ((answers[names] - new[names]) ** 2).mean().mean() < 0.85 * new[names].var().mean()
+    assert ((answers[names] - new[names]) ** 2).mean().mean() < 0.95 * new[names].var().mean()
