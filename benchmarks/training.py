@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 import torch
 import training_parts as parts
+from torch._dynamo.utils import counters
 
 import sominfer as si
 from sominfer.models.padding import padded_seconds
@@ -135,17 +136,13 @@ def compiling(work: Path) -> None:
         fast()
         took = time.perf_counter() - start
         before, after = parts.seconds_each([eager, fast], 5, "cpu")
-        with torch.compiler.set_stance("fail_on_recompile"):
-            for seconds, nights in ((7278, 5), (45448, 3)):
-                night = parts.noise_night(seconds, 0)
-                source = parts.make_source([seconds] * nights, lambda _, night=night: night)
-                other = parts.make_module(source, Training(), CPU, "summary")
-                parts.forward_and_backward(module, parts.first_piece(other, "cpu"))
-    print(
-        f"torch.compile: {before / after:.2f} times as fast, after {took:.0f} s of compiling; ",
-        end="",
-    )
-    print("other lengths compile nothing more")
+        print(f"torch.compile: {before / after:.2f} times as fast, after {took:.0f} s of compiling")
+        for seconds, nights in ((7278, 5), (45448, 3), (25000, 30)):
+            night = parts.noise_night(seconds, 0)
+            source = parts.make_source([seconds] * nights, lambda _, night=night: night)
+            other = parts.make_module(source, Training(), CPU, "summary")
+            parts.forward_and_backward(module, parts.first_piece(other, "cpu"))
+    print(f"Graphs compiled for four shapes of step: {counters['stats']['unique_graphs']}")
 
 
 def accuracy(work: Path, names: tuple[str, ...] = ("summary", "patch", "fine")) -> None:
