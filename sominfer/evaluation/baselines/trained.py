@@ -1,9 +1,11 @@
 """Baselines with weights of their own: from the model's rows to their features, and back."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
+import torch
 
 from sominfer.errors import SominferError
 from sominfer.evaluation.baselines.classical import BoostedTrees, Forest, Imputer
@@ -12,10 +14,12 @@ from sominfer.evaluation.baselines.generative import Dnade, Svae
 from sominfer.evaluation.baselines.retrain import Retrain
 from sominfer.evaluation.baselines.task import Array, Filler, Task
 from sominfer.evaluation.baselines.tuning import tune
+from sominfer.models.linear_path import FOLDS, LinearPath
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
+from sominfer.training.linear_fit import fit_path
 from sominfer.training.splits import hold_out
 from sominfer.variables.columns import Column, Floats
 
@@ -69,36 +73,60 @@ class Trained:
         self._codings = [
             Coding(*pair) for pair in zip(model.schema.variables, train.codes.T, strict=True)
         ]
-        context = train.context.numpy()
-        self._centre, self._spread = context.mean(axis=0), context.std(axis=0).clip(1e-6)
+        people, values = _people(train, data), self._values(train)
+        context, self._path = train.context, None
+        if model.network.encoder and model.network.encoder.summary_blocks:
+            self._path, context = _narrowed(model, train, values, people, seed)
+        self._centre, spread = context.numpy().mean(axis=0), context.numpy().std(axis=0)
+        self._spread = np.where(spread > 1e-6, spread, 1)
         self._owner = np.repeat(np.arange(len(self._codings)), [c.width for c in self._codings])
         indicator = np.array([coding.indicator for coding in self._codings])[self._owner]
-        validation = _validation(name, model, train, data, seed)
-        task = Task(*self._features(train), self._owner, indicator, validation, seed)
+        validation = _validation(name, model, train, people, seed)
+        task = Task(self._standard(context), values, self._owner, indicator, validation, seed)
         self._filler = FILLERS[name](task)
 
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
         asked = self._schema.positions(hidden)
-        context, values = self._features(rows)
+        context = rows.context if self._path is None else self._path.reduce(rows.context).inputs
+        values = self._values(rows)
         unknown = np.isin(self._owner, asked)
         values[:, unknown] = np.nan
-        filled = self._filler.fill(context, values, unknown)
+        filled = self._filler.fill(self._standard(context), values, unknown)
         return {
             self._schema.names[d]: self._codings[d].decode(filled[:, self._owner == d])
             for d in asked
         }
 
-    def _features(self, rows: Rows) -> tuple[Array, Array]:
+    def _standard(self, context: torch.Tensor) -> Array:
+        return (context.numpy() - self._centre) / self._spread
+
+    def _values(self, rows: Rows) -> Array:
         values = [c.encode(codes) for c, codes in zip(self._codings, rows.codes.T, strict=True)]
-        context = (rows.context.numpy() - self._centre) / self._spread
-        return context, np.hstack(values, dtype=np.float32)
+        return np.hstack(values, dtype=np.float32)
 
 
-def _validation(name: str, model: Model, train: Rows, data: Dataset, seed: int) -> np.ndarray:
+def _people(train: Rows, data: Dataset) -> np.ndarray:
+    if len(data) == len(train):
+        return data.people
+    return data.people[data.table.index.get_indexer(train.table.index)]
+
+
+def _narrowed(
+    model: Model, train: Rows, values: Array, people: np.ndarray, seed: int
+) -> tuple[LinearPath, torch.Tensor]:
+    """Thousands of summaries, reduced as they are for the model's own factors.
+
+    The path is fitted again, since a saved one cannot give its training rows held-out scores.
+    """
+    assert model.network.path is not None
+    path, person = deepcopy(model.network.path).cpu(), np.unique(people, return_inverse=True)[1]
+    numbers = torch.from_numpy(np.random.default_rng(seed).permutation(person.max() + 1)[person])
+    fit_path(path, train.context, torch.from_numpy(values), numbers)
+    return path, path.reduce(train.context, numbers % FOLDS).inputs
+
+
+def _validation(name: str, model: Model, train: Rows, people: np.ndarray, seed: int) -> np.ndarray:
     """With signals these are the model's own validation people, whom its encoder never fitted."""
-    people = data.people
-    if len(data) != len(train):
-        people = people[data.table.index.get_indexer(train.table.index)]
     _, held = hold_out(people, 0.15 if model.modalities else 0.25, seed, "validation")
     flags = np.isin(np.arange(len(train)), held)
     for part in (flags, ~flags):

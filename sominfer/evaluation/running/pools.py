@@ -46,6 +46,9 @@ def open_pool(workers: int | None, gpus: int, scheduler: Any) -> Iterator[Pool]:
         if workers == 1:
             yield in_this_process
             return
+        # loky replaces a worker whose memory has grown, as that of a training does. No job is lost.
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         # An executor starts its process at its first job, so an idle one costs nothing.
         executors = [
             ProcessPoolExecutor(1, initializer=leave_with, initargs=(os.getpid(),), env=environment)
