@@ -9,6 +9,8 @@ from ingest_tools import noise, save_edf
 
 import sominfer as si
 from sominfer.cli import main
+from sominfer.evaluation.baselines import fit_baseline, trained
+from sominfer.evaluation.baselines.classical import Imputer
 
 pytestmark = pytest.mark.slow
 
@@ -66,3 +68,21 @@ def test_with_labels_shuffled_signals_add_nothing(cohort, tmp_path, capsys):
     shuffled = table.assign(id=np.random.default_rng(1).permutation(PEOPLE))
     headline, adding = verdicts(folder, shuffled, tmp_path, capsys)
     assert (headline, adding) == ("Signals add nothing that these data can show.", set())
+
+
+def test_a_baseline_finds_the_planted_effect_in_a_few_scores_of_the_summaries(cohort, monkeypatch):
+    folder, table = cohort
+    train, test = (si.Dataset(rows, folder / "store", "id") for rows in (table[:110], table[110:]))
+    names = ["planted", "unrelated"]
+    model = si.fit(train, names, model={"orders": 1}, training={"epochs": 2}, progress=False)._model
+    rows, widths = model.prepare(train), []
+
+    def imputer(task):
+        widths.append(task.context.shape[1])
+        return Imputer(task)
+
+    monkeypatch.setitem(trained.FILLERS, "iterative_imputer", imputer)
+    baseline = fit_baseline("iterative_imputer", model, rows, train, seed=0)
+    answers = baseline.answer(model.prepare(test), names)
+    assert widths[0] < 100 < rows.context.shape[1]
+    assert np.corrcoef(answers["planted"].mean, table["planted"][110:])[0, 1] > 0.9
