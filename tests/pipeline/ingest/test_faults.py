@@ -21,7 +21,7 @@ from sominfer.pipeline.store.read import FeatureStore
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("worker_processes")]
 
 HOOK = """
-import os, signal, sys, time
+import glob, os, signal, sys, time
 seen = 0
 def hook(event, args):
     global seen
@@ -30,6 +30,10 @@ def hook(event, args):
         {action}
 sys.addaudithook(hook)
 """
+# The driver moves a recording into the store while the worker goes on, and may lag behind it.
+KILL_ONCE_ONE_IS_STORED = """
+        while seen == 3 and not glob.glob('store/n?'): time.sleep(.01)
+        if seen == 3: os.killpg(0, 9)"""
 
 
 @pytest.fixture(scope="module")
@@ -105,9 +109,10 @@ def test_a_file_that_kills_its_worker_is_set_aside(source, tmp_path, workers):
 @pytest.mark.parametrize(
     ("workers", "event", "name", "action"),
     [
-        (1, "open", "ecg/c.0.0", "if seen == 3: os.killpg(0, 9)"),
+        (1, "open", "ecg/c.0.0", KILL_ONCE_ONE_IS_STORED),
         (2, "os.rename", tuple(f"store/n{n}" for n in range(7)), "if seen == 3: os.killpg(0, 9)"),
     ],
+    ids=["in a write", "in a rename"],
 )
 def test_a_killed_run_leaves_every_recording_whole(
     source, undisturbed, tmp_path, workers, event, name, action
