@@ -49,6 +49,7 @@ def _locate(text: str, info: ValidationInfo) -> str:
 
 
 Location = Annotated[str, AfterValidator(_locate)]
+"""A path or URL. In a YAML file it starts at the study folder, and ${name} is from params.yaml."""
 
 
 def _known_encoding(name: str) -> str:
@@ -60,7 +61,6 @@ def _known_encoding(name: str) -> str:
 
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
-"""A path or URL. In a YAML file it starts at the study folder, and ${name} is from params.yaml."""
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
