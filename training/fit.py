@@ -125,7 +125,7 @@ def fit_plan(
     source = _source(seen, model, plan.window)
     train, validation = _train_and_validation(seen, source, plan)
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
-    summaries = bool(model.network.encoder and model.network.encoder.summary_blocks)
+    summaries = model.network.has_summaries
     parents = max(map(len, model.schema.parents))
     feed = NightsDataModule(
         source, train, validation, plan.training, plan.seed, machine, warmup, summaries, parents

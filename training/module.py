@@ -11,7 +11,7 @@ from torch import Tensor
 from sominfer.errors import SominferError
 from sominfer.models.batch import Batch
 from sominfer.models.ensemble import BIN
-from sominfer.models.linear_path import FOLDS
+from sominfer.models.linear_path import FOLDS, number_people
 from sominfer.models.loss import GapDraws, RowLoss, check_stable, gap_draws, loss_given
 from sominfer.models.spec import Composite
 from sominfer.training.datamodule import NightsDataModule, Piece
@@ -56,7 +56,7 @@ class BINModule(NightsModule):
 
         rows = np.r_[self.data.train.rows, self.data.validation.rows]
         context = torch.zeros(len(source.values), self.model.width)
-        if self.model.encoder is not None and self.model.encoder.summary_blocks:
+        if self.model.has_summaries:
             for batch in self.data.whole_batches(rows):
                 context[batch.rows] = self.model.fixed_context(batch)
         else:
@@ -122,7 +122,6 @@ class BINModule(NightsModule):
 def _numbered(people: NDArray[np.str_], data: NightsDataModule) -> Tensor:
     """A number for each row's person. Those who take part count from 0, in a random order."""
     rows = np.r_[data.train.rows, data.validation.rows]
-    _, person = np.unique(people[rows], return_inverse=True)
-    numbers = np.zeros(len(people), np.int64)
-    numbers[rows] = np.random.default_rng(data.seed).permutation(person.max() + 1)[person]
-    return torch.from_numpy(numbers)
+    numbers = torch.zeros(len(people), dtype=torch.int64)
+    numbers[rows] = number_people(people[rows], data.seed)
+    return numbers

@@ -105,6 +105,10 @@ class BIN(nn.Module):
         var = (var * self.skip.fit(covariance)).clamp(0.05, 2)
         self.noise.copy_((var.log() / NOISE_PACE).view_as(self.noise))
 
+    @property
+    def has_summaries(self) -> bool:
+        return self.encoder is not None and bool(self.encoder.summary_blocks)
+
     def of_member(self, member: int, prepared: Prepared) -> Prepared:
         return prepared.pick(slice(member * self.nodes, (member + 1) * self.nodes))
 

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sominfer.models.factors.base import Moments
@@ -24,6 +26,12 @@ RANK = 24
 CLIP = 5.0
 # Added to the scores' covariance, as a fraction of its diagonal.
 RIDGE = 0.02
+
+
+def number_people(people: NDArray[np.str_], seed: int) -> Tensor:
+    """A number for each row's person, from 0 in a random order. Modulo FOLDS it is their fold."""
+    _, person = np.unique(people, return_inverse=True)
+    return torch.from_numpy(np.random.default_rng(seed).permutation(person.max() + 1)[person])
 
 
 class Reduced(NamedTuple):

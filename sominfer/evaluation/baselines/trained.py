@@ -14,7 +14,7 @@ from sominfer.evaluation.baselines.generative import Dnade, Svae
 from sominfer.evaluation.baselines.retrain import Retrain
 from sominfer.evaluation.baselines.task import Array, Filler, Task
 from sominfer.evaluation.baselines.tuning import tune
-from sominfer.models.linear_path import FOLDS, LinearPath
+from sominfer.models.linear_path import FOLDS, LinearPath, number_people
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.model import Model
@@ -75,7 +75,7 @@ class Trained:
         ]
         people, values = _people(train, data), self._values(train)
         context, self._path = train.context, None
-        if model.network.encoder and model.network.encoder.summary_blocks:
+        if model.network.has_summaries:
             self._path, context = _narrowed(model, train, values, people, seed)
         self._centre, spread = context.numpy().mean(axis=0), context.numpy().std(axis=0)
         self._spread = np.where(spread > 1e-6, spread, 1)
@@ -119,8 +119,7 @@ def _narrowed(
     The path is fitted again, since a saved one cannot give its training rows held-out scores.
     """
     assert model.network.path is not None
-    path, person = deepcopy(model.network.path).cpu(), np.unique(people, return_inverse=True)[1]
-    numbers = torch.from_numpy(np.random.default_rng(seed).permutation(person.max() + 1)[person])
+    path, numbers = deepcopy(model.network.path).cpu(), number_people(people, seed)
     fit_path(path, train.context, torch.from_numpy(values), numbers)
     return path, path.reduce(train.context, numbers % FOLDS).inputs
 
