@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import training_parts as parts
 
-from sominfer.training.datamodule import Source
+from sominfer.training.feed.datamodule import Source
 from sominfer.training.settings import Machine, Training
 from sominfer.training.trainer import compiled, run
 

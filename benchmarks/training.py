@@ -28,8 +28,8 @@ from sominfer.prediction import described
 from sominfer.simulation.oracle import Oracle
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
-from sominfer.training.datamodule import Source
-from sominfer.training.sampler import Sampler, share
+from sominfer.training.feed.datamodule import Source
+from sominfer.training.feed.sampler import Sampler, share
 from sominfer.training.settings import Machine, Training
 from sominfer.training.trainer import compiled, run
 

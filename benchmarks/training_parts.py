@@ -16,7 +16,7 @@ from sominfer.models.pretext import Pretext
 from sominfer.models.spec import Architecture, Composite, Node, SignalInput, SignalShape
 from sominfer.models.summaries.shapes import BEAT_SAMPLES
 from sominfer.prediction.described import Described
-from sominfer.training.datamodule import NightsDataModule, Piece, Source
+from sominfer.training.feed.datamodule import NightsDataModule, Piece, Source
 from sominfer.training.loop import NightsModule
 from sominfer.training.module import BINModule
 from sominfer.training.pretraining.module import PretrainingModule

@@ -9,8 +9,8 @@ from sksurv.util import Surv
 
 import sominfer as si
 from sominfer.cli import main
-from sominfer.evaluation.metrics import Prediction, measure
-from sominfer.evaluation.resampling import Resampler
+from sominfer.evaluation.scoring.metrics import Prediction, measure
+from sominfer.evaluation.scoring.resampling import Resampler
 from sominfer.evaluation.survival.cox import cox_risks
 from sominfer.evaluation.survival.scores import observed_risk
 from sominfer.variables.schema import Schema

@@ -16,7 +16,7 @@ from pytorch_lightning import Callback, Trainer
 from sominfer.errors import SominferError, listing
 from sominfer.files import replacing
 from sominfer.training.cluster.preemption import SIGNALS, Preempted, requeue
-from sominfer.training.datamodule import Piece
+from sominfer.training.feed.datamodule import Piece
 
 FORMAT = 1
 

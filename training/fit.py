@@ -26,11 +26,11 @@ from sominfer.prediction.saved.donor import Donor, load_donor
 from sominfer.settings import validate
 from sominfer.training import record
 from sominfer.training.cluster.machine import one_device
-from sominfer.training.datamodule import NightsDataModule, Source
 from sominfer.training.experiment import Plan
+from sominfer.training.feed.datamodule import NightsDataModule, Source
+from sominfer.training.feed.sampler import Positions
 from sominfer.training.module import BINModule
 from sominfer.training.options import Options
-from sominfer.training.sampler import Positions
 from sominfer.training.settings import Machine
 from sominfer.training.splits import hold_out
 from sominfer.training.trainer import resumable_run

@@ -13,8 +13,8 @@ from sominfer.errors import SominferError, listing
 from sominfer.models.ensemble import BIN
 from sominfer.models.loss import RowLoss
 from sominfer.models.pretext import Pretext
-from sominfer.training.datamodule import NightsDataModule, Piece, Place
-from sominfer.training.sampler import Positions
+from sominfer.training.feed.datamodule import NightsDataModule, Piece, Place
+from sominfer.training.feed.sampler import Positions
 
 MAX_GRADIENT_NORM = 10.0
 

@@ -14,7 +14,7 @@ from sominfer.models.ensemble import BIN
 from sominfer.models.linear_path import FOLDS, number_people
 from sominfer.models.loss import GapDraws, RowLoss, check_stable, gap_draws, loss_given
 from sominfer.models.spec import Composite
-from sominfer.training.datamodule import NightsDataModule, Piece
+from sominfer.training.feed.datamodule import NightsDataModule, Piece
 from sominfer.training.loop import NightsModule
 
 # The chance that a training row loses a run of its wide covariates, as a new row might.

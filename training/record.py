@@ -26,7 +26,7 @@ from sominfer.prediction.record import (
 )
 from sominfer.settings import locate, study_folder, validate
 from sominfer.training.experiment import Experiment, Plan
-from sominfer.training.sampler import Positions
+from sominfer.training.feed.sampler import Positions
 from sominfer.training.settings import Training
 from sominfer.variables.schema import Schema
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from sominfer.errors import SominferError, SominferWarning, listing
 from sominfer.evaluation.doubts import copies_of_training_rows, scored_findings
-from sominfer.evaluation.verdicts import FEWEST_PEOPLE_TO_JUDGE
+from sominfer.evaluation.scoring.verdicts import FEWEST_PEOPLE_TO_JUDGE
 from sominfer.pipeline.cohort.config import load_cohort
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.plain_table import Asked, load_like

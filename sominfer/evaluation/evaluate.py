@@ -13,20 +13,21 @@ import torch
 
 from sominfer import __version__
 from sominfer.errors import SominferError, count, recorded_doubts, warn
-from sominfer.evaluation import ablations, baselines, calibration, confounds, tables, verdicts
+from sominfer.evaluation import ablations, baselines
 from sominfer.evaluation.baselines.measures import Measured
 from sominfer.evaluation.design import FOLDS, UNSAVED, Design, Sources, choose_design, row_names
-from sominfer.evaluation.groups import group_labels
-from sominfer.evaluation.metrics import Positions
 from sominfer.evaluation.questions import Questions, choose_questions
 from sominfer.evaluation.report.finished import Report
 from sominfer.evaluation.report.predictions import predictions
-from sominfer.evaluation.results import Results, Trial
 from sominfer.evaluation.running.finished_jobs import FinishedJobs
 from sominfer.evaluation.running.jobs import run_jobs
 from sominfer.evaluation.running.nights import read_nights
 from sominfer.evaluation.running.pools import Pool, open_pool
 from sominfer.evaluation.running.resources import Resources
+from sominfer.evaluation.scoring import calibration, confounds, tables, verdicts
+from sominfer.evaluation.scoring.groups import group_labels
+from sominfer.evaluation.scoring.metrics import Positions
+from sominfer.evaluation.scoring.results import Results, Trial
 from sominfer.evaluation.survival import tables as survival
 from sominfer.evaluation.trials import Examiner, measure_methods
 from sominfer.pipeline.cohort.dataset import Dataset

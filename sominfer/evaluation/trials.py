@@ -9,10 +9,10 @@ from sominfer.evaluation import ablations
 from sominfer.evaluation.baselines import Baseline, fit_baseline, measures
 from sominfer.evaluation.baselines.best_possible import why_not
 from sominfer.evaluation.baselines.measures import Measured
-from sominfer.evaluation.metrics import Positions
 from sominfer.evaluation.questions import Hidden, Questions
-from sominfer.evaluation.results import Trial, prediction
 from sominfer.evaluation.running.jobs import Job
+from sominfer.evaluation.scoring.metrics import Positions
+from sominfer.evaluation.scoring.results import Trial, prediction
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows

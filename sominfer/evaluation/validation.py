@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from sominfer.errors import SominferWarning
-from sominfer.evaluation.metrics import Prediction, lead_metric, measure
-from sominfer.evaluation.resampling import Resampler
-from sominfer.evaluation.results import prediction
+from sominfer.evaluation.scoring.metrics import Prediction, lead_metric, measure
+from sominfer.evaluation.scoring.resampling import Resampler
+from sominfer.evaluation.scoring.results import prediction
 from sominfer.prediction.model import Model
 from sominfer.training.fit import Validation
 

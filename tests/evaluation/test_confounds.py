@@ -8,9 +8,9 @@ import pytest
 
 import sominfer as si
 from sominfer.cli import main
-from sominfer.evaluation import confounds
-from sominfer.evaluation.metrics import Prediction
-from sominfer.evaluation.results import Results, Trial
+from sominfer.evaluation.scoring import confounds
+from sominfer.evaluation.scoring.metrics import Prediction
+from sominfer.evaluation.scoring.results import Results, Trial
 from sominfer.models.spec import Architecture
 from sominfer.prediction.model import Model
 from sominfer.variables.schema import Schema

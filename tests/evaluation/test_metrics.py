@@ -6,9 +6,9 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from sominfer.errors import SominferError
-from sominfer.evaluation.calibration import calibration_error
-from sominfer.evaluation.metrics import Prediction, measure
-from sominfer.evaluation.resampling import Resampler
+from sominfer.evaluation.scoring.calibration import calibration_error
+from sominfer.evaluation.scoring.metrics import Prediction, measure
+from sominfer.evaluation.scoring.resampling import Resampler
 
 SEEDS = st.integers(0, 2**16)
 

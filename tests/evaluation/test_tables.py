@@ -17,9 +17,9 @@ import sominfer as si
 from sominfer.cli import main
 from sominfer.evaluation import trials
 from sominfer.evaluation.api import EvaluationOptions
-from sominfer.evaluation.metrics import Prediction, measure
 from sominfer.evaluation.report.panels import FALSE_RATES, mean_roc
-from sominfer.evaluation.resampling import Resampler
+from sominfer.evaluation.scoring.metrics import Prediction, measure
+from sominfer.evaluation.scoring.resampling import Resampler
 from sominfer.prediction.model import Model
 from sominfer.training.evaluation_settings import Evaluation
 

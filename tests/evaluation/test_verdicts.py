@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sominfer.errors import SominferError
-from sominfer.evaluation import calibration, verdicts
-from sominfer.evaluation.groups import group_labels
-from sominfer.evaluation.metrics import Prediction
 from sominfer.evaluation.questions import choose_questions
-from sominfer.evaluation.results import Results, Trial
+from sominfer.evaluation.scoring import calibration, verdicts
+from sominfer.evaluation.scoring.groups import group_labels
+from sominfer.evaluation.scoring.metrics import Prediction
+from sominfer.evaluation.scoring.results import Results, Trial
 from sominfer.variables.schema import Schema
 
 

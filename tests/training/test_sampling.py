@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import sominfer as si
 from sominfer.featurize.night import Night
-from sominfer.training.augment import augment
-from sominfer.training.sampler import Sampler, share
+from sominfer.training.feed.augment import augment
+from sominfer.training.feed.sampler import Sampler, share
 from sominfer.training.settings import Training
 from sominfer.training.splits import Split, hold_out, person_folds, set_test_aside
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sominfer.models.encoders.base import Signals
 from sominfer.models.loss import RowLoss
 from sominfer.models.pretext import Pretext
-from sominfer.training.datamodule import NightsDataModule, Piece
+from sominfer.training.feed.datamodule import NightsDataModule, Piece
 from sominfer.training.loop import NightsModule
 from sominfer.training.settings import Training
 

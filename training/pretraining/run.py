@@ -21,7 +21,7 @@ from sominfer.prediction.saved.manifest import refuse_trained_model
 from sominfer.prediction.saved.saving import MODEL_FOLDER
 from sominfer.settings import validate
 from sominfer.training.cluster.machine import one_device
-from sominfer.training.datamodule import NightsDataModule, Source
+from sominfer.training.feed.datamodule import NightsDataModule, Source
 from sominfer.training.options import TrainingOptions
 from sominfer.training.pretraining.module import PretrainingModule, with_defaults
 from sominfer.training.pretraining.settings import Pretraining

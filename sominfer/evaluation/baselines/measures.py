@@ -8,7 +8,7 @@ import pandas as pd
 
 from sominfer.errors import SominferError
 from sominfer.evaluation.baselines.learners import learn
-from sominfer.evaluation.results import Trial, prediction
+from sominfer.evaluation.scoring.results import Trial, prediction
 from sominfer.evaluation.survival.cox import cox_risks
 from sominfer.featurize.measures.night import night_measures
 from sominfer.featurize.night import Night

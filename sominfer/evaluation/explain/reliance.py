@@ -16,9 +16,9 @@ from sominfer.errors import SominferError
 from sominfer.evaluation.ablations import donors
 from sominfer.evaluation.explain.parts import Part, parts_of
 from sominfer.evaluation.explain.swap import Pair
-from sominfer.evaluation.resampling import Draws, Floats, Resampler, divide
+from sominfer.evaluation.scoring.resampling import Draws, Floats, Resampler, divide
+from sominfer.evaluation.scoring.verdicts import FEWEST_PEOPLE_TO_JUDGE, NOT_JUDGED, TOO_FEW
 from sominfer.evaluation.survival.scores import status_weights
-from sominfer.evaluation.verdicts import FEWEST_PEOPLE_TO_JUDGE, NOT_JUDGED, TOO_FEW
 from sominfer.featurize.night import Night
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.answers import Answer

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from sominfer.errors import SominferWarning
 from sominfer.evaluation.ablations import Constant
-from sominfer.evaluation.metrics import METRICS_OF, Prediction, lead_metric, measure
 from sominfer.evaluation.report.wording import METRICS, number
-from sominfer.evaluation.resampling import Resampler
-from sominfer.evaluation.results import prediction
+from sominfer.evaluation.scoring.metrics import METRICS_OF, Prediction, lead_metric, measure
+from sominfer.evaluation.scoring.resampling import Resampler
+from sominfer.evaluation.scoring.results import prediction
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.training.experiment import Plan

@@ -16,7 +16,7 @@ from sominfer.errors import warn
 from sominfer.evaluation.report.panels import draw_panels
 from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, STYLE, WIDTHS_INCH
 from sominfer.evaluation.report.wording import METRICS, PERCENTAGES, Report, lead_metrics
-from sominfer.evaluation.results import Results
+from sominfer.evaluation.scoring.results import Results
 
 Records = Sequence[dict[str, Any]]
 

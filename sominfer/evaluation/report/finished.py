@@ -9,7 +9,7 @@ import pandas as pd
 from sominfer.evaluation.report import files, wording
 from sominfer.evaluation.report.figures import draw_figures
 from sominfer.evaluation.report.page import framed, render
-from sominfer.evaluation.results import Results
+from sominfer.evaluation.scoring.results import Results
 
 
 class Report:

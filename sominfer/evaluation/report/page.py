@@ -8,10 +8,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sominfer.errors import listing
-from sominfer.evaluation import confounds, metrics, verdicts
 from sominfer.evaluation.baselines import DESCRIPTIONS
 from sominfer.evaluation.report import wording
 from sominfer.evaluation.report.panels import MOST_PANELS
+from sominfer.evaluation.scoring import confounds, metrics, verdicts
 
 Record = dict[str, Any]
 

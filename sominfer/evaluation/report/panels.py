@@ -11,12 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
-from sominfer.evaluation.metrics import Prediction
 from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, PLUM, TEAL, WIDTHS_INCH
 from sominfer.evaluation.report.wording import Report, method_name, number
-from sominfer.evaluation.resampling import Floats
-from sominfer.evaluation.results import Results
-from sominfer.evaluation.tables import Record
+from sominfer.evaluation.scoring.metrics import Prediction
+from sominfer.evaluation.scoring.resampling import Floats
+from sominfer.evaluation.scoring.results import Results
+from sominfer.evaluation.scoring.tables import Record
 
 MOST_PANELS = 24
 MOST_VECTOR_POINTS = 1000

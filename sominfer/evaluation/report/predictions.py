@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sominfer.evaluation.metrics import Prediction
-from sominfer.evaluation.results import Results
+from sominfer.evaluation.scoring.metrics import Prediction
+from sominfer.evaluation.scoring.results import Results
 from sominfer.prediction.answers import decode
 from sominfer.variables.columns import Column, Floats
 from sominfer.variables.survival import horizon_name

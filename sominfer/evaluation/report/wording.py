@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from sominfer.errors import listing
-from sominfer.evaluation import verdicts
-from sominfer.evaluation.metrics import SURVIVAL
-from sominfer.evaluation.tables import CONDITIONS
+from sominfer.evaluation.scoring import verdicts
+from sominfer.evaluation.scoring.metrics import SURVIVAL
+from sominfer.evaluation.scoring.tables import CONDITIONS
 
 Report = dict[str, Any]
 

@@ -11,8 +11,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from sominfer.evaluation.metrics import Prediction
-from sominfer.evaluation.results import Key, Trial
+from sominfer.evaluation.scoring.metrics import Prediction
+from sominfer.evaluation.scoring.results import Key, Trial
 from sominfer.files import refuse_inside_store, write_file
 
 _ARRAYS = ("truth", "point", "fold", "probabilities", "low", "high", "risks")

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.evaluation.resampling import Floats, Resampler
+from sominfer.evaluation.scoring.resampling import Floats, Resampler
 from sominfer.variables.survival import nelson_aalen
 
 Positions = NDArray[np.intp]

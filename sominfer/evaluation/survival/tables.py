@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from sominfer.evaluation.baselines.measures import COX
-from sominfer.evaluation.metrics import Prediction, measure
-from sominfer.evaluation.results import Results
+from sominfer.evaluation.scoring.metrics import Prediction, measure
+from sominfer.evaluation.scoring.results import Results
+from sominfer.evaluation.scoring.tables import Record
 from sominfer.evaluation.survival.scores import observed_risk
-from sominfer.evaluation.tables import Record
 
 COMPARED = ("nothing", COX, "model")
 MOST_GROUPS, EVENTS_A_GROUP = 10, 20

@@ -15,7 +15,7 @@ from sominfer.models.encoders.summary import SummaryEncoder
 from sominfer.models.spec import SignalInput, SignalShape
 from sominfer.models.summaries.series import quantiles_of
 from sominfer.models.summaries.summarise import Summariser
-from sominfer.training.augment import random_crop
+from sominfer.training.feed.augment import random_crop
 
 HZ = tuple(np.arange(1, 33.0))
 INPUTS = {

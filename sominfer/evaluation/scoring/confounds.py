@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from sominfer.errors import SominferError, SominferWarning, choices, listing
-from sominfer.evaluation.metrics import Positions
-from sominfer.evaluation.resampling import Floats
-from sominfer.evaluation.results import Results
+from sominfer.evaluation.scoring.metrics import Positions
+from sominfer.evaluation.scoring.resampling import Floats
+from sominfer.evaluation.scoring.results import Results
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.tables.names import find_column

@@ -7,9 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.evaluation.metrics import ERROR_OF, METRICS_OF, Prediction, lead_metric, measure
 from sominfer.evaluation.questions import Hidden
-from sominfer.evaluation.resampling import Draws, Floats, Resampler
+from sominfer.evaluation.scoring.metrics import (
+    ERROR_OF,
+    METRICS_OF,
+    Prediction,
+    lead_metric,
+    measure,
+)
+from sominfer.evaluation.scoring.resampling import Draws, Floats, Resampler
 from sominfer.prediction.answers import Answer
 from sominfer.variables.columns import Column
 from sominfer.variables.schema import Schema

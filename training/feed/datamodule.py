@@ -23,8 +23,8 @@ from sominfer.models.padding import pad
 from sominfer.models.spec import SignalShape
 from sominfer.prediction.described import Described, Description
 from sominfer.progress import Progress
-from sominfer.training.augment import augment, random_crop
-from sominfer.training.sampler import Positions, Sampler, share
+from sominfer.training.feed.augment import augment, random_crop
+from sominfer.training.feed.sampler import Positions, Sampler, share
 from sominfer.training.settings import Machine, Training
 
 # With a few rows an epoch is a single step, and validating that often would cost the most.

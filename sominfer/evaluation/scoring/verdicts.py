@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from sominfer.evaluation.ablations import without
 from sominfer.evaluation.baselines.measures import ALONE, WITH_OTHERS
-from sominfer.evaluation.resampling import Draws, Estimate
-from sominfer.evaluation.results import Results
+from sominfer.evaluation.scoring.resampling import Draws, Estimate
+from sominfer.evaluation.scoring.results import Results
 
 FEWEST_PEOPLE_TO_JUDGE = 10
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from sominfer.evaluation.baselines.measures import ALONE, COX, WITH_OTHERS
-from sominfer.evaluation.metrics import METRICS_OF
 from sominfer.evaluation.questions import Questions
-from sominfer.evaluation.resampling import Draws
-from sominfer.evaluation.results import Results
-from sominfer.evaluation.verdicts import Gain
+from sominfer.evaluation.scoring.metrics import METRICS_OF
+from sominfer.evaluation.scoring.resampling import Draws
+from sominfer.evaluation.scoring.results import Results
+from sominfer.evaluation.scoring.verdicts import Gain
 
 Record = dict[str, Any]
 

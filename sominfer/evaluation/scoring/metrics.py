@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.evaluation.resampling import FEWEST_PEOPLE, Draws, Floats, Resampler, divide
+from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Draws, Floats, Resampler, divide
 from sominfer.evaluation.survival.scores import concordant_pairs, status_weights
 from sominfer.variables.columns import Column
 

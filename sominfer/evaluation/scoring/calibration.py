@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.evaluation.metrics import Positions
-from sominfer.evaluation.resampling import FEWEST_PEOPLE, Floats
-from sominfer.evaluation.results import Results
+from sominfer.evaluation.scoring.metrics import Positions
+from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Floats
+from sominfer.evaluation.scoring.results import Results
 
 Record = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""From held-out answers to figures: metrics, their intervals, and verdicts."""
