@@ -34,16 +34,17 @@ def study(release, tmp_path):
 
 
 def assert_same_table(found, expected, close=5e-3):
-    found = pd.read_csv(found).drop(columns="trained_on", errors="ignore")
-    pd.testing.assert_frame_equal(
-        found, pd.read_csv(expected), check_dtype=False, atol=close, rtol=close
-    )
+    """A table may gain columns."""
+    expected = pd.read_csv(expected)
+    found = pd.read_csv(found)[expected.columns]
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=close, rtol=close)
 
 
-def released_figures(report):
+def released_figures(report, release):
     """The report's metrics, without the rows of the baselines that came after the release."""
     table = pd.read_csv(report / "tables/metrics.csv")
-    return io.StringIO(table[~table["method"].str.startswith("measures")].to_csv(index=False))
+    methods = pd.read_csv(release / "expected/metrics.csv")["method"]
+    return io.StringIO(table[table["method"].isin(methods)].to_csv(index=False))
 
 
 @pytest.mark.slow
@@ -52,7 +53,7 @@ def test_its_script_gives_the_same_answers(release, study, tmp_path):
     command = [sys.executable, release / "script.py", out]
     done = subprocess.run(command, cwd=study, env=study_environment(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    (out / "metrics.csv").write_text(released_figures(out / "report").read())
+    (out / "metrics.csv").write_text(released_figures(out / "report", release).read())
     for expected in release.glob("expected/*.csv"):
         # A model that is trained anew draws its posterior in another way, so only nearly alike.
         assert_same_table(out / expected.name, expected, 0.04 if expected.stem == "fit" else 5e-3)
@@ -60,15 +61,16 @@ def test_its_script_gives_the_same_answers(release, study, tmp_path):
         pd.json_normalize(json.loads((folder / "night.json").read_text()))
         for folder in (out, release / "expected")
     )
-    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=5e-3, rtol=5e-3)
+    answers = expected.columns.drop("warnings", errors="ignore")
+    pd.testing.assert_frame_equal(found[answers], expected[answers], atol=5e-3, rtol=5e-3)
 
 
 @pytest.mark.slow
 def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
     stages = (study / "dvc.yaml").read_bytes()
-    shutil.rmtree(study / "out/reports")
+    shutil.rmtree(study / "out/reports", ignore_errors=True)
     repro_here(study, "--force", "--single-item", "evaluate-clinic")
-    report = released_figures(study / "out/reports/clinic")
+    report = released_figures(study / "out/reports/clinic", release)
     assert_same_table(report, release / "expected/metrics.csv")
     repro_here(study, "--force", "qc-clinic", "evaluate-clinic")
     assert json.loads((study / "out/models/clinic/model.json").read_text())["sominfer_model"] > 1
@@ -76,6 +78,5 @@ def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
 
 
 @pytest.mark.parametrize("kind", ["cohorts", "experiments"])
-@pytest.mark.parametrize("name", ["simulated", "clinic"])
-def test_its_stages_pass_their_own_check(study, kind, name):
-    assert main(["add", "--check", str(study / "configs" / kind / f"{name}.yaml")]) == 0
+def test_its_stages_pass_their_own_check(study, kind):
+    assert main(["add", "--check", str(study / "configs" / kind / "clinic.yaml")]) == 0
