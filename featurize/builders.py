@@ -24,7 +24,7 @@ from sominfer.featurize.forms import (
     Waveform,
     Waves,
 )
-from sominfer.featurize.masks import Extremes, Flags
+from sominfer.featurize.masks import Extremes, Mask
 from sominfer.featurize.muscle import emg_amplitude
 from sominfer.featurize.night import Beats
 from sominfer.featurize.oximetry import spo2_by_second, spo2_dropouts
@@ -50,7 +50,7 @@ class Mix(Protocol):
 @dataclass(frozen=True)
 class Trace:
     values: NDArray[np.float16]  # (rows, rate * seconds)
-    usable: Flags
+    usable: Mask
     masked_s: dict[str, int]  # by cause; each second counts once
     amplitude: float  # the median peak-to-peak value in a usable second, in the signal's unit
     beats: Beats | None = None
@@ -70,10 +70,10 @@ class Source:
         # One for each electrode, and in a derivation one more for their difference.
         count = 1 if len(self.channels) == 1 else len(self.channels) + 1
         self.extremes = [Extremes.empty(self.seconds) for _ in range(count)]
-        self.hum: dict[float, Flags] = {}
+        self.hum: dict[float, Mask] = {}
 
-    def watch_hum(self, fraction: float) -> Flags:
-        """Flags that are filled in as the blocks arrive."""
+    def watch_hum(self, fraction: float) -> Mask:
+        """Mask that are filled in as the blocks arrive."""
         return self.hum.setdefault(fraction, np.zeros(self.seconds, np.bool_))
 
     def take(self, raw: Mapping[int, Samples], edges: Samples, at: slice) -> Samples:
@@ -117,14 +117,14 @@ class Builder(ABC, Generic[F]):
         """Take in the seconds `at`. Second i of them is signal[edges[i]:edges[i + 1]]."""
 
     @abstractmethod
-    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
         """The unusable seconds, by cause."""
 
     @abstractmethod
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         """The whole trace, (rows, rate * seconds)."""
 
-    def artefacts(self, usable: Flags) -> dict[str, Flags]:
+    def artefacts(self, usable: Mask) -> dict[str, Mask]:
         """Faults of the signal as a whole, judged against its seconds that have no other."""
         return {}
 
@@ -161,10 +161,10 @@ class SpectrogramBuilder(Builder[Spectrogram]):
         starts = window_starts(at.start, at.stop, rate_hz, self.form) - origin
         self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.form)
 
-    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.form)
 
-    def artefacts(self, usable: Flags) -> dict[str, Flags]:
+    def artefacts(self, usable: Mask) -> dict[str, Mask]:
         found = {"mains hum": self.hum}
         if self.form.movement_ratio:
             amplitude = self.extremes[-1].high - self.extremes[-1].low
@@ -172,7 +172,7 @@ class SpectrogramBuilder(Builder[Spectrogram]):
             found["movement"] = gross_movement(amplitude, self.power, usable & ~self.hum, rules)
         return found
 
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         return self.power
 
 
@@ -184,10 +184,10 @@ class WaveformBuilder(Builder[Waveform]):
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.resampler.add(signal[edges[0] : edges[-1]])
 
-    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
         return masks.waveform_faults(extremes, self.step, self.form)
 
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         trace = self.resampler.finish(self.form.rate_hz * self.seconds)
         if self.mix.weights[0] < 0:
             np.negative(trace, out=trace)
@@ -205,11 +205,11 @@ class LevelBuilder(Builder[Level]):
         sums = np.add.reduceat(signal[: edges[-1]], edges[:-1], dtype=np.float64)
         self.means[at] = sums / np.diff(edges) * self.mix.weights[0] + self.mix.offset
 
-    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
         outside = (self.means < self.form.low) | (self.means > self.form.high)
         return {"missing": np.isnan(extremes.low), "out of range": outside}
 
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         return np.where(usable, self.means, 0)[None]
 
 
@@ -224,11 +224,11 @@ class OximetryBuilder(Builder[Oximetry]):
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.percent[at] = spo2_by_second(signal, edges) * self.mix.weights[0] + self.mix.offset
 
-    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
         missing = np.isnan(self.percent)
         return {"missing": missing, "drop-out": spo2_dropouts(self.percent, self.form)}
 
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         return np.where(usable, self.percent, 0)[None]
 
     def finish(self) -> Trace:
@@ -250,7 +250,7 @@ class MuscleBuilder(Builder[Muscle]):
         scale = self.mix.weights[0], self.mix.offset
         self.rms_uv[at] = emg_amplitude(signal, edges, float(self.rate_hz), *scale)
 
-    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
         # An envelope at 1 Hz has no amplitude within a second, so a second is held to the last.
         held = (extremes.high == extremes.low) & (
             np.diff(extremes.low, prepend=extremes.low[0]) == 0
@@ -261,7 +261,7 @@ class MuscleBuilder(Builder[Muscle]):
             "flat": masks.in_runs(held, self.form.flat_s),
         }
 
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         return np.where(usable, 20 * np.log10(np.fmax(self.rms_uv, self.FLOOR_UV)), 0)[None]
 
 
@@ -279,13 +279,13 @@ class LeadBuilder(Builder[F]):
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.resampler.add(signal[edges[0] : edges[-1]])
 
-    def faults(self, extremes: Extremes) -> dict[str, Flags]:
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.rules)
 
-    def artefacts(self, usable: Flags) -> dict[str, Flags]:
+    def artefacts(self, usable: Mask) -> dict[str, Mask]:
         return {"mains hum": self.hum}
 
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         return np.zeros((1, self.seconds), np.float16)
 
     def lead(self, unit_uv: float = 1.0) -> NDArray[np.float32]:
@@ -296,7 +296,7 @@ class LeadBuilder(Builder[F]):
 
 
 class WavesBuilder(LeadBuilder[Waves]):
-    def values(self, usable: Flags) -> NDArray[np.floating]:
+    def values(self, usable: Mask) -> NDArray[np.floating]:
         return waves.count_waves(self.lead(), usable, self.form).astype(np.float16)
 
 

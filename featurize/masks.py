@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sominfer.featurize.forms import Spectrogram, Waveform
 from sominfer.featurize.recording import Channel, Samples
 
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Extremes:
 
 def electrical_faults(
     seconds: Extremes, uv_per_unit: float, step: float, rules: Spectrogram
-) -> dict[str, Flags]:
+) -> dict[str, Mask]:
     amplitude = seconds.high - seconds.low
     amplitude_uv = amplitude * abs(uv_per_unit)
     # An open input is silent, flickers between two levels, or goes beyond any body's voltage.
@@ -73,7 +73,7 @@ def electrical_faults(
     }
 
 
-def waveform_faults(seconds: Extremes, step: float, rules: Waveform) -> dict[str, Flags]:
+def waveform_faults(seconds: Extremes, step: float, rules: Waveform) -> dict[str, Mask]:
     # Amplitudes span two seconds, because a 1 Hz trace has none within one.
     low, high = seconds.low, seconds.high
     amplitude = np.maximum(high[:-1], high[1:]) - np.minimum(low[:-1], low[1:])
@@ -88,7 +88,7 @@ def waveform_faults(seconds: Extremes, step: float, rules: Waveform) -> dict[str
     }
 
 
-def in_runs(flags: Flags, least: int) -> Flags:
+def in_runs(flags: Mask, least: int) -> Mask:
     """The flags that stand in an unbroken run of at least `least`, or that fill the recording."""
     if least <= 1 or not flags.any() or flags.all():
         return flags
@@ -97,7 +97,7 @@ def in_runs(flags: Flags, least: int) -> Flags:
     return np.repeat(flags[starts] & (lengths >= least), lengths)
 
 
-def _both_seconds(pairs: Flags) -> Flags:
+def _both_seconds(pairs: Mask) -> Mask:
     return np.append(pairs, False) | np.append(False, pairs)
 
 

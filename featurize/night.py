@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from sominfer.featurize.flags import Flag
 from sominfer.featurize.scoring import EPOCH_S, Scoring
 
 
@@ -36,6 +37,7 @@ class Night:
     masks: (traces, seconds), True where a second is real and usable.
         What a signal holds under a False mask means nothing.
     beats: for each signal of heartbeats, such as "heart".
+    signal_flags: the faults that were found in the signals.
     """
 
     seconds: int
@@ -43,6 +45,11 @@ class Night:
     masks: dict[str, NDArray[np.bool_]]
     beats: dict[str, Beats] = field(default_factory=dict)
     scoring: Scoring = field(default_factory=Scoring)
+    signal_flags: tuple[Flag, ...] = ()
+
+    @property
+    def flags(self) -> tuple[Flag, ...]:
+        return self.signal_flags + self.scoring.flags
 
     def cut(self, start_s: int, stop_s: int) -> "Night":
         """These seconds, with every time counted from the first of them."""
@@ -56,6 +63,7 @@ class Night:
             {name: mask[:, start_s:stop_s] for name, mask in self.masks.items()},
             {name: beats.cut(start_s, stop_s) for name, beats in self.beats.items()},
             self.scoring.cut(start_s, stop_s),
+            self.signal_flags,
         )
 
     def only(self, names: Collection[str]) -> "Night":

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.masks import Flags
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.recording import Samples
 from sominfer.featurize.rules import OximetryRules
 
@@ -23,8 +23,8 @@ def spo2_by_second(percent: Samples, edges: Samples) -> NDArray[np.float32]:
     return np.sort(percent[picks], axis=1)[:, PICKS // 2].astype(np.float32)
 
 
-def spo2_dropouts(percent: NDArray[np.float32], rules: OximetryRules) -> Flags:
-    """Flags, (seconds,), for a whole night of one value a second. A constant reading is valid."""
+def spo2_dropouts(percent: NDArray[np.float32], rules: OximetryRules) -> Mask:
+    """Mask, (seconds,), for a whole night of one value a second. A constant reading is valid."""
     possible = (percent >= rules.min_percent) & (percent <= rules.max_percent)
     # Whatever its code, a drop-out is a fall to nothing.
     steps = np.diff(np.where(possible, percent, 0))
@@ -43,7 +43,7 @@ def spo2_dropouts(percent: NDArray[np.float32], rules: OximetryRules) -> Flags:
     return dropped | on_fall | on_rise
 
 
-def _ramp_ends(steep: Flags) -> NDArray[np.intp]:
+def _ramp_ends(steep: Mask) -> NDArray[np.intp]:
     """For each second, the first from it on that no steep step follows."""
     level = np.flatnonzero(~np.append(steep, False))
     return np.repeat(level, np.diff(level, prepend=-1))

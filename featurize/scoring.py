@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sominfer.featurize.flags import Flag
+
 EPOCH_S = 30
 
 
@@ -53,6 +55,7 @@ class Scoring:
     events: in order of onset.
     sought: the kinds that the scorer looked for, so that none of a kind is a zero and not a gap.
     automatic: the stages are a classifier's, and no scorer's.
+    flags: what was not understood in the annotations.
     """
 
     stages: NDArray[np.int8] | None = None
@@ -61,6 +64,7 @@ class Scoring:
     lights_off_s: float | None = None
     lights_on_s: float | None = None
     automatic: bool = False
+    flags: tuple[Flag, ...] = ()
 
     def cut(self, start_s: int, stop_s: int) -> "Scoring":
         events = (

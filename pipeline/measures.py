@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sominfer.featurize.flags import flags_cell
 from sominfer.featurize.measures.night import night_measures
 from sominfer.featurize.window import sleep_window
 from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort
@@ -48,6 +49,7 @@ def measures(store: str | PathLike[str]) -> pd.DataFrame:
         start_s, stop_s, source = sleep_window(night.scoring, night.seconds)
         about = {
             "id": id,
+            "flags": flags_cell(night.flags),
             "stages": features.entries[id].stages or None,
             "window": source,
             "recording_min": night.seconds / 60,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sominfer.featurize.masks import Flags, in_runs
+from sominfer.featurize.masks import Mask, in_runs
 from sominfer.featurize.recording import Samples
 from sominfer.featurize.rules import HumRules, MovementRules
 from sominfer.featurize.spectrogram import frames
@@ -27,8 +27,8 @@ def mains_hum(
     rate_hz: float,
     rules: HumRules,
     uv_per_unit: float | None = None,
-) -> Flags:
-    """Flags, (seconds,), where 50 or 60 Hz and two harmonics explain nearly all the variance.
+) -> Mask:
+    """Mask, (seconds,), where 50 or 60 Hz and two harmonics explain nearly all the variance.
 
     Second i is samples[edges[i]:edges[i + 1]], without NaN. Given `uv_per_unit`, weaker hum counts
     too if what is left is too faint to come from a brain or a heart.
@@ -92,10 +92,10 @@ def _hum_basis(
 def gross_movement(
     amplitude: NDArray[np.floating],
     power_db: NDArray[np.floating],
-    usable: Flags,
+    usable: Mask,
     rules: MovementRules,
-) -> Flags:
-    """Flags, (seconds,), where a lead is far larger and far faster than in the minutes around.
+) -> Mask:
+    """Mask, (seconds,), where a lead is far larger and far faster than in the minutes around.
 
     amplitude: (seconds,) peak to peak, in any unit. power_db: (bins, seconds).
     Slow waves and eye movements are large but not fast, and arousals are fast but not large.
@@ -119,7 +119,7 @@ def gross_movement(
 
 
 def local_median(
-    values: NDArray[np.float32], valid: Flags, wanted: Flags, span: int, every: int = 10
+    values: NDArray[np.float32], valid: Mask, wanted: Mask, span: int, every: int = 10
 ) -> NDArray[np.float32]:
     """The median of every third valid value in the `span` around, renewed after `every` values.
 
@@ -134,7 +134,7 @@ def local_median(
     return np.repeat(medians, every)[: values.size]
 
 
-def runs(flags: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def runs(flags: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The start and the stop of each unbroken run of flags."""
     changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return changes[::2], changes[1::2]

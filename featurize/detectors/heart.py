@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from sominfer.featurize.detectors.artefacts import runs
-from sominfer.featurize.masks import Flags
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.night import Beats
 from sominfer.featurize.rules import BeatRules, IntervalRules
 from sominfer.featurize.scoring import EPOCH_S
@@ -32,10 +32,10 @@ class Intervals(NamedTuple):
 
     end_s: NDArray[np.float64]
     rr_s: NDArray[np.float64]
-    valid: Flags
+    valid: Mask
 
 
-def find_beats(ecg_mv: NDArray[np.float32], usable: Flags, rules: BeatRules) -> Beats:
+def find_beats(ecg_mv: NDArray[np.float32], usable: Mask, rules: BeatRules) -> Beats:
     """The beats in the usable seconds of a lead, (RATE_HZ * seconds,), of either polarity.
 
     A beat's time is that of the lead's dominant QRS deflection. Shapes are (ceil(seconds / 30),
@@ -74,7 +74,7 @@ def _qrs_band(ecg_mv: NDArray[np.float32]) -> NDArray[np.float32]:
     return sliding_window_view(padded, len(_qrs_filter()))[::RATE_HZ].copy() @ _qrs_filter()
 
 
-def _polarity(ecg_mv: NDArray[np.float32], usable: Flags) -> int:
+def _polarity(ecg_mv: NDArray[np.float32], usable: Mask) -> int:
     """The sign of the dominant deflection. One serves all night, so that beats align alike."""
     seconds = np.flatnonzero(usable)
     rows = ecg_mv.reshape(-1, RATE_HZ)[seconds[:: 1 + seconds.size // 1000]]
@@ -130,7 +130,7 @@ def _summits(band: NDArray[np.float32], peaks: NDArray[np.intp]) -> NDArray[np.i
     return np.unique(np.where(band[highest] > 2 * band[near], highest, near))
 
 
-def _is_regular(peaks: NDArray[np.intp]) -> Flags:
+def _is_regular(peaks: NDArray[np.intp]) -> Mask:
     if peaks.size < LEAST_REGULAR_BEATS:
         return np.zeros(peaks.size, np.bool_)
     rr = np.diff(peaks)
@@ -147,7 +147,7 @@ def _running_median(values: NDArray[np.floating], reach: int) -> NDArray[np.floa
 
 
 def _median_shapes(
-    ecg_mv: NDArray[np.float32], usable: Flags, times_s: NDArray[np.float64]
+    ecg_mv: NDArray[np.float32], usable: Mask, times_s: NDArray[np.float64]
 ) -> NDArray[np.float16]:
     shapes = np.full((math.ceil(usable.size / EPOCH_S), SHAPE_SAMPLES), np.nan, np.float32)
     # Cubic interpolation reads one sample before the shape, and two after it.
@@ -206,8 +206,8 @@ def normal_intervals(times_s: NDArray[np.float64], rules: IntervalRules | None =
 
 
 def heart_rate(
-    beats: Beats, usable: Flags, rules: IntervalRules | None = None
-) -> tuple[NDArray[np.float32], Flags]:
+    beats: Beats, usable: Mask, rules: IntervalRules | None = None
+) -> tuple[NDArray[np.float32], Mask]:
     """Beats a minute at the middle of each second, and whether it is in a normal interval.
 
     Both are (seconds,). The rate is interpolated between normal intervals, so it is finite.

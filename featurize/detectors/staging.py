@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.errors import SominferError
-from sominfer.featurize.masks import Flags
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.scoring import EPOCH_S, Stage
 
 RATE_HZ = 100
@@ -30,7 +30,7 @@ def stage_night(
     eeg_uv: NDArray[np.float32],
     eog_uv: NDArray[np.float32] | None,
     emg_uv: NDArray[np.float32] | None,
-    usable: Flags,
+    usable: Mask,
 ) -> NDArray[np.int8]:
     """Each second's Stage, (seconds,). Leads are (RATE_HZ * seconds,), and `usable` is the EEG's.
 

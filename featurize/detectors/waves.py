@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize.detectors.artefacts import local_median, runs
-from sominfer.featurize.masks import Flags
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.rules import WaveRules
 
 RATE_HZ = 100
@@ -27,7 +27,7 @@ MAX_CREST_S = 1.0
 EDGE_HZ = 1.5  # the width of the spindle filters' flanks
 
 
-def count_waves(eeg_uv: NDArray[np.float32], usable: Flags, rules: WaveRules) -> NDArray[np.uint8]:
+def count_waves(eeg_uv: NDArray[np.float32], usable: Mask, rules: WaveRules) -> NDArray[np.uint8]:
     """Counts, (2, seconds), of spindles by their peak and of slow waves by their trough.
 
     `eeg_uv` is (RATE_HZ * seconds,). A wave that touches a masked second is not counted.
@@ -47,7 +47,7 @@ def count_waves(eeg_uv: NDArray[np.float32], usable: Flags, rules: WaveRules) ->
     return counts
 
 
-def _bridged(by_second: NDArray[np.float32], valid: Flags) -> NDArray[np.float32]:
+def _bridged(by_second: NDArray[np.float32], valid: Mask) -> NDArray[np.float32]:
     """The samples with a line through masked seconds, which would ring into their neighbours."""
     chunk = by_second.flatten()
     for start, stop in RATE_HZ * np.transpose(runs(~valid)):
@@ -93,7 +93,7 @@ def _frame_power(
     return np.convolve(power, np.full(3, 1 / 3, np.float32), "same")
 
 
-def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -> NDArray[np.intp]:
+def _spindles(spectrum: NDArray[np.complex64], valid: Mask, rules: WaveRules) -> NDArray[np.intp]:
     """The second of each spindle's peak."""
     sigma = _frame_power(spectrum, rules.spindle_low_hz, rules.spindle_high_hz, valid.size)
     broad = _frame_power(spectrum, 4.5, 30, valid.size)
@@ -113,9 +113,7 @@ def _spindles(spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules) -
     return np.array(peaks, np.intp) // FRAME_HZ
 
 
-def _slow_waves(
-    spectrum: NDArray[np.complex64], valid: Flags, rules: WaveRules
-) -> NDArray[np.intp]:
+def _slow_waves(spectrum: NDArray[np.complex64], valid: Mask, rules: WaveRules) -> NDArray[np.intp]:
     """The second of each slow wave's trough. A wave is a negative half-wave and the next crest."""
     band, padded_s = _band(spectrum, 0.2, 1.6, 0.2)
     slow = np.fft.irfft(band, padded_s * SLOW_RATE_HZ, norm="forward")[: valid.size * SLOW_RATE_HZ]
@@ -132,6 +130,6 @@ def _slow_waves(
     return np.array(lowest, np.intp) // SLOW_RATE_HZ
 
 
-def _all_valid(valid: Flags, starts: NDArray[np.intp], stops: NDArray[np.intp]) -> Flags:
+def _all_valid(valid: Mask, starts: NDArray[np.intp], stops: NDArray[np.intp]) -> Mask:
     masked = np.flatnonzero(~valid)
     return np.searchsorted(masked, starts) == np.searchsorted(masked, stops)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sominfer.featurize.measures.periods import STAGES, Flags, periods, ratio
+from sominfer.featurize.measures.periods import STAGES, Mask, periods, ratio
 from sominfer.featurize.scoring import Scoring
 
 BANDS_HZ = {
@@ -21,7 +21,7 @@ PERIODS = (*STAGES, "nrem", "all")
 def band_power_measures(
     power_db: NDArray[np.floating] | None,
     frequencies_hz: ArrayLike | None,
-    usable: Flags | None,
+    usable: Mask | None,
     scoring: Scoring,
     prefix: str,
 ) -> dict[str, float]:
@@ -45,7 +45,7 @@ def band_power_measures(
 
 
 def _bands(
-    power_db: NDArray[np.floating], frequencies_hz: NDArray[np.floating], usable: Flags
+    power_db: NDArray[np.floating], frequencies_hz: NDArray[np.floating], usable: Mask
 ) -> dict[str, NDArray[np.float64]]:
     """Each usable second's power in µV², for the bands of which no bin is missing."""
     if frequencies_hz.size < 2:

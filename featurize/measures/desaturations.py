@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sominfer.featurize.measures.periods import Flags
+from sominfer.featurize.measures.periods import Mask
 
 MIN_DEPTH_PCT = 3
 MIN_DURATION_S = 10
@@ -27,7 +27,7 @@ class Desaturation(NamedTuple):
     area_pct_min: float
 
 
-def find_desaturations(spo2_pct: NDArray[np.floating], usable: Flags) -> list[Desaturation]:
+def find_desaturations(spo2_pct: NDArray[np.floating], usable: Mask) -> list[Desaturation]:
     """Falls of 3 points or more, in order. Both arrays are (seconds,), and SpO2 is whole percents.
 
     A short drop-out is stepped over. A longer one ends the search, which starts afresh after it.

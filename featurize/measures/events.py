@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from sominfer.featurize.masks import in_runs
-from sominfer.featurize.measures.periods import Flags, per_hour, periods
+from sominfer.featurize.measures.periods import Mask, per_hour, periods
 from sominfer.featurize.scoring import Event, EventKind, Scoring
 
 LEAST_GAP_S = 180  # a shorter stretch without a signal may be an apnoea
@@ -24,7 +24,7 @@ INDICES: dict[str, tuple[EventKind, ...]] = {
 }
 
 
-def event_measures(scoring: Scoring, has_signal: Flags) -> dict[str, float]:
+def event_measures(scoring: Scoring, has_signal: Mask) -> dict[str, float]:
     """Events in an hour of sleep, and `rei` in an hour of recording, which leaves out its gaps.
 
     has_signal: (seconds,) whether any signal is usable.
@@ -53,7 +53,7 @@ def breathing_was_scored(scoring: Scoring) -> bool:
     return "hypopnoea" in scoring.sought and not scoring.sought.isdisjoint(APNOEAS)
 
 
-def events_in(scoring: Scoring, kinds: Collection[EventKind], period: Flags) -> list[Event]:
+def events_in(scoring: Scoring, kinds: Collection[EventKind], period: Mask) -> list[Event]:
     """The events of these kinds of which any part lies in the period."""
     return [event for event in scoring.events if event.kind in kinds and period[_span(event)].any()]
 
@@ -65,7 +65,7 @@ def _span(event: Event) -> slice:
     return slice(max(start, 0), max(stop, 0))
 
 
-def _starts_in(event: Event, stage: Flags, sleep: Flags) -> bool:
+def _starts_in(event: Event, stage: Mask, sleep: Mask) -> bool:
     """Whether the event's first second of sleep is of this stage."""
     span = _span(event)
     return bool(stage[span][sleep[span]][0])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.measures.periods import STAGES, Flags, periods, ratio
+from sominfer.featurize.measures.periods import STAGES, Mask, periods, ratio
 from sominfer.featurize.scoring import Scoring
 
 Array = NDArray[np.float64]
@@ -32,13 +32,13 @@ class Intervals(NamedTuple):
 
     end_times_s: Array
     rr_ms: Array
-    adjacent: Flags
+    adjacent: Mask
 
 
 def heart_measures(
     end_times_s: NDArray[np.floating] | None,
     rr_s: NDArray[np.floating] | None,
-    valid: Flags | None,
+    valid: Mask | None,
     scoring: Scoring,
     prefix: str,
 ) -> dict[str, float]:
@@ -59,7 +59,7 @@ def heart_measures(
     return dict(zip(names, values, strict=True))
 
 
-def _time_domain(intervals: Intervals, period: Flags) -> list[float]:
+def _time_domain(intervals: Intervals, period: Mask) -> list[float]:
     inside = period[intervals.end_times_s.astype(np.intp)]
     rr_ms = intervals.rr_ms[inside]
     steps_ms = np.diff(intervals.rr_ms)[intervals.adjacent & inside[:-1] & inside[1:]]
@@ -73,7 +73,7 @@ def _time_domain(intervals: Intervals, period: Flags) -> list[float]:
     ]
 
 
-def _frequency_domain(intervals: Intervals, period: Flags) -> list[float]:
+def _frequency_domain(intervals: Intervals, period: Mask) -> list[float]:
     starts_s = _stretch_starts(period)
     first, last = np.searchsorted(intervals.end_times_s, [starts_s, starts_s + STRETCH_S])
     elapsed_s = np.append(0, np.cumsum(intervals.rr_ms)) / 1000
@@ -90,7 +90,7 @@ def _frequency_domain(intervals: Intervals, period: Flags) -> list[float]:
     return [lf, hf, ratio(lf, hf)]
 
 
-def _stretch_starts(period: Flags) -> NDArray[np.intp]:
+def _stretch_starts(period: Mask) -> NDArray[np.intp]:
     """As many whole stretches as fit in each unbroken run of the period."""
     runs = np.flatnonzero(np.diff(period, prepend=False, append=False)).reshape(-1, 2)
     starts = [at for start, stop in runs for at in range(start, stop - STRETCH_S + 1, STRETCH_S)]

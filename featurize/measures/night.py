@@ -9,7 +9,7 @@ from sominfer.featurize.measures.events import event_measures
 from sominfer.featurize.measures.heart import heart_measures
 from sominfer.featurize.measures.hypnogram import hypnogram_measures
 from sominfer.featurize.measures.oximetry import oximetry_measures
-from sominfer.featurize.measures.periods import Flags
+from sominfer.featurize.measures.periods import Mask
 from sominfer.featurize.measures.waves import wave_measures
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
@@ -36,7 +36,7 @@ def _leads(recipe: Recipe, first: str) -> list[str]:
     return list(dict.fromkeys([first, *(role for role in recipe.roles if role.startswith(first))]))
 
 
-def _usable(night: Night, name: str) -> Flags | None:
+def _usable(night: Night, name: str) -> Mask | None:
     return night.masks[name][0] if name in night.masks else None
 
 

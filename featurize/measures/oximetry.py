@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sominfer.featurize.measures.desaturations import find_desaturations
 from sominfer.featurize.measures.events import RESPIRATORY, breathing_was_scored, events_in
 from sominfer.featurize.measures.hypoxic_burden import event_area_pct_min
-from sominfer.featurize.measures.periods import Flags, is_staged, per_hour, periods, ratio
+from sominfer.featurize.measures.periods import Mask, is_staged, per_hour, periods, ratio
 from sominfer.featurize.scoring import Scoring
 
 COLUMNS = (
@@ -28,7 +28,7 @@ LAG_S = 30
 
 
 def oximetry_measures(
-    spo2_pct: NDArray[np.floating] | None, usable: Flags | None, scoring: Scoring
+    spo2_pct: NDArray[np.floating] | None, usable: Mask | None, scoring: Scoring
 ) -> dict[str, float]:
     """Over usable sleep, or without a hypnogram the usable window. Both arrays are (seconds,)."""
     measures = dict.fromkeys(COLUMNS, math.nan)

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from sominfer.featurize.scoring import Scoring, Stage
 from sominfer.featurize.window import sleep_window
 
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 STAGES = {"wake": Stage.WAKE, "n1": Stage.N1, "n2": Stage.N2, "n3": Stage.N3, "rem": Stage.REM}
 
 
-def periods(scoring: Scoring, seconds: int) -> dict[str, Flags]:
+def periods(scoring: Scoring, seconds: int) -> dict[str, Mask]:
     """(seconds,) flags for each stage, "nrem", "sleep" and "all", within the sleep window.
 
     Without a hypnogram only "all" holds any second.
@@ -36,5 +36,5 @@ def ratio(amount: float | np.number, total: float | np.number) -> float:
     return float(amount) / float(total) if total > 0 else math.nan
 
 
-def per_hour(amount: float, seconds: Flags) -> float:
+def per_hour(amount: float, seconds: Mask) -> float:
     return ratio(3600 * amount, seconds.sum())

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.measures.periods import Flags, periods, ratio
+from sominfer.featurize.measures.periods import Mask, periods, ratio
 from sominfer.featurize.scoring import Scoring
 
 WAVES = ("spindles", "slow_waves")
@@ -13,7 +13,7 @@ PERIODS = ("n2", "n3", "n2n3")
 
 
 def wave_measures(
-    counts: NDArray[np.number] | None, usable: Flags | None, scoring: Scoring, prefix: str
+    counts: NDArray[np.number] | None, usable: Mask | None, scoring: Scoring, prefix: str
 ) -> dict[str, float]:
     """Waves in a usable minute. counts: (2, seconds), of WAVES. usable: (seconds,)."""
     names = [f"{prefix}_{wave}_{period}_per_min" for wave in WAVES for period in PERIODS]

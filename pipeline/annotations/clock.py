@@ -35,8 +35,8 @@ def parse_stamp(text: str) -> Stamp | None:
     return Stamp((day[1], day[2], day[3]) if day else None, seconds)
 
 
-def time_of_day_s(moment: datetime) -> float:
-    return (moment - datetime.combine(moment, time())).total_seconds()
+def time_of_day_s(moment: datetime | time) -> float:
+    return 3600 * moment.hour + 60 * moment.minute + moment.second + moment.microsecond / 1e6
 
 
 def place(stamps: Sequence[Stamp], night: NightHeader, settings: Annotations) -> list[float]:

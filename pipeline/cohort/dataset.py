@@ -6,7 +6,7 @@ import copy
 import hashlib
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import time
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -139,7 +139,7 @@ class Dataset:
 
     def _read_lights(self, how: TableFormat) -> NDArray[np.float64]:
         spans = [
-            (datetime.fromisoformat(entry.start) if entry.start else None, entry.seconds)
+            (time.fromisoformat(entry.start) if entry.start else None, entry.seconds)
             if entry
             else None
             for entry in self.entries

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import time
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,8 @@ from sominfer.variables.columns import read_numbers
 UNIT_S = {"s": 1, "min": 60, "h": 3600, "epoch": EPOCH_S}
 _NO_SECONDS = re.compile(r"(?<![:\d])(\d\d?:\d\d)(?![:\d])")
 
-Span = tuple[datetime | None, int]
-"""When a recording starts, and its seconds."""
+Span = tuple[time | None, int]
+"""The time of day at which a recording starts, and its seconds."""
 
 
 def lights_columns(table: pd.DataFrame, how: TableFormat) -> list[str | None]:

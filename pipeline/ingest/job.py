@@ -146,5 +146,6 @@ def _entry(result: "Extracted", signal_hash: str, start: datetime | None) -> Ent
         amplitude={name: float(f"{trace.amplitude:.4g}") for name, trace in traces},
         warnings=result.warnings,
         signal_hash=signal_hash,
-        start=start.isoformat() if start else None,
+        start=start.time().isoformat() if start else None,
+        signal_flags=list(map(str, result.night.signal_flags)),
     )

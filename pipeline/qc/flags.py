@@ -76,6 +76,9 @@ def flags_of(store: FeatureStore, sleep: dict[str, Sleep]) -> dict[str, list[str
         for name in names:
             others = [other for other in names[:5] if other != name]
             flags[name].append(f"same recording as {listing(others, 3)}")
+    for name, entry in entries.items():
+        if entry.flags:
+            flags[name] += entry.flags
     lengths = {name: float(entry.seconds) for name, entry in entries.items()}
     for name, usual in _outliers(lengths, LENGTH_FACTOR).items():
         flags[name].append(f"lasts {duration(lengths[name])}, against a usual {duration(usual)}")

@@ -94,6 +94,7 @@ def saved_scoring(scoring: Scoring, sources: list[str], warnings: list[str]) -> 
         lights_off_s=scoring.lights_off_s,
         lights_on_s=scoring.lights_on_s,
         warnings=warnings,
+        flags=list(map(str, scoring.flags)),
         hash=xxhash.xxh3_128_hexdigest(json.dumps(facts).encode()),
     )
 

@@ -12,7 +12,7 @@ STORE/ID/events/        float64, (events, 3): onset, duration, and a row of the 
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Blocks, SavedRow
@@ -37,6 +37,7 @@ class SavedScoring(TypedDict):
     lights_on_s: float | None
     warnings: list[str]
     hash: str
+    flags: NotRequired[list[str]]  # since format 3
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,15 @@ class Entry:
     amplitude: dict[str, float]  # the median peak-to-peak value in a second, in the signal's unit
     warnings: list[str]
     signal_hash: str  # of the features and masks, so equal for one recording under two names
-    start: str | None = None  # the local time of the first sample, in ISO 8601
+    start: str | None = None  # the time of day of the first sample, as "22:40:00". Never a date
     scoring: SavedScoring | None = None
+    signal_flags: list[str] = field(default_factory=list)
+
+    @property
+    def flags(self) -> list[str]:
+        """The faults of its signals and of its annotations."""
+        scoring_flags = self.scoring.get("flags", []) if self.scoring else []
+        return self.signal_flags + scoring_flags
 
     @property
     def scoring_hash(self) -> str:
@@ -73,8 +81,13 @@ class Entry:
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Self:
-        """Format 1 calls the amplitude "swing"."""
-        return cls(**{"amplitude" if key == "swing" else key: saved[key] for key in saved})
+        """Format 1 calls the amplitude "swing", and format 2 has a date in `start`."""
+        fields = dict(saved)
+        if "swing" in fields:
+            fields["amplitude"] = fields.pop("swing")
+        if fields.get("start"):
+            fields["start"] = fields["start"].rpartition("T")[2]
+        return cls(**fields)
 
 
 @dataclass

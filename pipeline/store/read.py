@@ -16,6 +16,7 @@ from zarr.core.sync import sync
 from zarr.storage import StorePath
 
 from sominfer.errors import SominferError, listing
+from sominfer.featurize.flags import Flag
 from sominfer.featurize.forms import Heart
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
@@ -85,7 +86,8 @@ class FeatureStore:
             cause = self.set_aside.get(id, f"It has {listing(self.ids, 3)}.")
             raise SominferError(f'{self.location}: "{id}" is not in the store. {cause}')
         entry = self.entries[id]
-        night = Night(entry.seconds, {}, {}, {}, self._scoring(id))
+        flags = tuple(map(Flag.parse, entry.signal_flags))
+        night = Night(entry.seconds, {}, {}, {}, self._scoring(id), flags)
         kinds = [
             self.recipe.signals[name]
             for name in entry.modalities
@@ -161,6 +163,7 @@ class FeatureStore:
             saved["lights_off_s"],
             saved["lights_on_s"],
             saved["automatic"],
+            tuple(map(Flag.parse, saved.get("flags", []))),
         )
 
     def _events(self, id: str) -> tuple[Event, ...]:

@@ -45,7 +45,7 @@ def read_raw_night(
         scoring, doubts = read.scoring, doubts + read.warnings
         for how in model.record.formats:
             if any(lights_columns(facts, how)):
-                span = recording.start, recording.seconds
+                span = recording.start.time() if recording.start else None, recording.seconds
                 scoring = with_lights(scoring, read_lights(facts, how, [span], "known")[0])
                 break
         night = in_sleep_window(replace(night, scoring=scoring), model.recipe)

@@ -88,13 +88,11 @@ def _of_recordings(data: Dataset, model: Model) -> pd.DataFrame:
         traces = [trace for trace in model.recipe.traces if trace in entry.labels]
         leads = [(entry.labels[trace].casefold(), entry.rates_hz.get(trace)) for trace in traces]
         usable = [entry.usable[trace] for trace in traces if trace in entry.usable]
-        day, _, clock = (entry.start or "").partition("T")
         rows.append(
             {
                 "montage": repr((traces, leads, entry.stages)),
                 "recording length": entry.seconds,
-                "recording date": day or None,
-                "start time": clock or None,
+                "start time": entry.start,
                 "fraction masked": 1 - np.mean(usable) if usable else None,
             }
         )
