@@ -14,6 +14,7 @@ from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.settings import Training
 from sominfer.training.splits import Split
 from sominfer.variables.columns import Variable
+from sominfer.variables.schema import Schema
 
 
 class Plan(Settings):
@@ -65,6 +66,12 @@ class Plan(Settings):
     def donor(self) -> str | None:
         """The folder that the encoder comes from."""
         return self.pretrained_encoder or self.frozen_encoder
+
+    def schema_of(self, data: Dataset) -> Schema:
+        """The coding of the variables and covariates, fitted on these rows."""
+        return Schema.fit(
+            data.table, self.variables, self.covariates, self.graph, data.origin, data.people
+        )
 
     @property
     def plan(self) -> "Plan":

@@ -23,6 +23,7 @@ from sominfer.prediction.model import Model
 from sominfer.prediction.predictor import Predictor
 from sominfer.prediction.record import Split, TrainingRecord
 from sominfer.prediction.saved.donor import Donor, load_donor
+from sominfer.prediction.saved.saving import packed_weights
 from sominfer.settings import validate
 from sominfer.training import record
 from sominfer.training.cluster.machine import one_device
@@ -147,7 +148,7 @@ def fit_plan(
 
 
 def _untrained(data: Dataset, plan: Plan) -> Model:
-    schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph, data.origin)
+    schema = plan.schema_of(data)
     covariates = schema.covariate_width - len(schema.gap_flags)
     architecture = plan.model.settled(len(data), covariates, len(set(data.people)))
     modalities = _modalities(data, plan)
@@ -238,15 +239,14 @@ def _subsets(schema: Schema, plan: Plan) -> torch.Tensor | None:
 
 def _identity(model: Model, plan: Plan) -> dict[str, Any]:
     """What must be the same for a checkpoint to be this run's. No path and no machine is in it."""
-    donated = hashlib.sha256()
-    if plan.donor and model.network.encoder:
-        for weight in model.network.encoder.state_dict().values():
-            donated.update(weight.numpy().tobytes())
+    encoder = model.network.encoder
+    # Packing also refuses, before any training, an encoder that could not be saved after it.
+    weights = packed_weights(encoder.state_dict() if encoder else {})
     return {
         **model.record.plan,
         "training": model.record.settings,
         "frozen_encoder": bool(plan.frozen_encoder),
-        "pretrained_encoder": donated.hexdigest(),
+        "pretrained_encoder": hashlib.sha256(weights if plan.donor else b"").hexdigest(),
         "data": model.record.hashes,
         "sominfer version": __version__,
     }

@@ -21,6 +21,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from sominfer.models.linear_path import FOLDS, RANK, LinearPath
+from sominfer.variables.anonymity import FEWEST_PEOPLE
 
 Floats = NDArray[np.float64]
 Folds = NDArray[np.int64]
@@ -104,9 +105,13 @@ def residual_covariance(residuals: Tensor, people: Tensor) -> Tensor:
 
 
 def _measure_columns(path: LinearPath, context: Tensor) -> None:
-    """The mean and deviation of each column's present values. A constant column is left at 0."""
+    """The mean and deviation of each column's present values.
+
+    A column that is constant, or that very few rows have, is left at 0.
+    """
     wide = context[:, path.columns].double()
-    wide = torch.where(wide != 0, wide, torch.nan)
+    present = wide != 0
+    wide = torch.where(present & (present.sum(0) >= FEWEST_PEOPLE), wide, torch.nan)
     centre = wide.nanmean(0).nan_to_num(0)
     scale = (wide - centre).square().nanmean(0).sqrt()
     path.centre.copy_(centre)

@@ -183,7 +183,7 @@ def _run(
     data, schema, folds = design.test, model.schema, []
     if settings.folds:
         # Every fold must know every level, or its probabilities would not line up with the others'.
-        schema = Schema.fit(data.table, plan.variables, graph=plan.graph, origin=data.origin)
+        schema = plan.model_copy(update={"covariates": ()}).schema_of(data)
         plan = ablations.pinned(plan, schema, thresholds=False)
         for repeat in range(settings.repeats):
             folds += person_folds(data.people, settings.folds, plan.seed, repeat)

@@ -20,7 +20,6 @@ from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
 from sominfer.training.fit import fit_plan
 from sominfer.variables.columns import Floats
-from sominfer.variables.schema import Schema
 
 BEST = "best_possible"
 
@@ -60,9 +59,7 @@ class Examiner:
         if not self.folds:
             return self.model, self.train, self.test
         train, test = map(self.test.take, self.folds[fold])
-        plan, data = self.plan, train.data
-        schema = Schema.fit(data.table, plan.variables, plan.covariates, plan.graph, data.origin)
-        return replace(self.model, schema=schema), train, test
+        return replace(self.model, schema=self.plan.schema_of(train.data)), train, test
 
     def _fit(self, data: Dataset, plan: Plan) -> Model:
         return replace(fit_plan(data, plan, quiet=True), quiet=True)

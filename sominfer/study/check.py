@@ -14,7 +14,6 @@ from sominfer.pipeline.values.findings import by_column, cohort_names, look_at
 from sominfer.pipeline.values.summary import summary
 from sominfer.training.experiment import Experiment, load_data, load_experiment
 from sominfer.training.splits import set_test_aside
-from sominfer.variables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,7 @@ def check_experiment(file: Path) -> ExperimentCheck:
     try:
         train, test = set_test_aside(data, experiment.split, experiment.seed)
         lines.append(_size(data.take(test), "Held out for the report"))
-        used = data.table.iloc[train]
-        schema = Schema.fit(
-            used, experiment.variables, experiment.covariates, experiment.graph, data.origin
-        )
+        schema = experiment.schema_of(data.take(train))
         kinds |= {name: str(column.kind) for column in schema.variables for name in column.headers}
         kinds |= {column.name: f"{column.kind} covariate" for column in schema.covariates}
         schema.encode(data.table, data.origin)

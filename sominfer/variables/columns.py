@@ -9,6 +9,8 @@ from pydantic import Field, field_validator, model_validator
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings
+from sominfer.variables import anonymity
+from sominfer.variables.anonymity import OTHER, People
 from sominfer.variables.cells import (
     Floats,
     Level,
@@ -116,7 +118,8 @@ class Column(Settings):
     A cell's code is its level's index, or the number itself if the column has no levels.
     center and scale standardise that number, its logarithm if positive, its power if nonnegative,
     a level's value, or the log cumulative hazard of a time to an event.
-    A number outside `usual` is taken for a slip, and counts as unknown.
+    `seen` is about the range of the training rows. A number outside `usual` is taken for a slip,
+    and counts as unknown.
     """
 
     name: str
@@ -155,10 +158,18 @@ class Column(Settings):
         """Each cell's code, NaN if empty.
 
         A level that training never saw is an error if `strict`, and otherwise counts as unknown,
-        because a rare level can fall wholly among held-out rows.
+        because a rare level can fall wholly among held-out rows. Where training pooled its rare
+        levels, it is one of those.
         """
         if self.discrete and self.threshold is None:
             codes, stray = match_levels(cells, self.levels)
+            if stray.any() and OTHER in self.levels:
+                warn(
+                    f'{place(cells, stray, origin)} counts as "{OTHER}", since under '
+                    f"{anonymity.FEWEST_PEOPLE} people had it in training. To keep a rare level, "
+                    f"list the column's `levels`. {choices(cells[stray].iloc[0], self.levels)}"
+                )
+                return np.where(stray, self.levels.index(OTHER), codes)
             cause = "is not one of its levels"
             remedy = choices(cells[stray].iloc[0], self.levels) if stray.any() else ""
         elif self.threshold is not None:
@@ -223,41 +234,81 @@ class Column(Settings):
         return np.exp(numbers) if self.kind == "positive" else numbers
 
 
-def fit_column(cells: pd.Series, name: str, spec: Variable, origin: str, covariate: bool) -> Column:
+def fit_column(
+    cells: pd.Series, people: People, name: str, spec: Variable, origin: str, covariate: bool
+) -> Column:
     """Work out a column's coding from its training cells and what the user declared."""
-    filled = cells[~blank(cells)]
-    if filled.empty:
+    used = ~blank(cells)
+    if not used.any():
         raise SominferError(f'{origin}: "{name}" has no value in any training row. Leave it out.')
-    had_gaps, usual = len(filled) < len(cells), _usual(filled, spec)
+    had_gaps = not used.all()
+    usual = _usual(cells[used], spec)
     if usual:
-        numbers = read_numbers(filled, origin, spec.bounds)
-        filled = filled[(usual[0] <= numbers) & (numbers <= usual[1])]
+        numbers = read_numbers(cells, origin, spec.bounds)
+        used = (usual[0] <= numbers) & (numbers <= usual[1])
+    filled, people = cells[used], people[used]
     kind = spec.kind or _infer_kind(filled, spec, origin, covariate)
     column = Column(name=name, kind=kind, bounds=spec.bounds, had_gaps=had_gaps)
-    if not column.discrete or spec.binarize is not None:
-        numbers = read_numbers(filled, origin, spec.bounds)
-        column = column.model_copy(update={"seen": (float(numbers.min()), float(numbers.max()))})
-    if spec.binarize is not None:
-        cut = spec.binarize
-        threshold = float(getattr(np, cut)(numbers) if isinstance(cut, str) else cut)
-        column = column.model_copy(update={"threshold": threshold, "levels": ("low", "high")})
-    elif column.discrete:
-        levels = spec.levels or _find_levels(filled, kind, origin)
-        if kind == "binary" and len(levels) > 2:
-            raise SominferError(
-                f'{origin}: "{name}" is declared binary, but has the levels {listing(levels)}. '
-                "Declare another kind, or list the extra ones as missing-value codes."
-            )
+    is_sparse = len(set(people)) < anonymity.FEWEST_PEOPLE
+
+    if column.discrete and spec.binarize is None:
+        levels = spec.levels or _learnt_levels(filled, people, kind, origin)
         column = column.model_copy(update={"levels": levels})
     else:
-        column = column.model_copy(update={"usual": usual})
+        numbers = read_numbers(filled, origin, spec.bounds)
+        if is_sparse:
+            numbers = anonymity.one_digit(numbers)
+        column = column.model_copy(update={"seen": _range(numbers, people)})
+        if spec.binarize is None:
+            column = column.model_copy(update={"usual": usual})
+        else:
+            threshold = _threshold(numbers, people, spec.binarize)
+            column = column.model_copy(update={"threshold": threshold, "levels": ("low", "high")})
+
     codes = column.codes(filled, origin, strict=True)
     if np.ptp(codes) == 0 and not (covariate or spec.levels):
+        if column.levels == (OTHER,):
+            raise SominferError(
+                f'{origin}: no value of "{name}" is shared by {anonymity.FEWEST_PEOPLE} training '
+                "people, so none is kept as a level. List its `levels`, or leave it out."
+            )
         raise SominferError(
             f'{origin}: "{name}" is the same in every training row ({filled.iloc[0]}), '
             "so nothing can be learnt about it. Leave it out."
         )
+    if is_sparse and not column.discrete:
+        codes = anonymity.one_digit(codes)
     return _scaled(column, codes)
+
+
+def _range(numbers: Floats, people: People) -> tuple[float, float]:
+    if _is_short_scale(numbers):
+        return float(numbers.min()), float(numbers.max())
+    return anonymity.shared_range(numbers, people)
+
+
+def _is_short_scale(numbers: Floats) -> bool:
+    return bool((numbers % 1 == 0).all() and np.ptp(numbers) < MAX_INFERRED_STEPS)
+
+
+def _threshold(numbers: Floats, people: People, rule: Literal["mean", "median"] | float) -> float:
+    if rule == "mean":
+        return float(numbers.mean())
+    if rule == "median":
+        return anonymity.shared_median(numbers, people)
+    return rule
+
+
+def _learnt_levels(filled: pd.Series, people: People, kind: Kind, origin: str) -> tuple[Level, ...]:
+    levels = _find_levels(filled, kind, origin)
+    if kind == "binary" and len(levels) > 2:
+        raise SominferError(
+            f'{origin}: "{filled.name}" is declared binary, but has the levels {listing(levels)}. '
+            "Declare another kind, or list the extra ones as missing-value codes."
+        )
+    if kind == "ordinal" or (kind == "binary" and _is_short_scale(as_numbers(filled))):
+        return levels
+    return anonymity.shared_levels(levels, filled, people)
 
 
 def fit_survival(table: pd.DataFrame, name: str, survival: Survival, origin: str) -> Column:
@@ -310,7 +361,7 @@ def _infer_kind(filled: pd.Series, spec: Variable, origin: str, covariate: bool)
         return "continuous"
     if len(np.unique(numbers)) == 2:
         return "binary"
-    if (numbers % 1 == 0).all() and np.ptp(numbers) < MAX_INFERRED_STEPS:
+    if _is_short_scale(numbers):
         return "ordinal"
     skewed = len(numbers) >= 30 and pd.Series(numbers).skew() > 1.5
     if skewed and numbers.min() > 0:

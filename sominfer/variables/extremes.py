@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from sominfer.variables.anonymity import round_above, round_step
 from sominfer.variables.cells import Floats
 
 Mask = NDArray[np.bool_]
@@ -34,6 +35,7 @@ def usual_range(numbers: Floats) -> tuple[float, float] | None:
     """The range outside which one of these numbers, or a new one, is extreme. None if too few.
 
     A number that is extreme only as a logarithm stays inside if others lie as far from the median.
+    The ends are rounded outward, since they follow from single people's values.
     """
     found, median = extreme(numbers), float(np.median(numbers))
     distances = np.abs(numbers - median)
@@ -45,7 +47,9 @@ def usual_range(numbers: Floats) -> tuple[float, float] | None:
     for side in (numbers < median, numbers > median):
         slips = distances[side & (distances > ordered[0])]
         limits.append(float(min([reach, *(slips + ordered[0]) / 2])))
-    return median - limits[0], median + limits[1]
+    low = 0 - round_above(limits[0] - median, round_step(limits[0] / 8))
+    high = round_above(median + limits[1], round_step(limits[1] / 8))
+    return low, high
 
 
 def _far_out(numbers: Floats, by_quantiles: bool = True) -> Mask:

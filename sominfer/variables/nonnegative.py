@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sominfer.settings import Settings
+from sominfer.variables.anonymity import round_step
 from sominfer.variables.cells import Floats
 
 POWERS = (1.0, 0.75, 0.5, 1 / 3)
@@ -50,7 +51,8 @@ def fit_zeros(numbers: Floats) -> Zeros:
 
     whole, average = bool((numbers % 1 == 0).all()), float(numbers.mean())
     least = numbers[numbers > 0].min()
-    edge = float(least / 2 if (numbers == 0).any() else least / 100)
+    # Rounded, since the least number may be one person's.
+    edge = round_step(least / 2 if (numbers == 0).any() else least / 100)
     edge = 0.5 if whole and edge < 0.5 else edge
     sample = np.sort(numbers)[:: -(1 + len(numbers) // MOST_FITTED)]
     above, zeros = sample[sample > 0], (sample == 0).sum()

@@ -14,6 +14,7 @@ from sominfer.censoring import CENSORED
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings, validate
 from sominfer.tables.names import UNNAMED, find_column
+from sominfer.variables.anonymity import People
 from sominfer.variables.columns import Column, Floats, Variable, fit_column, fit_survival
 
 __all__ = ["Column", "Schema", "Variable"]
@@ -45,8 +46,13 @@ class Schema(Settings):
         covariates: Sequence[Declared] = (),
         graph: Literal["chain", "none"] = "chain",
         origin: str = UNNAMED,
+        people: People | None = None,
     ) -> Self:
-        """With `graph="none"` no variable has a parent, whatever is declared."""
+        """With `graph="none"` no variable has a parent, whatever is declared.
+
+        people: whose each row is. By default, each is its own person.
+        """
+        owners = np.arange(len(table), dtype=object) if people is None else people
         specs = [validate(Variable, given, "variables") for given in variables]
         always = [validate(Variable, given, "covariates") for given in covariates]
         _check_names(specs, always)
@@ -56,7 +62,7 @@ class Schema(Settings):
             return tuple(
                 fit_survival(table, name, spec.survival, origin)
                 if spec.survival
-                else fit_column(_cells(table, name, origin), name, spec, origin, covariate)
+                else fit_column(_cells(table, name, origin), owners, name, spec, origin, covariate)
                 for spec in group
                 for name in _members(spec)
             )

@@ -101,8 +101,8 @@ def test_slips_of_many_sizes_do_not_hide_each_other(seed):
     [
         ([1, 2, 3, 4, 5] * 10 + [300], {}, {"kind": "ordinal", "levels": (1, 2, 3, 4, 5)}),
         ([*range(41, 60), 5230], {"binarize": "mean"}, {"threshold": 50}),
-        ([*range(41, 60), 5230], {}, {"kind": "continuous", "center": 50, "seen": (41, 59)}),
-        ([*range(41, 60), 5230], {"bounds": [0, 9000]}, {"seen": (41, 5230)}),
+        ([*range(41, 60), 5230], {}, {"kind": "continuous", "center": 50, "seen": (40, 60)}),
+        ([*range(41, 60), 5230], {"bounds": [0, 9000]}, {"center": 309}),
     ],
 )
 def test_a_wild_cell_sets_no_kind_level_or_threshold_unless_it_is_within_bounds(

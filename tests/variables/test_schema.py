@@ -21,7 +21,7 @@ def column(cells, **declared):
         (["1", "2.0", "1.0"], "binary", (1, 2)),
         ([0, 3, 1, 2], "ordinal", (0, 1, 2, 3)),
         (pd.Categorical(["hi", "lo"], ["lo", "mid", "hi"], True), "ordinal", ("lo", "mid", "hi")),
-        (["a", "b", "c"], "categorical", ("a", "b", "c")),
+        (["a", "b", "c"] * 3, "categorical", ("a", "b", "c")),
         ([0, 25, 50, 100], "continuous", ()),
     ],
 )
@@ -40,6 +40,7 @@ def test_a_threshold_comes_from_the_training_rows():
     assert fitted.codes(pd.Series([29, 31, 500, "low"]), "").tolist() == [0, 1, 1, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*counts as")
 @pytest.mark.parametrize(
     ("cells", "declared", "message"),
     [
@@ -51,6 +52,7 @@ def test_a_threshold_comes_from_the_training_rows():
         ([0, 1, 9], {"kind": "binary"}, "missing-value codes"),
         ([0, 50, 999], {"bounds": [0, 100]}, "outside the declared bounds"),
         ([f"p{i}" for i in range(99)], {}, "99 different values"),
+        ([f"p{i}" for i in range(30)], {}, "List its `levels`"),
     ],
 )
 def test_a_column_that_cannot_be_learnt_names_its_cause(cells, declared, message):
@@ -75,5 +77,5 @@ def test_numbers_come_back_in_their_own_units(numbers, kind):
 
 @given(st.lists(st.sampled_from(["a", "B", "no", "None", "é", "=1"]), min_size=2, unique=True))
 def test_text_levels_come_back_as_written(cells):
-    fitted = column(cells)
+    fitted = column(cells * 3)
     assert answers.decode(fitted, fitted.codes(pd.Series(cells), "")).tolist() == cells
