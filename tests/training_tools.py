@@ -61,6 +61,28 @@ class Dropping(Means):
     dropout = 0.5
 
 
+class Tied(Means):
+    """Two layers with one weight, and a buffer that is a view of another."""
+
+    def __init__(self, shapes, width):
+        super().__init__(shapes, width)
+        self.first, self.second = nn.Linear(width, width), nn.Linear(width, width)
+        self.second.weight = self.first.weight
+        self.register_buffer("table", torch.eye(width))
+        self.register_buffer("row", self.table[0])
+
+    def forward(self, signals):
+        return self.second(self.first(super().forward(signals)).tanh()) + self.row
+
+
+class Stateful(Means):
+    def get_extra_state(self):
+        return {"calls": 0}
+
+    def forward(self, signals):
+        raise AssertionError("training began")
+
+
 class Misshapen(Means):
     def forward(self, signals):
         return super().forward(signals)[:, :1]

@@ -162,7 +162,7 @@ def test_a_frozen_encoder_stays_as_it_was_trained(study, tmp_path):
         assert_close(path.state_dict(), given, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("encoder", ["fine", "training_tools:Dropping"])
+@pytest.mark.parametrize("encoder", ["fine", "training_tools:Dropping", "training_tools:Tied"])
 @pytest.mark.slow
 def test_other_encoders_train_save_and_load(study, tmp_path, encoder):
     model = si.fit(nights(study), ["energy"], **QUICK | {"model": SMALL | {"encoder": encoder}})
@@ -183,6 +183,7 @@ def test_a_modality_can_be_left_out_but_not_made_up(study):
     ("encoder", "message"),
     [
         ("Misshapen", r"must return \(nights, self.width\)"),
+        ("Stateful", "is not a dense tensor, so it could not be saved"),
         ("Greedy", "Out of memory. Lower training.batch_hours from 256, .* --accumulate 2"),
     ],
 )

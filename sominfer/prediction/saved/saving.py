@@ -129,7 +129,16 @@ def write_model(
 
 
 def packed_weights(weights: dict[str, Tensor]) -> bytes:
-    return safetensors.save({name: w.detach().cpu().contiguous() for name, w in weights.items()})
+    """Each weight is copied, since safetensors refuses those that share memory, as tied ones do."""
+    copies = {}
+    for name, weight in weights.items():
+        if not isinstance(weight, Tensor) or weight.layout != torch.strided:
+            raise SominferError(
+                f'model.encoder: "{name}" in its state_dict is not a dense tensor, so it could not '
+                "be saved. Make it one, or leave it out of the state_dict."
+            )
+        copies[name] = weight.detach().cpu().clone(memory_format=torch.contiguous_format)
+    return safetensors.save(copies)
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str]:
