@@ -29,22 +29,36 @@ EventKind = Literal[
     "mixed_apnoea",
     "apnoea",  # of a type that the source does not give
     "hypopnoea",
+    "apnoea_minute",  # a minute that holds any number of apnoeas or hypopnoeas, or part of one
     "rera",
     "arousal",
     "desaturation",
     "limb_movement",
     "artefact",
-    "other",
+    "other",  # only in stores of format 2
 ]
+APNOEAS: tuple[EventKind, ...] = ("obstructive_apnoea", "central_apnoea", "mixed_apnoea", "apnoea")
+RESPIRATORY: tuple[EventKind, ...] = (*APNOEAS, "hypopnoea")
+
+FILE_UNREAD = Flag("annotations", "a file could not be read")
+STAGES_CUT_SHORT = Flag("stages", "they stop during sleep, long before the recording does")
 
 
 class Event(NamedTuple):
-    """Times are in seconds from the recording's first sample. `label` is the source's own text."""
+    """Times are in seconds from the recording's first sample.
+
+    duration_s: 0 if it is not known.
+    depth_pct: the points of SpO2 that a desaturation loses, or 0 if that is not known.
+    """
 
     kind: EventKind
     onset_s: float
     duration_s: float
-    label: str = ""
+    depth_pct: float = 0
+
+    @property
+    def end_s(self) -> float:
+        return self.onset_s + self.duration_s
 
 
 @dataclass(frozen=True)
@@ -66,11 +80,18 @@ class Scoring:
     automatic: bool = False
     flags: tuple[Flag, ...] = ()
 
+    @property
+    def hypnogram_is_lost(self) -> bool:
+        """The night may well have been staged, but its stages could not be read."""
+        if self.stages is not None:
+            return False
+        return any(flag == FILE_UNREAD or flag.subject == "stages" for flag in self.flags)
+
     def cut(self, start_s: int, stop_s: int) -> "Scoring":
         events = (
             event._replace(onset_s=event.onset_s - start_s)
             for event in self.events
-            if start_s <= event.onset_s + event.duration_s and event.onset_s < stop_s
+            if start_s <= event.end_s and event.onset_s < stop_s
         )
         return replace(
             self,

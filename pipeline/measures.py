@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sominfer.featurize.flags import flags_cell
+from sominfer.featurize.measures.events import ahi_rule
 from sominfer.featurize.measures.night import night_measures
 from sominfer.featurize.window import sleep_window
 from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort
@@ -54,6 +55,7 @@ def measures(store: str | PathLike[str]) -> pd.DataFrame:
             "window": source,
             "recording_min": night.seconds / 60,
             "window_min": (stop_s - start_s) / 60,
+            "ahi_rule": ahi_rule(night.scoring),
         }
         rows.append(about | night_measures(night, features.recipe))
     return pd.DataFrame(rows)

@@ -9,3 +9,5 @@ channels:
   spo2: [SpO2, SaO2]
   eog: [E1 minus M2, E2 minus M1]
   emg: [Lchin minus Cchin, Rchin minus Cchin, Lchin minus Rchin]
+annotations:
+  events: {Unsure: mixed_apnoea}

@@ -9,3 +9,5 @@ channels:
   spo2: [SpO2]
   eog: [EOG-L, EOG-R]
   emg: [EMG]
+annotations:
+  events: {Unsure: hypopnoea}

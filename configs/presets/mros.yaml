@@ -9,3 +9,5 @@ channels:
   spo2: [SaO2, SpO2]
   eog: [LOC minus A2, E1 minus M2, LOC-A2, E1-M2, ROC minus A1, E2 minus M1]
   emg: [L Chin minus R Chin, L Chin-R Chin]
+annotations:
+  events: {Unsure: hypopnoea}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize.measures.periods import STAGES, ratio
-from sominfer.featurize.scoring import Scoring, Stage
+from sominfer.featurize.scoring import STAGES_CUT_SHORT, Scoring, Stage
 from sominfer.featurize.window import lights
 
 SLEEP_STAGES = ("n1", "n2", "n3", "rem")
@@ -17,7 +17,7 @@ def hypnogram_measures(scoring: Scoring) -> dict[str, float]:
     """Measures of the time in bed: between the lights, or else the whole scored hypnogram."""
     stages = _in_bed(scoring)
     measures = _measure(stages)
-    if (stages == Stage.UNSCORED).all():
+    if (stages == Stage.UNSCORED).all() or STAGES_CUT_SHORT in scoring.flags:
         return dict.fromkeys(measures, math.nan)
     return measures
 
@@ -52,6 +52,7 @@ def _measure(stages: NDArray[np.int8]) -> dict[str, float]:
         "rem_latency_min": _minutes_to(period == Stage.REM),
         "n3_latency_min": _minutes_to(period == Stage.N3),
         "waso_min": int(awake.sum()) / 60 if asleep.size else math.nan,
+        "waso_with_final_wake_min": _wake_after_onset_min(stages),
         **{f"{name}_min": seconds[name] / 60 for name in STAGES},
         "unscored_min": int((stages == Stage.UNSCORED).sum()) / 60,
         **{f"{name}_pct": ratio(100 * seconds[name], asleep.size) for name in SLEEP_STAGES},
@@ -61,6 +62,13 @@ def _measure(stages: NDArray[np.int8]) -> dict[str, float]:
         "transition_index": ratio(3600 * sum(transitions.values()), asleep.size),
         **{f"transitions_{old}_to_{new}": count for (old, new), count in transitions.items()},
     }
+
+
+def _wake_after_onset_min(stages: NDArray[np.int8]) -> float:
+    has_slept = np.logical_or.accumulate(stages > Stage.WAKE)
+    if not has_slept.any():
+        return math.nan
+    return int((stages[has_slept] == Stage.WAKE).sum()) / 60
 
 
 def _minutes_to(flags: NDArray[np.bool_]) -> float:

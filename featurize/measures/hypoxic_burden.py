@@ -20,7 +20,7 @@ def event_area_pct_min(spo2_pct: Array, events: Sequence[Event]) -> float:
     """The area under each event's baseline, summed. spo2_pct: (seconds,), NaN in a drop-out."""
     if not events:
         return 0.0
-    ends_s = np.sort([round(event.onset_s + event.duration_s) for event in events])
+    ends_s = np.sort([round(event.end_s) for event in events])
     duration_s = round(np.mean([event.duration_s for event in events]))
     start_s, stop_s = _search_window(spo2_pct, ends_s, min(max(duration_s, 0), BASELINE_S))
     baselines = np.fmax.reduce(_around(spo2_pct, ends_s, -BASELINE_S, 0), axis=1)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize.measures.desaturations import find_desaturations
-from sominfer.featurize.measures.events import RESPIRATORY, breathing_was_scored, events_in
+from sominfer.featurize.measures.events import breathing_was_scored, events_in
 from sominfer.featurize.measures.hypoxic_burden import event_area_pct_min
 from sominfer.featurize.measures.periods import Mask, is_staged, per_hour, periods, ratio
-from sominfer.featurize.scoring import Scoring
+from sominfer.featurize.scoring import RESPIRATORY, Scoring
 
 COLUMNS = (
     "spo2_by_sleep",
@@ -32,7 +32,7 @@ def oximetry_measures(
 ) -> dict[str, float]:
     """Over usable sleep, or without a hypnogram the usable window. Both arrays are (seconds,)."""
     measures = dict.fromkeys(COLUMNS, math.nan)
-    if spo2_pct is None or usable is None:
+    if spo2_pct is None or usable is None or scoring.hypnogram_is_lost:
         return measures
     by_sleep = is_staged(scoring)
     period = periods(scoring, usable.size)["sleep" if by_sleep else "all"]

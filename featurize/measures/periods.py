@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize.scoring import Scoring, Stage
-from sominfer.featurize.window import sleep_window
+from sominfer.featurize.window import lights, sleep_window
 
 Mask = NDArray[np.bool_]
 
@@ -16,11 +16,12 @@ STAGES = {"wake": Stage.WAKE, "n1": Stage.N1, "n2": Stage.N2, "n3": Stage.N3, "r
 def periods(scoring: Scoring, seconds: int) -> dict[str, Mask]:
     """(seconds,) flags for each stage, "nrem", "sleep" and "all", within the sleep window.
 
-    Without a hypnogram only "all" holds any second.
+    Without a hypnogram only "all" holds any second, and not even that if a hypnogram that could
+    not be read would have set the window.
     """
     start_s, stop_s, _ = sleep_window(scoring, seconds)
     inside = np.zeros(seconds, bool)
-    inside[start_s:stop_s] = True
+    inside[start_s:stop_s] = not (scoring.hypnogram_is_lost and None in lights(scoring, seconds))
     stages = np.full(seconds, Stage.UNSCORED) if scoring.stages is None else scoring.stages
     flags = {name: inside & (stages == stage) for name, stage in STAGES.items()}
     nrem = flags["n1"] | flags["n2"] | flags["n3"]

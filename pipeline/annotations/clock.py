@@ -1,126 +1,60 @@
-"""Clock times and dates, as seconds from a recording's first sample."""
+"""Clock times and dates, placed on the recording's own time."""
 
 import re
 from collections.abc import Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 
 from sominfer.pipeline.annotations.marks import IN_YAML, NightHeader, Unusable
 from sominfer.pipeline.annotations.settings import Annotations
 
-DAY_S = 86_400
+HOUR_S = 3600
+DAY_S = 24 * HOUR_S
 SLACK_S = 60  # a last partial epoch, and scoring that starts on the next half minute
+# A reading that puts this share as many rows into the recording as the best one is its rival.
+RIVAL_FRACTION = 0.9
+HOURS_OF_CHANGE = (1, 2, 3)  # summer time skips or repeats one of these
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE = re.compile(r"(\d{4}|\d\d?)[-/. ](\d\d?|[a-z]{3})[-/. ](\d{4}|\d\d?)(?:,? +|[t-]|$)")
 _TIME = re.compile(r"(\d{1,3})[:.]([0-5]\d)[:.]([0-5]\d(?:[.,]\d+)?)\s*(?:([ap])\.?m\.?)?")
 # What anonymisers and libraries write when they have no date.
 _NO_DATES = (date(1985, 1, 1), date(1970, 1, 1), date(2000, 1, 1))
+_UNIX_EPOCH = ("1970", "01", "01")
+
+Times = list[float]
 
 
 class Stamp(NamedTuple):
     day: tuple[str, str, str] | None
     seconds: float
+    may_be_twelve_hour: bool = False  # its hour is from 1 to 12, with no am or pm
 
 
 def parse_stamp(text: str) -> Stamp | None:
     """hh:mm:ss or hh.mm.ss, with or without a date before it."""
     text = text.strip().lower()
-    day = None if _TIME.fullmatch(text) else _DATE.match(text)
-    # A spreadsheet gives midnight as the date alone.
-    clock = _TIME.fullmatch((text[day.end() :] or "0:00:00") if day else text)
+    day = None
+    if not _TIME.fullmatch(text) and (found := _DATE.match(text)):
+        day = found[1], found[2], found[3]
+        text = text[found.end() :] or "0:00:00"  # a spreadsheet gives midnight as the date alone
+    clock = _TIME.fullmatch(text)
     if not clock:
         return None
-    hours = int(clock[1]) % 12 + 12 * (clock[4] == "p") if clock[4] else int(clock[1])
-    seconds = 3600 * hours + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-    return Stamp((day[1], day[2], day[3]) if day else None, seconds)
+    hour, half = int(clock[1]), clock[4]
+    if half:
+        hour = hour % 12 + (12 if half == "p" else 0)
+    seconds = HOUR_S * hour + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+    return Stamp(day, seconds, not half and 1 <= hour <= 12)
 
 
 def time_of_day_s(moment: datetime | time) -> float:
-    return 3600 * moment.hour + 60 * moment.minute + moment.second + moment.microsecond / 1e6
+    return HOUR_S * moment.hour + 60 * moment.minute + moment.second + moment.microsecond / 1e6
 
 
-def place(stamps: Sequence[Stamp], night: NightHeader, settings: Annotations) -> list[float]:
-    """Each stamp's second in the recording. Two readings that both fit are refused."""
-    elapsed = [stamp.seconds for stamp in stamps]
-    dated = all(stamp.day for stamp in stamps)
-    if not stamps or (settings.times == "elapsed" and not dated):
-        return elapsed
-    may_be_elapsed = settings.times is None and not any(stamp.day for stamp in stamps)
-    if night.start is None:
-        if may_be_elapsed and not elapsed[0]:
-            return elapsed
-        raise Unusable(
-            "it gives clock times, and the recording does not say when it starts. Give seconds "
-            f'from the start, or, if these are such times, add "times: elapsed" {IN_YAML}.'
-        )
-    if dated and settings.times != "clock":
-        return _by_date(stamps, night, night.start, settings.day_first)
-    clock = _by_time_of_day(elapsed, night, night.start)
-    if not may_be_elapsed or clock == elapsed:
-        return clock
-    fits_clock, fits_elapsed = (_inside(times, night) == len(stamps) for times in (clock, elapsed))
-    if fits_clock and fits_elapsed:
-        raise Unusable(
-            "its times fit the recording both as clock times and as time from the start. "
-            f'Add "times: clock" or "times: elapsed" {IN_YAML}.'
-        )
-    return elapsed if fits_elapsed or not (fits_clock or elapsed[0]) else clock
-
-
-def _inside(times_s: Sequence[float], night: NightHeader) -> int:
-    return sum(-SLACK_S <= time_s <= night.seconds + SLACK_S for time_s in times_s)
-
-
-def _by_time_of_day(clock_s: Sequence[float], night: NightHeader, start: datetime) -> list[float]:
-    start_s = time_of_day_s(start)
-    if night.seconds < DAY_S - 2 * SLACK_S:
-        return [nearest(time_s - start_s, night.seconds / 2) for time_s in clock_s]
-    # A time of day comes round again, so only the order of the rows tells the day.
-    times_s = [nearest(clock_s[0] - start_s, DAY_S / 2 - SLACK_S)]
-    for time_s in clock_s[1:]:
-        times_s.append(nearest(time_s - start_s, times_s[-1] + DAY_S / 2 - 3600))
-    return times_s
-
-
-def nearest(time_s: float, target_s: float) -> float:
+def nearest(time_s: float, target_s: float, period_s: float = DAY_S) -> float:
     """The same time of day, on the day that brings it nearest to the target."""
-    return time_s + DAY_S * round((target_s - time_s) / DAY_S)
-
-
-def _by_date(
-    stamps: Sequence[Stamp], night: NightHeader, start: datetime, day_first: bool | None
-) -> list[float]:
-    readings = []
-    for order in (True, False) if day_first is None else (day_first,):
-        try:
-            days = {d: _date(d, order, start.year) for d in {s.day for s in stamps} if d}
-        except ValueError:
-            continue
-        midnights = {d: (datetime.combine(days[d], time()) - start).total_seconds() for d in days}
-        readings.append([midnights[s.day] + s.seconds for s in stamps if s.day])
-    if not readings:
-        raise Unusable(f"some of its dates do not exist. Mend them, or day_first {IN_YAML}.")
-    # The wrong order turns a night that crosses midnight into a month.
-    best = max(readings, key=lambda times: (_inside(times, night), min(times) - max(times)))
-    if not _inside(best, night):
-        raise Unusable(
-            f"it starts on {'/'.join(stamps[0].day or ())}, and nothing in it lies in the "
-            f"recording, which starts on {start:%d %b %Y at %H:%M:%S}. If it is this night's, "
-            f'check day_first, or add "times: clock" {IN_YAML} to go by the time of day alone.'
-        )
-    return best
-
-
-def _date(parts: tuple[str, str, str], day_first: bool, near_year: int) -> date:
-    if len(parts[0]) == 4:
-        year, month, day = parts
-    elif day_first or parts[1].isalpha():
-        day, month, year = parts
-    else:
-        month, day, year = parts
-    century = 0 if len(year) == 4 else 100 * round((near_year - int(year)) / 100)
-    month_number = _MONTHS.index(month) + 1 if month.isalpha() else int(month)
-    return date(century + int(year), month_number, int(day))
+    return time_s + period_s * round((target_s - time_s) / period_s)
 
 
 def lag_s(theirs: datetime | None, ours: datetime | None) -> float:
@@ -132,3 +66,148 @@ def lag_s(theirs: datetime | None, ours: datetime | None) -> float:
         return 0
     exact_s = (theirs - ours).total_seconds()
     return nearest(exact_s, 0) if undated else exact_s
+
+
+def place(
+    stamps: Sequence[Stamp], night: NightHeader, settings: Annotations, by_clock: bool = False
+) -> Times:
+    """Each stamp's second in the recording. `by_clock`: the format has no elapsed times."""
+    elapsed = [stamp.seconds for stamp in stamps]
+    dated = all(stamp.day for stamp in stamps)
+    # MNE writes time from the start as a date in 1970.
+    if all(stamp.day == _UNIX_EPOCH for stamp in stamps):
+        return elapsed
+    if settings.times == "elapsed" and not (dated or by_clock):
+        return elapsed
+    may_be_elapsed = not (by_clock or settings.times or any(stamp.day for stamp in stamps))
+    if night.start is None:
+        if may_be_elapsed and elapsed[0] == 0:
+            return elapsed
+        raise Unusable(
+            "it gives clock times, and the recording does not say when it starts. Give seconds "
+            f'from the start, or, if these are such times, add "times: elapsed" {IN_YAML}.'
+        )
+    clock = _by_time_of_day(stamps, night.seconds, night.start)
+    if dated and settings.times != "clock":
+        clock = _by_date(stamps, clock, night, night.start, settings.day_first)
+    if may_be_elapsed and _is_elapsed(elapsed, clock, night.seconds):
+        return elapsed
+    _refuse_clock_change(clock, night.seconds, night.start)
+    return clock
+
+
+def _inside(times_s: Times, seconds: int) -> int:
+    return sum(-SLACK_S <= time_s <= seconds + SLACK_S for time_s in times_s)
+
+
+def _steps_back(times_s: Times) -> int:
+    return sum(later_s < time_s - HOUR_S for time_s, later_s in pairwise(times_s))
+
+
+def _fit(times_s: Times, seconds: int) -> tuple[int, int]:
+    return _inside(times_s, seconds), -_steps_back(times_s)
+
+
+def _is_elapsed(elapsed: Times, clock: Times, seconds: int) -> bool:
+    """Most rows decide, so that one stray row moves no other. Two fitting readings are refused."""
+    crosses_midnight = _steps_back(elapsed) > _steps_back(clock)
+    if clock == elapsed or crosses_midnight:
+        return False
+    as_elapsed, as_clock = _inside(elapsed, seconds), _inside(clock, seconds)
+    if min(as_elapsed, as_clock) <= RIVAL_FRACTION * max(as_elapsed, as_clock):
+        return as_elapsed > as_clock
+    # Scoring starts with the recording, to the second, in one reading only.
+    if abs(clock[0]) < 1 or elapsed[0] == 0:
+        return elapsed[0] == 0
+    raise Unusable(
+        "its times fit the recording both as clock times and as time from the start. "
+        f'Add "times: clock" or "times: elapsed" {IN_YAML}.'
+    )
+
+
+def _by_time_of_day(stamps: Sequence[Stamp], seconds: int, start: datetime) -> Times:
+    from_start_s = [stamp.seconds - time_of_day_s(start) for stamp in stamps]
+    readings = [_unwrapped(from_start_s, seconds, DAY_S)]
+    if all(stamp.may_be_twelve_hour for stamp in stamps):
+        readings.append(_unwrapped(from_start_s, seconds, DAY_S // 2))
+    return max(readings, key=lambda times_s: _fit(times_s, seconds))
+
+
+def _unwrapped(from_start_s: Times, seconds: int, period_s: int) -> Times:
+    if seconds < period_s - 2 * SLACK_S:
+        return [nearest(time_s, seconds / 2, period_s) for time_s in from_start_s]
+    # The clock comes round again within the recording, so only the order of the rows tells.
+    times_s = [nearest(from_start_s[0], period_s / 2 - SLACK_S, period_s)]
+    for time_s in from_start_s[1:]:
+        times_s.append(nearest(time_s, times_s[-1] + period_s / 2 - HOUR_S, period_s))
+    return times_s
+
+
+def _by_date(
+    stamps: Sequence[Stamp],
+    undated_s: Times,
+    night: NightHeader,
+    start: datetime,
+    day_first: bool | None,
+) -> Times:
+    readings = []
+    for order in (True, False) if day_first is None else (day_first,):
+        try:
+            days = {stamp.day for stamp in stamps if stamp.day}
+            midnights_s = {day: _midnight_s(day, order, start) for day in days}
+        except ValueError:
+            continue
+        readings.append([midnights_s[stamp.day] + stamp.seconds for stamp in stamps if stamp.day])
+    if not readings:
+        raise Unusable(f"some of its dates do not exist. Mend them, or day_first {IN_YAML}.")
+    # The wrong order turns a night that crosses midnight into a month.
+    best = max(readings, key=lambda times: (_inside(times, night.seconds), min(times) - max(times)))
+    # Twelve-hour times are half a day out at most, and so are the rows after midnight of an export
+    # that gives every row the evening's date a whole day.
+    is_this_night = (
+        min(abs(one - other) for one, other in zip(best, undated_s, strict=True)) < DAY_S
+    )
+    if is_this_night and _inside(undated_s, night.seconds) > _inside(best, night.seconds):
+        return undated_s
+    if not _inside(best, night.seconds):
+        raise Unusable(
+            f"it starts on {'/'.join(stamps[0].day or ())}, and nothing in it lies in the "
+            f"recording, which starts on {start:%d %b %Y at %H:%M:%S}. If it is this night's, "
+            f'check day_first, or add "times: clock" {IN_YAML} to go by the time of day alone.'
+        )
+    return best
+
+
+def _midnight_s(parts: tuple[str, str, str], day_first: bool, start: datetime) -> float:
+    if len(parts[0]) == 4:
+        year, month, day = parts
+    elif day_first or parts[1].isalpha():
+        day, month, year = parts
+    else:
+        month, day, year = parts
+    century = 0 if len(year) == 4 else 100 * round((start.year - int(year)) / 100)
+    month_number = _MONTHS.index(month) + 1 if month.isalpha() else int(month)
+    return (datetime(century + int(year), month_number, int(day)) - start).total_seconds()
+
+
+def _refuse_clock_change(times_s: Times, seconds: int, start: datetime) -> None:
+    """Summer time repeats an hour of the clock, or skips one. A recording runs on through both."""
+    for hour in HOURS_OF_CHANGE:
+        from_s = (hour * HOUR_S - time_of_day_s(start)) % DAY_S
+        to_s = from_s + HOUR_S
+        if from_s >= seconds or not times_s[0] < from_s:
+            continue
+        within = [from_s <= time_s < to_s for time_s in times_s]
+        repeats = any(
+            within[at] and within[at + 1] and times_s[at + 1] < times_s[at] - 5 * SLACK_S
+            for at in range(len(times_s) - 1)
+        )
+        morning = start + timedelta(seconds=from_s)
+        is_a_spring_sunday = morning.weekday() == 6 and morning.month in (3, 9, 10)
+        runs_over = seconds + SLACK_S < max(times_s) <= seconds + HOUR_S + SLACK_S
+        skips = not any(within) and max(times_s) >= to_s and (runs_over or is_a_spring_sunday)
+        if repeats or skips:
+            raise Unusable(
+                f"the clocks change at about {hour}:00 in it, as for summer time, so its rows "
+                "cannot be placed. Export it with seconds from the start."
+            )

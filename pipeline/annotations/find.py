@@ -1,4 +1,4 @@
-"""Which annotation files belong to which recording, from their names alone.
+"""Which annotation files belong to which recording, mostly from their names.
 
 Each folder is listed once, and each name is looked up in a dict, so the time grows in step with
 the number of files.
@@ -12,17 +12,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import translate
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
 from sominfer.errors import SominferError, count, listing
+from sominfer.pipeline.annotations import sniff
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.recordings.find import SUFFIXES, stem
 from sominfer.tables.table_format import fold
 
 # What follows a recording's name, in the order in which two files that disagree are believed.
-_ENDINGS = (
-    ".eannot", ".annot", "-nsrr.xml", "-profusion.xml", ".xml",
+_PLAIN_ENDINGS = (
+    ".eannot", ".annot", "-nsrr.xml", "-profusion.xml", ".rml", "_respevt.txt",
     *(
         f"{mark}{word}{suffix}"
         for suffix in (".edf", ".tsv", ".csv", ".txt")
@@ -31,6 +33,9 @@ _ENDINGS = (
     ),
     ".st", ".hyp", ".arousal", ".apn",
 )  # fmt: skip
+# Any program may leave a file with one of these, so its content decides.
+_VAGUE_ENDINGS = (".xml", ".txt", ".tsv", ".csv", ".json")
+_ENDINGS = (*_PLAIN_ENDINGS[:4], ".xml", *_PLAIN_ENDINGS[4:], *_VAGUE_ENDINGS[1:])
 _RANK = {ending: rank for rank, ending in enumerate(_ENDINGS)}
 _LENGTHS = sorted({len(ending) for ending in _ENDINGS})
 _LAST_PARTS = tuple({ending[ending.rindex(".") :] for ending in _ENDINGS})
@@ -38,7 +43,13 @@ _SIGNAL_WORD = re.compile(r"[-_ ](psg|eeg|ieeg|meg)$")
 # The last letter of a Sleep-EDF name is 0 for the recording, and the scorer's for the hypnogram.
 _SLEEP_EDF = re.compile(r"(s[ct]\d{4}[a-z])[a-z0-9]")
 _RESMED = re.compile(r"(\d{8}_\d{6})_(eve|brp|pld|sad|sa2)\.edf")
-_NEVER = (".json", ".hea", ".dat", ".vhdr", ".vmrk", ".eeg", ".fdt")
+_DOMINO = re.compile(
+    r"(?:sleep profile|flow events|spo2 events|classification arousals?|plm events|markers?)"
+    r"(?: - (.+))?\.txt"
+)
+_WORD_BORDER = re.compile(r"(?<![^\W_])|(?![^\W_])")
+MOST_SNIFFED = 200
+_NEVER = (".hea", ".dat", ".vhdr", ".vmrk", ".eeg", ".fdt")
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,22 @@ class _File(NamedTuple):
     folder: str
     name: str
     within: str  # its path in the folder that was searched, folded
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder, self.name)
+
+    @property
+    def folded(self) -> str:
+        return self.within.rpartition("/")[2]
+
+
+class _Claim(NamedTuple):
+    """Whose a file is. Of two files that disagree, the one with the lower rank is believed."""
+
+    rank: int
+    ids: list[str]
+    for_all: bool = False  # it is one table of all recordings
 
 
 class _Names:
@@ -107,9 +134,12 @@ class _Pattern:
 
     def subject(self, file: _File) -> str | None:
         """What it matches: the file's name, or else its path. None if neither."""
-        name = file.within.rpartition("/")[2]
-        subject = file.within if "/" in self.text else name
-        return subject if self._whole.match(subject) and not name.endswith(_NEVER) else None
+        subject = file.within if "/" in self.text else file.folded
+        # A * at the end would take the sidecars of BIDS too.
+        is_sidecar = subject.endswith(".json") and not fold(self.text).endswith(".json")
+        if is_sidecar or subject.endswith(_NEVER) or not self._whole.match(subject):
+            return None
+        return subject
 
     def ids_in(self, subject: str) -> list[str]:
         """What {id} could be, the longest first. A * beside it never takes part of a word."""
@@ -133,12 +163,15 @@ class _Search:
         self.matched: set[str] = set()
         self.orphans: list[str] = []
         self.ambiguous: list[str] = []
+        self.passed_over: list[_File] = []  # they may be scoring, by their names
 
     def match(self, files: list[_File], names: _Names) -> None:
         unclaimed = []
         for file in files:
             claim = self._by_pattern(file, names) if self.patterns else _by_ending(file, names)
             if claim is None:
+                if _may_be_scoring(file, names):
+                    self.passed_over.append(file)
                 continue
             rank, ids, for_all = claim
             if len(ids) > 1 and not for_all:
@@ -153,18 +186,18 @@ class _Search:
         if unclaimed:
             self._note_orphans(unclaimed, files)
 
-    def _by_pattern(self, file: _File, names: _Names) -> tuple[int, list[str], bool] | None:
+    def _by_pattern(self, file: _File, names: _Names) -> _Claim | None:
         unclaimed = None
         for rank, pattern in enumerate(self.patterns):
             if (subject := pattern.subject(file)) is None:
                 continue
             self.matched.add(pattern.text)
             if not pattern.has_id:
-                return rank, list(names.ids), self.shared_table
+                return _Claim(rank, list(names.ids), self.shared_table)
             for name in pattern.ids_in(subject):
                 if ids := names.called(name, file):
-                    return rank, ids, False
-            unclaimed = rank, list[str](), False
+                    return _Claim(rank, ids)
+            unclaimed = _Claim(rank, [])
         return unclaimed
 
     def _pair_resmed(self, files: list[_File], names: _Names) -> None:
@@ -190,27 +223,45 @@ class _Search:
                 present.add(file.name, file.name)
         for file in unclaimed:
             claim = self._by_pattern(file, present) if self.patterns else _by_ending(file, present)
-            if claim and not claim[1]:
+            if claim and not claim.ids:
                 self.orphans.append(file.name)
 
 
-def _by_ending(file: _File, names: _Names) -> tuple[int, list[str], bool] | None:
-    """The ending's rank, and the recordings so named. None if it looks like no annotation."""
-    name = file.within.rpartition("/")[2]
+def _by_ending(file: _File, names: _Names) -> _Claim | None:
+    """None if the file looks like no annotation. With no ids, it is of another recording."""
+    name = file.folded
     if not name.endswith(_LAST_PARTS):
         return None
+    if domino := _DOMINO.fullmatch(name):
+        if domino[1]:
+            return _Claim(0, names.called(domino[1], file))
+        return _Claim(0, list(names.ids))
     endings = [name[-size:] for size in _LENGTHS if name[-size:] in _RANK and size < len(name)]
     for ending in endings:
-        if ids := names.called(name.removesuffix(ending), file):
-            return _RANK[ending], ids, False
-    # Any program may leave an .xml in a folder.
-    return (0, [], False) if endings and endings != [".xml"] else None
+        # A BIDS recording's JSON has its very name, and is passed over by its content.
+        ids = names.called(name.removesuffix(ending), file)
+        if ids and (ending in _PLAIN_ENDINGS or sniff.looks_like_scoring(file.path)):
+            return _Claim(_RANK[ending], ids)
+    if set(endings).isdisjoint(_PLAIN_ENDINGS):
+        return None
+    return _Claim(0, [])
+
+
+def _may_be_scoring(file: _File, names: _Names) -> bool:
+    """Whether its name holds a recording's, or it lies beside a recording that is alone."""
+    name = file.folded
+    if not name.endswith((*sniff.SUFFIXES, *_PLAIN_ENDINGS)) or name.endswith("_events.json"):
+        return False
+    if len(names.ids) == 1 and not name.endswith((".xlsx", ".xls")):
+        return True
+    borders = [found.start() for found in _WORD_BORDER.finditer(name)]
+    return any(names.called(name[start:stop], file) for start, stop in combinations(borders, 2))
 
 
 def find_annotations(
     recordings: Mapping[str, Sequence[Path]], settings: Annotations | None = None
 ) -> Located:
-    """`recordings` gives each id's files of samples. No file is opened."""
+    """`recordings` gives each id's files of samples."""
     settings = settings or Annotations()
     search, warnings = _Search(settings), []
     groups: dict[str, _Names] = defaultdict(_Names)
@@ -222,7 +273,9 @@ def find_annotations(
     else:
         for folder, names in groups.items():
             try:
-                files = [_File(folder, e.name, fold(e.name)) for e in _list(folder) if e.is_file()]
+                # A link that leads nowhere counts, so that it is missed aloud.
+                entries = [entry for entry in _list(folder) if not entry.is_dir()]
+                files = [_File(folder, entry.name, fold(entry.name)) for entry in entries]
             except OSError as error:
                 warnings.append(f"{folder}: {error.strerror}, so no annotations were sought in it.")
             else:
@@ -285,6 +338,16 @@ def _warnings(search: _Search, result: dict[str, list[Path]], settings: Annotati
         warnings.append(
             f"No recording was found for {count(len(search.orphans), 'annotation file')}: "
             f"{listing(sorted(search.orphans), 6)}. Check the names, or give annotations.pattern."
+        )
+    unread = [
+        file.name
+        for file in sorted(search.passed_over)[:MOST_SNIFFED]
+        if file.folded.endswith(_PLAIN_ENDINGS) or sniff.looks_like_scoring(file.path)
+    ]
+    if unread:
+        warnings.append(
+            f"These files may hold scoring, and are not read: {listing(unread, 6)}. To read them, "
+            'give their names under annotations.pattern, as in "{id}_scored.txt".'
         )
     if search.ambiguous:
         warnings.append(

@@ -1,18 +1,26 @@
 """What every reader takes and gives: the night's header, and a file's labelled stretches."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sominfer.errors import SominferError, duration
+from sominfer.featurize.flags import Flag
 
+UNALIGNED = Flag("annotations", "a file's length or start is not the recording's")
 MAX_FILE_BYTES = 2**25
 MAX_MARKS = 500_000
 AGAIN = "Download or export it again."
 IN_YAML = "under annotations in the cohort's YAML"
+_DEPTH_FIELDS = {
+    "desaturation": "depth", "drop": "depth", "depth": "depth",
+    "spo2baseline": "baseline", "o2before": "baseline",
+    "spo2nadir": "nadir", "o2min": "nadir",
+}  # fmt: skip
 
 
 class Unusable(SominferError):
@@ -40,13 +48,32 @@ Role = Literal["stage", "event", "either"]
 
 
 class Mark(NamedTuple):
-    """A duration of 0 is none given. `meaning` is what the format or a sidecar calls the label."""
+    """One labelled stretch. A duration or a depth of 0 is none given.
+
+    role: whether the format says that it is a stage or an event.
+    meaning: what the format or a sidecar calls the label.
+    """
 
     onset_s: float
     duration_s: float
     label: str
     role: Role = "either"
     meaning: str = ""
+    depth_pct: float = 0
+
+    @property
+    def end_s(self) -> float:
+        return self.onset_s + self.duration_s
+
+    def moved(self, by_s: float) -> "Mark":
+        return self._replace(onset_s=self.onset_s + by_s)
+
+
+class Fault(NamedTuple):
+    """The flag is stored with the night. The message may quote the file, so it is only shown."""
+
+    flag: Flag
+    message: str
 
 
 @dataclass
@@ -61,7 +88,7 @@ class Marks:
     wider: bool = False  # it is expected to hold events from outside the recording
     automatic: bool = False
     declared: list[Mark] = field(default_factory=list)  # labels that it says were looked for
-    warnings: list[str] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -102,9 +129,22 @@ def number(text: str, what: str) -> float:
     return value
 
 
-def on_grid(seconds: float, epoch_s: float) -> bool:
-    """A whole number of epochs, to the nearest second."""
-    return (seconds + 0.5) % epoch_s < 1
+def depth_of(fields: Mapping[str, str]) -> float:
+    """The points of SpO2 that a desaturation loses, from its named fields. 0 if they do not say."""
+    values = {}
+    for name, text in fields.items():
+        if (role := _DEPTH_FIELDS.get(name.lower())) and re.fullmatch(r"-?\d+[.,]?\d*", text):
+            values[role] = number(text, name)
+    if "depth" in values:
+        return abs(values["depth"])
+    if values.get("baseline") and values.get("nadir"):
+        return max(round(values["baseline"] - values["nadir"], 3), 0)
+    return 0
+
+
+def on_grid(seconds: float, epoch_s: float, within_s: float = 0.5) -> bool:
+    """Whether this is a whole number of epochs."""
+    return abs(math.remainder(seconds, epoch_s)) <= within_s
 
 
 def length(seconds: float) -> str:

@@ -5,27 +5,27 @@ import unicodedata
 from functools import lru_cache
 
 STAGES = ("wake", "n1", "n2", "n3", "rem", "unscored")
-APNOEAS = ("obstructive_apnoea", "central_apnoea", "mixed_apnoea", "apnoea")
-RESPIRATORY = (*APNOEAS, "hypopnoea")
 # featurize.scoring.EventKind, spelt out because settings are read without numpy.
 EVENT_KINDS = (
-    *RESPIRATORY, "rera", "arousal", "desaturation", "limb_movement", "artefact", "other"
+    "obstructive_apnoea", "central_apnoea", "mixed_apnoea", "apnoea", "hypopnoea", "apnoea_minute",
+    "rera", "arousal", "desaturation", "limb_movement", "artefact", "other",
 )  # fmt: skip
 MEANINGS = (*EVENT_KINDS, "lights_off", "lights_on", "ignore")
 
 _STAGE = "(?:sleepstage|stage|sleep|stade|stadium)"
 _NREM = f"(?:{_STAGE}?(?:n|nrem|nonrem)(?:sleep)?(?:stage)?n?|{_STAGE}s?|s)"
 _STAGES = {
-    "wake": f"{_STAGE}?(?:w|wk|wake|awake|wakefulness|eveil|wach)(?:stage)?|sleeps0",
+    "wake": f"{_STAGE}?(?:w|wk|wake|awake|wakefulness|eveil|veille|wach|s0)(?:stage)?",
     "n1": f"{_NREM}1(?:sleep)?(?:stage)?",
     "n2": f"{_NREM}2(?:sleep)?(?:stage)?",
     "n3": f"{_NREM}[34](?:sleep)?(?:stage)?|{_STAGE}?(?:sws|slowwavesleep)",
-    "rem": f"{_STAGE}?(?:r|rem|rapideyemovement)(?:sleep)?(?:stage)?",
+    "rem": f"{_STAGE}?(?:r|rem|rapideyemovement)(?:sleep)?(?:stage)?"
+    "|(?:s|sommeil)paradoxal|paradoxicalsleep",
     "unscored": rf"{_STAGE}?(?:\?|unscored|notscored|nostage|mt|movementtime)"
-    f"|{_STAGE}(?:m|u|unknown|movement)",
+    f"|{_STAGE}(?:m|mvt|u|unknown|movement)",
 }
 # These are stages only where a stage is expected.
-_NO_STAGE = re.compile("|na|nan|null|u|m|uns|unknown|movement|art|arti?e?fact")
+_NO_STAGE = re.compile("|na|nan|null|u|m|mvt|uns|unknown|missing|gap|movement|art|arti?e?fact")
 
 _APNOEA = "(?:apno?ea|apnee|apnoe)s?"
 _HYPOPNOEA = "(?:hypopno?ea|hypopnee|hypopnoe)s?"
@@ -35,8 +35,18 @@ _TYPES = {
     "mixed": "(?:mixed|mixte|gemischte?)",
 }
 _ANY_TYPE = f"(?:{'|'.join(_TYPES.values())})?"
-_RESP, _WITH = "(?:resp|respiratory|respiratoryevent)?", "(?:event|with(?:out)?arousal)?"
+_RESP = "(?:resp|respiratory|respiratoryevent)?"
+_WITH = "(?:event|with(?:out)?arousal)?"
 _SIDE = "(?:left|right|both|l|r)?"
+_OTHER = (
+    "(?:body)?position.*|(?:pos)?(?:supine|prone|left|right|upright)|dos|ventre|gauche|droite|debout",
+    ".*snor(?:e|ing).*|ronflement.*|flowlimitation|limitationdedebit|flusslimitation",
+    "periodicbreathing|.*cheynestokes.*|respiratoryparadox|paradox(?:ical)?breathing|.*hypoventilation",
+    ".*(?:brady|tachy)cardi[ae]|arrhythmia.*|cardiac.*|ekgevents.*",
+    ".*spindle.*|kcomplex|mcapa[123]|rapide?|movement|bodyevent|activity.*",
+    "(?:bio)?cal(?:ibration)?s?|impedance.*|montage.*|(?:tech(?:nician)?)?notes?|comments?",
+    "(?:start|stop|end)(?:of)?recording|recording(?:start|stop|end|resum)[a-z]*",
+)
 # The whole label must match, so that a technician's "no apnea seen" is not counted as one.
 _EVENTS = {
     "lights_off": r"lig(?:ht|th)s?(?:off|out)\d*|lichtaus|lumieres?eteintes?",
@@ -48,24 +58,26 @@ _EVENTS = {
     "apnoea": f"{_RESP}(?:unclassified)?{_APNOEA}{_WITH}",
     "hypopnoea": rf"{_RESP}{_ANY_TYPE}{_HYPOPNOEA}{_ANY_TYPE}\d*{_WITH}"
     f"|h(?:{'|'.join(_TYPES.values())})",
-    "rera": "(?:arousal|resp)?rera(?:arousal)?|respiratoryeffortrelatedarousal",
+    "rera": f"(?:arousal|{_RESP})rera(?:arousal)?|respiratoryeffortrelatedarousal",
     "arousal": "arousal(?!.*(?:end|stop|index)$).*|microeveil|(?:eeg|asda|micro|spontaneous"
-    f"|external|resp|respiratory|p?lm|limb|snore|cortical|{_APNOEA}|{_HYPOPNOEA})arousal",
+    f"|external|resp|respiratory|p?lm[lrb]?|limb|snore|cortical|spo2|cardiac|flowlimitation"
+    f"|{_APNOEA}|{_HYPOPNOEA})arousal(?:eeg)?",
     "desaturation": r"(?:spo2|sao2|oxygen|o2|relative)?desat(?:uration)?\d*",
-    "limb_movement": f"{_SIDE}(?:(?:periodic)?(?:limb|leg)movements?|plms?|lm|mj){_SIDE}",
+    "limb_movement": f"{_SIDE}(?:(?:periodic)?(?:limb|leg)movements?|plms?|lm|mj){_SIDE}"
+    "(?:isolated|periodic)?",
     "artefact": ".*art[ie]facts?|art[ie]fact.*|bad(?:acqskip|segment|boundary)?",
-    "other": "(?:body)?position.*|(?:pos)?(?:supine|prone|left|right|upright)"
-    "|dos|ventre|gauche|droite|debout"
-    "|.*snor(?:e|ing).*|ronflement.*|.*(?:brady|tachy)cardi[ae]|.*spindle.*|kcomplex|mcapa[123]"
-    "|periodicbreathing|.*cheynestokes.*|respiratoryparadox|.*hypoventilation|movement",
+    "other": "|".join(_OTHER),
 }
+_SCORED_WORD = re.compile("apn|hypop|arous|desat|^stage|^sleepstage")
+MOST_WORDS = 3
 
 
 def _compiled(patterns: dict[str, str]) -> re.Pattern[str]:
     return re.compile("|".join(f"(?P<{name}>{text})" for name, text in patterns.items()))
 
 
-_STAGE_PATTERN, _EVENT_PATTERN = _compiled(_STAGES), _compiled(_EVENTS)
+_STAGE_PATTERN = _compiled(_STAGES)
+_EVENT_PATTERN = _compiled(_EVENTS)
 
 
 @lru_cache(maxsize=4096)
@@ -73,19 +85,29 @@ def key(label: str) -> str:
     """A label without case, accents, spaces and punctuation. 2, 02 and 2.0 are one code."""
     # EDF+ names an annotation's channel after "@@".
     text = unicodedata.normalize("NFKD", label.partition("@@")[0][:200]).casefold().strip()
-    if number := re.fullmatch(r"(?:\+|([-\u2212]))?0*(\d+)(?:[.,]0*|[.,](\d+))?", text):
-        return "-" * bool(number[1]) + number[2] + (f".{number[3]}" if number[3] else "")
-    return "".join(letter for letter in text if letter.isalnum() or letter == "?")
+    number = re.fullmatch(r"(?:\+|([-\u2212]))?0*(\d+)(?:[.,]0*|[.,](\d+))?", text)
+    if not number:
+        return "".join(letter for letter in text if letter.isalnum() or letter == "?")
+    minus, whole, fraction = number.groups()
+    code = f"{whole}.{fraction}" if fraction else whole
+    return f"-{code}" if minus else code
 
 
 def stage_named(label: str, expected: bool = False) -> str | None:
     """One of STAGES, or None. `expected`: the label stands where only a stage can."""
     if found := _STAGE_PATTERN.fullmatch(key(label)):
         return found.lastgroup
-    return "unscored" if expected and _NO_STAGE.fullmatch(key(label)) else None
+    if expected and _NO_STAGE.fullmatch(key(label)):
+        return "unscored"
+    return None
 
 
 def event_named(label: str) -> str | None:
     """One of MEANINGS, or None."""
     found = _EVENT_PATTERN.fullmatch(key(label))
     return found.lastgroup if found else None
+
+
+def is_remark(label: str) -> bool:
+    """Whether a label reads as a technician's sentence, and not as the name of anything scored."""
+    return len(re.findall(r"\w+", label)) > MOST_WORDS and not _SCORED_WORD.search(key(label))

@@ -48,7 +48,7 @@ class AnnotationCheck:
             self._unstaged.append(id)
         else:
             self._stage_seconds += np.bincount(scoring.stages - min(Stage), minlength=len(Stage))
-        self._events.update(event.kind for event in scoring.events if event.kind != "other")
+        self._events.update(event.kind for event in scoring.events)
         for warning in read.warnings:
             self._faults[_FIGURES.sub("", warning.partition(": ")[2])].append(warning)
 
@@ -66,7 +66,8 @@ class AnnotationCheck:
 
     def _found(self) -> Iterator[str]:
         if not self._sources:
-            yield "Annotations: none" + " can be used" * bool(self._faults) + "."
+            is_named = self._faults or self._located.warnings
+            yield "Annotations: none can be used." if is_named else "Annotations: none."
             return
         yield f"Annotations: {listing(self._sources, 3)}"
         has = {part: count(self._has[part], "recording") for part in ("stages", "events", "lights")}

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.featurize.scoring import EPOCH_S, Scoring
-from sominfer.pipeline.annotations.clock import DAY_S, parse_stamp, time_of_day_s
+from sominfer.pipeline.annotations.clock import DAY_S, HOUR_S, nearest, parse_stamp, time_of_day_s
+from sominfer.pipeline.annotations.lights import CONTRADICTED, is_too_early, is_too_late
 from sominfer.tables.file_types import cell_text
 from sominfer.tables.names import find_column
 from sominfer.tables.table_format import TableFormat, fold
 from sominfer.variables.columns import read_numbers
 
 UNIT_S = {"s": 1, "min": 60, "h": 3600, "epoch": EPOCH_S}
+UNUSABLE = math.inf  # a time that is given, but cannot be placed in the recording
 _NO_SECONDS = re.compile(r"(?<![:\d])(\d\d?:\d\d)(?![:\d])")
 
 Span = tuple[time | None, int]
@@ -37,7 +39,7 @@ def lights_columns(table: pd.DataFrame, how: TableFormat) -> list[str | None]:
 def read_lights(
     table: pd.DataFrame, how: TableFormat, spans: Sequence[Span | None], origin: str
 ) -> NDArray[np.float64]:
-    """(rows, 2): seconds from each row's first sample, NaN where unknown or out of place."""
+    """(rows, 2): seconds from each row's first sample, NaN where unknown, and `UNUSABLE`."""
     lights = np.full((len(table), 2), np.nan)
     for end, column in enumerate(lights_columns(table, how)):
         if column and how.lights_unit:
@@ -46,12 +48,13 @@ def read_lights(
             lights[:, end] = _by_clock(table[column], spans, origin)
     seconds = np.array([span[1] if span else np.nan for span in spans])
     misplaced = (lights[:, 0] >= np.fmin(lights[:, 1], seconds)) | (lights[:, 1] <= 0)
+    misplaced &= ~np.isinf(lights).any(axis=1)
     if misplaced.any():
         warn(
             f"{origin}, rows {listing(table.index[misplaced], 5)}: the lights enclose none of the "
             "recording, and are not used. Check their times, and labels.lights_unit."
         )
-        lights[misplaced] = np.nan
+        lights[misplaced] = UNUSABLE
     return lights
 
 
@@ -70,9 +73,13 @@ def _by_clock(cells: pd.Series, spans: Sequence[Span | None], origin: str) -> li
         start, seconds = span
         if start is None or seconds > DAY_S:
             undated.append(row)
-        else:
-            time_s = stamp.seconds - time_of_day_s(start)
-            times_s[position] = time_s + DAY_S * round((seconds / 2 - time_s) / DAY_S)
+            times_s[position] = UNUSABLE
+            continue
+        time_s = nearest(stamp.seconds - time_of_day_s(start), seconds / 2)
+        is_far_outside = abs(time_s - seconds / 2) > seconds / 2 + HOUR_S
+        if is_far_outside and stamp.may_be_twelve_hour:
+            time_s = nearest(time_s, seconds / 2, DAY_S / 2)
+        times_s[position] = time_s
     if undated:
         warn(
             f'{origin}, rows {listing(undated, 5)}: "{cells.name}" is not used, because the '
@@ -83,10 +90,14 @@ def _by_clock(cells: pd.Series, spans: Sequence[Span | None], origin: str) -> li
 
 
 def with_lights(scoring: Scoring, lights: NDArray[np.float64]) -> Scoring:
-    """A table's lights, (2,), come before those of the annotations."""
+    """A table's lights, (2,), come before the annotations', unless the sleep belies them."""
     off_s, on_s = lights.tolist()
-    return replace(
-        scoring,
-        lights_off_s=scoring.lights_off_s if math.isnan(off_s) else off_s,
-        lights_on_s=scoring.lights_on_s if math.isnan(on_s) else on_s,
-    )
+    off_is_wrong = off_s == UNUSABLE or is_too_late(off_s, scoring.stages)
+    on_is_wrong = on_s == UNUSABLE or is_too_early(on_s, scoring.stages)
+    if off_is_wrong or on_is_wrong:
+        scoring = replace(scoring, flags=(*scoring.flags, CONTRADICTED))
+    if not (off_is_wrong or math.isnan(off_s)):
+        scoring = replace(scoring, lights_off_s=off_s)
+    if not (on_is_wrong or math.isnan(on_s)):
+        scoring = replace(scoring, lights_on_s=on_s)
+    return scoring

@@ -15,7 +15,7 @@ from sominfer.pipeline.ingest.file_cache import Stamp, stamp_of
 from sominfer.pipeline.ingest.seals import Seal, seal_of
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.recordings.wfdb_header import named_files
-from sominfer.pipeline.store.layout import EVENTS, STAGES, Entry
+from sominfer.pipeline.store.layout import DEPTHS, EVENTS, STAGES, Entry
 
 if TYPE_CHECKING:
     from sominfer.pipeline.annotations.read import Read
@@ -59,6 +59,7 @@ class Outcome:
     scoring_stamp: Stamp = field(default_factory=dict)
     seal: Seal | None = None
     out_of_reach: bool = False  # the system would not give a file, whatever it holds
+    warnings: list[str] = field(default_factory=list)  # of its annotations. They are not stored
 
 
 def run_job(job: Job, order: Order) -> Outcome:
@@ -81,8 +82,11 @@ def run_job(job: Job, order: Order) -> Outcome:
         return Outcome(job.id, reason=reason, out_of_reach=_is_away(job, error))
     stamp = stamp and stamp_of(files) | stamp
     scoring_stamp = stamp_of(read.files) | scoring_stamp
-    entry = replace(entry, scoring=saved_scoring(read.scoring, read.sources, read.warnings))
-    outcome = Outcome(job.id, entry, stamp=stamp, scoring_stamp=scoring_stamp)
+    scoring = saved_scoring(read.scoring, read.sources)
+    entry = replace(entry, scoring=scoring, files=max(len(job.parts), 1))
+    outcome = Outcome(
+        job.id, entry, stamp=stamp, scoring_stamp=scoring_stamp, warnings=read.warnings
+    )
     if entry == job.stored and job.intact:
         return outcome
     if not Path(order.staging).is_dir():
@@ -94,7 +98,7 @@ def run_job(job: Job, order: Order) -> Outcome:
     if arrays:
         folder.mkdir()
     else:
-        ignore = shutil.ignore_patterns(STAGES, EVENTS)
+        ignore = shutil.ignore_patterns(STAGES, EVENTS, DEPTHS)
         shutil.copytree(Path(order.store, job.id), folder, ignore=ignore)
     write_group(folder, arrays | scoring_arrays(read.scoring), entry)
     seal = seal_of(folder)

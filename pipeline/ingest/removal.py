@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from sominfer.errors import SominferError, count, listing
+from sominfer.errors import SominferError, count, listing, warn
 from sominfer.pipeline.cohort.config import Cohort
 from sominfer.pipeline.ingest.job import Job
+from sominfer.pipeline.ingest.source import files_of
 from sominfer.pipeline.recordings.find import SUFFIXES, find_recordings, matching
 from sominfer.pipeline.recordings.formats import unreadable
-from sominfer.pipeline.store.layout import Catalog
+from sominfer.pipeline.store.layout import Catalog, Entry
 
 ALWAYS_FEW, NEVER_FEW = 2, 10
 _SAY_SO = "name them under `exclude` in the cohort's YAML, or run this once with --allow-removal."
@@ -53,6 +55,41 @@ class Removal:
                 f"the source is there. To remove them, {_SAY_SO}"
             )
         return gone
+
+    def refuse_lost_files(
+        self, recordings: Mapping[str, Any], annotations: Mapping[str, Sequence[str]]
+    ) -> None:
+        """Before any work. A night that has lost a part or an annotation file shrinks too."""
+        lost = {}
+        for id in self.stored.entries.keys() & recordings.keys():
+            files = files_of(recordings[id])
+            if files and (what := self._lost_by(self.stored.entries[id], files, annotations[id])):
+                lost[id] = f"{id} ({what})"
+        if not lost or self.allowed:
+            return
+        which = listing(sorted(lost.values()), 5)
+        if self.are_many(lost):
+            raise SominferError(
+                f"{self.out}: {len(lost):,} of its recordings have lost files: {which}. The store "
+                "is left as it is. Check that all of the source is there. To store them without "
+                "those files, run this once with --allow-removal."
+            )
+        warn(f"These recordings have lost files, and are stored without them: {which}.")
+
+    def _lost_by(
+        self, entry: Entry, files: Sequence[str], annotations: Sequence[str]
+    ) -> str | None:
+        if len(files) < entry.files and not self.cohort.exclude:
+            return f"{entry.files - len(files)} of its {entry.files} parts"
+        sources = entry.scoring["sources"] if entry.scoring else []
+        present = {Path(file).name for file in (*files, *annotations)}
+        missing = [name for name in sources if "." in name and name not in present]
+        is_replaced = any(Path(file).name not in sources for file in annotations)
+        was_chosen = annotations and self.cohort.annotations.pattern != self._stored_patterns()
+        return None if is_replaced or was_chosen or not missing else listing(missing, 2)
+
+    def _stored_patterns(self) -> tuple[str, ...]:
+        return tuple(self.stored.annotations.get("pattern", ()))
 
     def are_many(self, ids: Collection[str]) -> bool:
         total = len(self.stored.entries)

@@ -132,6 +132,7 @@ def update_store(
     portable = cohort.annotations.portable().model_dump(mode="json", exclude_defaults=True)
     annotations = annotation_files(cohort, recordings)
     summary = Summary(Path(out), cohort.simulated, skipped=skipped)
+    warnings: dict[str, list[str]] = {}
     try:
         with open_writer(Path(out), replace(settings, annotations=portable)) as writer:
             key = repr((feature_software(), settings, cohort.require))
@@ -141,6 +142,7 @@ def update_store(
             origins = {id: stamps.paths.get(e.signal_hash, []) for id, e in writer.entries.items()}
             removal = Removal(out, cohort, writer.found, settings, origins, allow_removal)
             gone = removal.refuse_departures(recordings)
+            removal.refuse_lost_files(recordings, annotations)
             writer.refuse_others_files(recordings)
             jobs = {
                 job.id: job for job in _pending(recordings, annotations, writer, caches, summary)
@@ -153,6 +155,8 @@ def update_store(
             with closing(run_jobs(list(jobs.values()), order, workers, scheduler)) as outcomes:
                 for outcome in tracked(outcomes, "Ingesting", "recordings", len(jobs)):
                     _accept(outcome, jobs[outcome.id], writer, caches, summary)
+                    if outcome.entry:
+                        warnings[outcome.id] = outcome.entry.warnings + outcome.warnings
             _finish(writer, removal, gone, recordings, summary)
     except OSError as error:
         raise SominferError(
@@ -164,7 +168,8 @@ def update_store(
     if summary.kept:
         reasons = _lines(summary.kept)
         warn(f"{len(summary.kept)} cannot be reached, so their stored features stay:\n{reasons}")
-    _warn_of_doubts(writer.entries, summary.new + summary.rescored)
+    _warn_by_cause(warnings)
+    _warn_of_copies(writer.entries)
     filled = {recipe.role_of(trace) for entry in writer.entries.values() for trace in entry.labels}
     for doubt in cohort.channels.doubts(recipe, filled):
         warn(doubt)
@@ -288,17 +293,21 @@ def _finish(
     writer.commit(keep, reasons_by_id)
 
 
-def _warn_of_doubts(entries: dict[str, Entry], new: Sequence[str]) -> None:
-    """Warn of the recordings just read, once for all that share a doubt."""
-    by_doubt, by_content = defaultdict(list), defaultdict(list)
-    for id in new:
-        for doubt in entries[id].doubts:
-            by_doubt[doubt].append(id)
-    commonest = sorted(by_doubt, key=lambda doubt: -len(by_doubt[doubt]))
-    for doubt in commonest[: 2 * MOST_LINES]:
-        warn(f"{listing(by_doubt[doubt], 3)}: {doubt}")
+def _warn_by_cause(warnings: dict[str, list[str]]) -> None:
+    """Warn once for all the recordings that share a warning."""
+    ids_of = defaultdict(list)
+    for id in sorted(warnings):
+        for warning in warnings[id]:
+            ids_of[warning].append(id)
+    commonest = sorted(ids_of, key=lambda warning: -len(ids_of[warning]))
+    for warning in commonest[: 2 * MOST_LINES]:
+        warn(f"{listing(ids_of[warning], 3)}: {warning}")
     if rest := commonest[2 * MOST_LINES :]:
-        warn(f"{len(rest)} more warnings are in the store, each with its recording.")
+        warn(f"There are {len(rest)} more warnings. `sominfer check` and `sominfer qc` list them.")
+
+
+def _warn_of_copies(entries: dict[str, Entry]) -> None:
+    by_content = defaultdict(list)
     for id in sorted(entries):
         by_content[entries[id].signal_hash].append(id)
     if copies := [listing(ids, 3).replace(", ", " = ") for ids in by_content.values() if ids[1:]]:

@@ -59,7 +59,7 @@ def quality_table(
             if has_amplitude(store.recipe.traces[role]):
                 row[f"{role}_swing_uv"] = entry.amplitude[role]
         row |= sleep[name]._asdict() if sleep else {}
-        row |= {"flags": "; ".join(flags.get(name, [])), "notes": " ".join(entry.doubts)}
+        row |= {"flags": "; ".join(flags.get(name, [])), "notes": " ".join(entry.warnings)}
         rows.append(row)
     rows += [{"id": n, "status": "set aside", "notes": why} for n, why in store.set_aside.items()]
     table = pd.DataFrame(rows).assign(simulated=store.simulated)

@@ -62,7 +62,9 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
         sleep=_annotations(sleep),
         spreads=[_png(figure) for figure in _spreads(store, sleep, set(flags))],
         flags=flags,
-        notes=Counter(n for entry in store.entries.values() for n in entry.doubts).most_common(20),
+        notes=Counter(n for entry in store.entries.values() for n in entry.warnings).most_common(
+            20
+        ),
         pictures=pictures,
         most=MOST_LISTED,
     )

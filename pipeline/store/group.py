@@ -20,6 +20,7 @@ from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Scoring
 from sominfer.featurize.signals import SignalKind
 from sominfer.pipeline.store.layout import (
+    DEPTHS,
     EVENTS,
     MASK,
     MASK_ROWS,
@@ -64,19 +65,22 @@ def scoring_arrays(scoring: Scoring) -> dict[str, Array]:
         codes: JsonValue = {"unscored": -1, "wake": 0, "n1": 1, "n2": 2, "n3": 3, "rem": 4}
         arrays[STAGES] = Array(scoring.stages, ("second",), {"codes": codes}, NO_STAGE)
     if scoring.events:
-        rows: dict[tuple[str, str], int] = {}
-        values = [
-            (event.onset_s, event.duration_s, rows.setdefault((event.kind, event.label), len(rows)))
-            for event in scoring.events
+        kinds = sorted({event.kind for event in scoring.events})
+        rows = [
+            (event.onset_s, event.duration_s, kinds.index(event.kind)) for event in scoring.events
         ]
-        labels: JsonValue = [[kind, label] for kind, label in rows]
-        arrays[EVENTS] = Array(np.array(values, float), ("event", "field"), {"labels": labels})
+        # The second name was the file's own label in format 2, which could be anyone's name.
+        labels: JsonValue = [[kind, kind] for kind in kinds]
+        arrays[EVENTS] = Array(np.array(rows, float), ("event", "field"), {"labels": labels})
+    depths_pct = np.array([event.depth_pct for event in scoring.events], float)
+    if depths_pct.any():
+        arrays[DEPTHS] = Array(depths_pct, ("event",), {"unit": "%"})
     return arrays
 
 
-def saved_scoring(scoring: Scoring, sources: list[str], warnings: list[str]) -> SavedScoring | None:
+def saved_scoring(scoring: Scoring, sources: list[str]) -> SavedScoring | None:
     """None for a recording that has no annotations, not even unusable ones."""
-    if not (sources or warnings):
+    if not (sources or scoring.flags):
         return None
     arrays = scoring_arrays(scoring)
     facts = (
@@ -84,6 +88,7 @@ def saved_scoring(scoring: Scoring, sources: list[str], warnings: list[str]) -> 
         [array.attributes for array in arrays.values()],
         sorted(scoring.sought),
         (scoring.lights_off_s, scoring.lights_on_s, scoring.automatic),
+        scoring.flags,
     )
     return SavedScoring(
         sources=sources,
@@ -93,7 +98,7 @@ def saved_scoring(scoring: Scoring, sources: list[str], warnings: list[str]) -> 
         sought=sorted(scoring.sought),
         lights_off_s=scoring.lights_off_s,
         lights_on_s=scoring.lights_on_s,
-        warnings=warnings,
+        has_depths=DEPTHS in arrays,
         flags=list(map(str, scoring.flags)),
         hash=xxhash.xxh3_128_hexdigest(json.dumps(facts).encode()),
     )

@@ -8,6 +8,7 @@ STORE/ID/SIGNAL_beats/  float64, (beats,): seconds from the start, for a signal 
 STORE/ID/SIGNAL_shapes/ float16, (epochs, samples): the median beat of each 30 s, in mV
 STORE/ID/stages/        int8, (seconds,): -1 unscored, 0 wake, 1 to 3 N1 to N3, 4 REM
 STORE/ID/events/        float64, (events, 3): onset, duration, and a row of the attribute `labels`
+STORE/ID/event_depths/  float64, (events,): the points of SpO2 that each desaturation loses, or 0
 """
 
 import json
@@ -18,11 +19,11 @@ from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Blocks, SavedRow
 from sominfer.featurize.signals import PAPER, SignalKind
 
-FORMAT = 2
+FORMAT = 3
 METADATA = "zarr.json"
 MASK = "mask"
 MASK_ROWS = ("eeg", "ecg", "airflow", "abdomen", "thorax")
-STAGES, EVENTS = "stages", "events"
+STAGES, EVENTS, DEPTHS = "stages", "events", "event_depths"
 
 
 class SavedScoring(TypedDict):
@@ -35,9 +36,10 @@ class SavedScoring(TypedDict):
     sought: list[str]
     lights_off_s: float | None
     lights_on_s: float | None
-    warnings: list[str]
     hash: str
-    flags: NotRequired[list[str]]  # since format 3
+    # Since format 3:
+    flags: NotRequired[list[str]]
+    has_depths: NotRequired[bool]
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Entry:
     start: str | None = None  # the time of day of the first sample, as "22:40:00". Never a date
     scoring: SavedScoring | None = None
     signal_flags: list[str] = field(default_factory=list)
+    files: int = 1  # how many were joined
 
     @property
     def flags(self) -> list[str]:
@@ -66,11 +69,6 @@ class Entry:
     @property
     def scoring_hash(self) -> str:
         return self.scoring["hash"] if self.scoring else ""
-
-    @property
-    def doubts(self) -> list[str]:
-        """The warnings of its samples and of its annotations."""
-        return self.warnings + (self.scoring["warnings"] if self.scoring else [])
 
     @property
     def stages(self) -> str:

@@ -23,7 +23,7 @@ from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
 from sominfer.featurize.signals import SignalKind
 from sominfer.pipeline.recordings.channels import Channels
-from sominfer.pipeline.store.layout import EVENTS, METADATA, STAGES, Catalog, mask_place
+from sominfer.pipeline.store.layout import DEPTHS, EVENTS, METADATA, STAGES, Catalog, mask_place
 from sominfer.pipeline.store.remote import open_url
 
 # zarr takes longer to open a short night's arrays than a training step takes to use them.
@@ -158,7 +158,7 @@ class FeatureStore:
             return Scoring()
         return Scoring(
             self._arrays(id, [STAGES])[STAGES] if saved["staged"] else None,
-            self._events(id) if saved["events"] else (),
+            self._events(id, saved.get("has_depths", False)) if saved["events"] else (),
             frozenset(cast(list[EventKind], saved["sought"])),
             saved["lights_off_s"],
             saved["lights_on_s"],
@@ -166,12 +166,13 @@ class FeatureStore:
             tuple(map(Flag.parse, saved.get("flags", []))),
         )
 
-    def _events(self, id: str) -> tuple[Event, ...]:
+    def _events(self, id: str, has_depths: bool) -> tuple[Event, ...]:
         rows = self._arrays(id, [EVENTS])[EVENTS].tolist()
-        labels = self._labels[id]
+        depths_pct = self._arrays(id, [DEPTHS])[DEPTHS].tolist() if has_depths else [0] * len(rows)
+        kinds = [kind for kind, _ in self._labels[id]]
         return tuple(
-            Event(labels[int(row)][0], onset_s, duration_s, labels[int(row)][1])
-            for onset_s, duration_s, row in rows
+            Event(kinds[int(row)], onset_s, duration_s, depth_pct)
+            for (onset_s, duration_s, row), depth_pct in zip(rows, depths_pct, strict=True)
         )
 
     def _arrays(self, id: str, names: Sequence[str]) -> dict[str, NDArray[Any]]:

@@ -35,15 +35,47 @@ def known(scoring, gap=slice(0)):
 def test_an_event_that_touches_sleep_counts_and_only_a_kind_that_was_sought_is_known():
     assert known(NIGHT) == {
         "ahi": 5,
+        "ahi_scored": 5,
         "ahi_rem": 6,
         "ahi_nrem": 4,
         "rei": 3.5,
         "apnoea_index": 3,
-        "obstructive_apnoea_index": 2,
-        "central_apnoea_index": 0,
         "hypopnoea_index": 2,
         "arousal_index": 1,
     }
+
+
+def test_the_types_of_apnoea_are_known_only_if_every_apnoea_has_one():
+    typed = known(replace(NIGHT, events=tuple(e for e in NIGHT.events if e.kind != "apnoea")))
+    assert (typed["obstructive_apnoea_index"], typed["central_apnoea_index"]) == (2, 0)
+
+
+def test_a_hypopnoea_counts_by_each_rule_with_its_own_desaturation_or_arousal():
+    events = (
+        Event("obstructive_apnoea", 1900, 15),
+        Event("hypopnoea", 2000, 20),
+        Event("desaturation", 2045, 20, 4),
+        Event("hypopnoea", 2200, 20),
+        Event("desaturation", 2215, 20, 3),
+        *(
+            Event("hypopnoea", 2400, 20),
+            Event("desaturation", 2415, 20, 2),
+            Event("arousal", 2423, 5),
+        ),
+        *(
+            Event("hypopnoea", 2600, 20),
+            Event("arousal", 2630, 5),
+            Event("desaturation", 2660, 20, 6),
+        ),
+        *(
+            Event("hypopnoea", 2800, 10),
+            Event("hypopnoea", 2815, 10),
+            Event("desaturation", 2820, 20, 5),
+        ),
+    )
+    found = known(replace(NIGHT, events=events))
+    assert [found[f"ahi{rule}"] for rule in ("_scored", "_3a", "_3", "_4", "")] == [7, 5, 4, 3, 5]
+    assert (found["ahi_nrem"], found["rei"]) == (10, 2.5)
 
 
 def test_without_a_hypnogram_there_is_only_an_index_by_recording_time():

@@ -19,18 +19,25 @@ from annotation_files import (
     write,
 )
 
-from sominfer.pipeline.annotations.vocabulary import RESPIRATORY
+from sominfer.featurize.scoring import RESPIRATORY
 
 
 @pytest.mark.parametrize("writer", [*WRITERS, eannot])
 @pytest.mark.parametrize(("seconds", "fault"), [(1200, "too long"), (2400, "too short")])
 def test_a_hypnogram_of_another_length_is_named(tmp_path, writer, seconds, fault):
-    file = writer(tmp_path)
+    epochs = [*EPOCHS[:-8], *[2] * 8]
+    file = writer(tmp_path, epochs)
     result = read(file, seconds=seconds)
     (warning,) = [warning for warning in result.warnings if fault in warning]
     assert warning.startswith(file.name) and "1,800 s" in warning and f"{seconds:,} s" in warning
     has_times = writer not in (profusion, eannot)
-    assert epochs_of(result) == ((EPOCHS + [-1] * 20)[: seconds // 30] if has_times else None)
+    assert epochs_of(result) == ((epochs + [-1] * 20)[: seconds // 30] if has_times else None)
+    assert result.scoring.flags
+
+
+def test_scoring_that_ends_in_wake_before_the_recording_does_is_no_fault(tmp_path):
+    result = read(annot(tmp_path), seconds=4000)
+    assert (epochs_of(result)[:60], result.warnings) == (EPOCHS, [])
 
 
 def test_a_last_partial_epoch_is_no_fault(tmp_path):
@@ -69,21 +76,14 @@ def test_stage_codes_are_never_guessed(tmp_path, codes, name, header, row):
     assert mapped.warnings == []
 
 
-def test_a_rare_unknown_code_costs_only_its_epoch(tmp_path):
-    names = [NAMES[stage] for stage in EPOCHS]
-    result = read(write(tmp_path / "a.eannot", [*names[:9], "8", *names[10:]]))
-    assert epochs_of(result) == [*EPOCHS[:9], -1, *EPOCHS[10:]]
-    assert "8 (1 time). Their epochs are unscored" in result.warnings[0]
-
-
 def test_a_long_note_before_the_scoring_does_not_cost_the_hypnogram(tmp_path):
     lines = ["Calibration\t0\t600", "W\t600\t900", "N2\t900\t1800"]
     assert epochs_of(read(write(tmp_path / "a.annot", lines))) == [-1] * 20 + [0] * 10 + [2] * 30
 
 
-def test_two_stages_for_one_time_are_unscored(tmp_path):
+def test_two_stages_for_one_time_cost_the_hypnogram(tmp_path):
     result = read(write(tmp_path / "a.annot", ["N2\t0\t1800", "R\t0\t60"]))
-    assert epochs_of(result) == [-1] * 2 + [2] * 58 and "two different stages" in result.warnings[0]
+    assert epochs_of(result) is None and "two different stages" in result.warnings[0]
 
 
 def test_a_kind_is_zero_only_where_it_was_sought(tmp_path):
@@ -97,7 +97,7 @@ def test_a_kind_is_zero_only_where_it_was_sought(tmp_path):
 def test_an_unknown_event_is_named_and_may_be_the_missing_kind(tmp_path, writer):
     result = read(writer(tmp_path, events=[EVENTS[0], ("", 400, 17, "OH")]))
     assert "unknown events: OH" in result.warnings[0]
-    assert result.scoring.sought == {"obstructive_apnoea"}
+    assert result.scoring.sought == set()
 
 
 def test_unknown_events_are_named_in_a_table_without_durations(tmp_path):
@@ -105,10 +105,10 @@ def test_unknown_events_are_named_in_a_table_without_durations(tmp_path):
     assert "unknown events: OA (3 times)" in result.warnings[0]
 
 
-def test_events_outside_the_recording_and_repeated_ones_are_named(tmp_path):
+def test_events_outside_the_recording_are_named_and_repeated_ones_count_once(tmp_path):
     result = read(bids(tmp_path, events=[EVENTS[0], EVENTS[0], ("", 5000, 20, "Hypopnea")]))
     assert events_of(result) == [EVENTS[0][:3]]
-    assert "outside the recording" in result.warnings[0] and "another's" in result.warnings[1]
+    assert "outside the recording" in result.warnings[0]
 
 
 def test_two_files_of_one_scoring_count_each_event_once(tmp_path):

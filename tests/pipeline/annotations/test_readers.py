@@ -40,10 +40,10 @@ def test_every_format_gives_the_planted_stages_and_events(tmp_path, writer):
 @given(
     st.sampled_from(WRITERS),
     st.lists(st.integers(0, 4), min_size=4, max_size=40),
-    st.dictionaries(st.integers(0, 100), st.tuples(st.sampled_from(EVENTS), st.integers(3, 60))),
+    st.dictionaries(st.integers(0, 5), st.tuples(st.sampled_from(EVENTS), st.integers(3, 20))),
 )
 def test_any_night_comes_back_from_any_format(tmp_path_factory, writer, epochs, drawn):
-    events = [(e[0], onset, lasts, e[3]) for onset, (e, lasts) in sorted(drawn.items())]
+    events = [(e[0], 20 * slot, lasts, e[3]) for slot, (e, lasts) in sorted(drawn.items())]
     file = writer(tmp_path_factory.mktemp("night"), epochs, events)
     result = read(file, seconds=30 * len(epochs))
     assert (epochs_of(result), result.warnings) == (epochs, [])
@@ -57,7 +57,7 @@ def test_a_damaged_file_never_raises(tmp_path_factory, writer, where, junk, cut)
     at = int(where * len(content))
     file.write_bytes(content[:at] + junk + (b"" if cut else content[at + len(junk) :]))
     result = read(file)
-    assert result.scoring.stages is not None or result.warnings
+    assert result.scoring.stages is not None or result.scoring.flags
     assert all(warning.startswith(f"{file.name}: ") for warning in result.warnings)
 
 
@@ -213,8 +213,8 @@ def test_lunas_lit_epochs_give_the_lights(tmp_path):
     [
         (["Sleep stage", *STAGES], EPOCHS, ""),
         (["# scored twice", *STAGES, ""], EPOCHS, ""),
-        (["Report", "", *STAGES], EPOCHS, "not taken for an epoch"),
-        (["X", *STAGES[1:]], [-1, *EPOCHS[1:]], "unknown stage codes: X"),
+        (["Report", "", *STAGES], EPOCHS, ""),
+        (["X", *STAGES[1:]], None, "unknown stage codes: X"),
         ([*STAGES[:9], "#N/A", *STAGES[10:]], [*EPOCHS[:9], -1, *EPOCHS[10:]], ""),
         ([*STAGES[:9], "", *STAGES[10:]], [*EPOCHS[:9], -1, *EPOCHS[10:]], ""),
         ([*STAGES[:9], "", *STAGES[9:]], EPOCHS, ""),

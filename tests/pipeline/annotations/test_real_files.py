@@ -23,7 +23,7 @@ def folder(shared):
 
 
 def kinds(result):
-    return Counter(event.kind for event in result.scoring.events if event.kind != "other")
+    return Counter(event.kind for event in result.scoring.events)
 
 
 @pytest.mark.parametrize("name", ["SC4001EC-Hypnogram.edf", "SC4001E0-PSG.edf.hyp"])
@@ -63,8 +63,7 @@ def test_slpdb_gives_the_stages_and_events_that_wfdb_reads(folder):
         assert found["obstructive_apnoea"] == codes["OA"] + codes["X"]
         assert found["central_apnoea"] == codes["CA"] + codes["CAA"]
         assert found["arousal"] == sum(codes[code] for code in ("A", "HA", "X", "CAA", "LA"))
-        is_short = seconds // 30 - len(words) >= 2
-        assert ["too short" in warning for warning in result.warnings] == [True] * is_short
+        assert result.warnings == []
         total += len(words)
     assert total == 10_197
 
@@ -102,18 +101,18 @@ def test_bids_integers_need_a_mapping_and_a_scorer_comes_before_the_classifier(f
         result = read(file, seconds=seconds, stages=codes)
         column = table.get("stage_hum", table.stage_ai)
         assert epochs_of(result) == column.where(column.between(0, 4), -1).tolist()
-        assert (result.scoring.automatic, result.warnings) == ("stage_hum" not in table, [])
+        assert result.scoring.automatic == ("stage_hum" not in table)
+        # The headband came off after two hours.
+        assert bool(result.warnings) == ("sub-1_task-Sleep_acq-headband" in file.name)
 
 
-@pytest.mark.parametrize(
-    ("ending", "fault"), [("", "gaps"), ("_2", None), ("_3", "unknown events")]
-)
-def test_noxturnal_crosses_midnight_in_french(folder, ending, fault):
+@pytest.mark.parametrize("ending", ["", "_2", "_3"])
+def test_noxturnal_crosses_midnight_in_french(folder, ending):
     stages = {"Éveil": 0, "N1": 1, "N2": 2, "N3": 3, "REM": 4}
     meanings = {
         "A. Obstructive": "obstructive_apnoea", "A. Centrale": "central_apnoea",
         "A. Mixte": "mixed_apnoea", "Hypopnée": "hypopnoea", "Micro-éveil": "arousal",
-        "Désat": "desaturation", "MJ": "limb_movement", "PLM": "limb_movement",
+        "Désat": "desaturation", "MJ": "limb_movement",
         "Artefact": "artefact",
     }  # fmt: skip
     file = folder / f"noxturnal/noxturnal_events_example_unicode{ending}.csv"
@@ -131,10 +130,12 @@ def test_noxturnal_crosses_midnight_in_french(folder, ending, fault):
             expected[onset : onset + 30] = stage
     np.testing.assert_array_equal(result.scoring.stages, expected)
     scored = labels.isin(meanings)
-    assert sorted(event[:3] for event in events_of(result) if event[0] != "other") == sorted(
+    events = [(kind, onset, round(lasts, 3)) for kind, onset, lasts in events_of(result)]
+    assert sorted(events) == sorted(
         zip(labels[scored].map(meanings), onsets[scored], table["Durée"][scored], strict=True)
     )
-    assert [warning.split(": ")[1] for warning in result.warnings] == [fault] * bool(fault)
+    # The first export has no stage for 70 minutes of the night.
+    assert ["gaps" in warning for warning in result.warnings] == ([] if ending else [True])
 
 
 def test_ucddb_gives_the_published_sleep_efficiency_of_all_25(shared):
@@ -176,7 +177,7 @@ def test_a_resmed_log_of_a_session_without_samples_is_still_read(shared):
     file = shared / "data/cpap-nights/DATALOG/20260207/20260207_211709_EVE.edf"
     edf = edfio.read_edf(file)
     result = read(file, seconds=30_000, start=edf.startdatetime)
-    ends = [(kind, onset + lasts, lasts) for kind, onset, lasts in events_of(result)[1:]]
+    ends = [(kind, onset + lasts, lasts) for kind, onset, lasts in events_of(result)]
     assert ends == [("obstructive_apnoea", a.onset, a.duration) for a in edf.annotations[1:]]
 
 
@@ -186,8 +187,8 @@ def test_minutes_with_apnoea_are_never_counted_as_apnoeas(shared):
     record = shared / "data/apnea-ecg-beats/records/a01"
     result = read(record.with_suffix(".apn"), seconds=29_570)
     minutes = wfdb.rdann(str(record), "apn").symbol.count("A")
-    assert len(result.scoring.events) == minutes > 0
-    assert not kinds(result) and not result.scoring.sought
+    assert kinds(result) == {"apnoea_minute": minutes}
+    assert result.scoring.sought == {"apnoea_minute"}
 
 
 def test_the_benchmark_cohorts_hypnogram_is_read(bench, tmp_path):

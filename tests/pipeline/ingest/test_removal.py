@@ -1,6 +1,8 @@
 """A store loses nothing to a source that is partly away, and is mended when it is damaged."""
 
 import shutil
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import wfdb
 from cohort_files import write_edf
 from ingest_tools import contents, noise
+from scored_nights import Night, write_recording
 
 import sominfer as si
 from sominfer.cli import main
@@ -86,6 +89,38 @@ def test_files_out_of_reach_keep_their_features_and_the_counts_say_so(capsys):
     assert "6 recordings: 0 new, 1 reused, 5 kept but out of reach, 0 removed" in said.out
     assert "a1.edf: No such file" in said.err
     assert contents(STORE) == before
+
+
+@pytest.mark.parametrize("as_links", [True, False])
+def test_hypnograms_that_are_away_stay_in_the_store(as_links):
+    files = [Path("edf", id[0], f"{id}.annot") for id in IDS]
+    for file in files:
+        file.write_text("N2\t0\t...\n")
+    si.ingest("edf", STORE)
+    for file in files:
+        file.unlink()
+        if as_links:
+            file.symlink_to("absent-share")
+    assert main(["ingest", "edf", "--out", "store"]) != 0
+    assert si.measures(STORE)["n2_pct"].tolist() == [100] * len(IDS)
+    if not as_links:
+        assert si.ingest("edf", STORE, allow_removal=True).rescored == IDS
+
+
+@pytest.mark.parametrize("as_links", [True, False])
+def test_joined_nights_are_not_cut_when_their_second_files_are_away(as_links):
+    night = Night(datetime(2021, 2, 9, 22), ["W"] * 4, [], [])
+    for number in range(4):
+        write_recording(Path(f"parts/n{number}_1.edf"), night)
+        later = replace(night, start=datetime(2021, 2, 9, 22, 2 + number))
+        write_recording(Path(f"parts/n{number}_2.edf"), later)
+    si.ingest("parts", "joined", join="{id}_?")
+    for file in Path("parts").glob("*_2.edf"):
+        file.unlink()
+        if as_links:
+            file.symlink_to("absent-share")
+    assert main(["ingest", "parts", "--out", "joined", "--join", "{id}_?"]) != 0
+    assert si.measures("joined")["recording_min"].tolist() == [4, 5, 6, 7]
 
 
 def test_a_record_whose_samples_are_out_of_reach_is_kept():

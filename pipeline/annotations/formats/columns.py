@@ -24,11 +24,11 @@ _UNIT = re.compile(rf"(?:^|[\s_(\[\uff08])(?:{_ANY_UNIT})[)\]\uff09]?$", re.IGNO
 # In order of preference.
 _USUAL = {
     "onset": "onset recordingonset start starttime begin heurededebut debut time timehhmmss "
-    "timestamp clocktime",
+    "timehhmmssxxx timestamp clocktime",
     "duration": "duration duree dauer",
     "end": "end endtime stop stoptime heuredefin fin",
     "epoch": "epoch epochs epochnumber epochno",
-    "event": "event eventname trialtype annotation evenement ereignis description label "
+    "event": "event events eventname trialtype annotation evenement ereignis description label "
     "eventtype type",
 }
 _STAGE = re.compile("stage|staging|hypno|stade|stadium")

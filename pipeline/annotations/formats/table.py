@@ -4,12 +4,14 @@ import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from sominfer.errors import listing
-from sominfer.pipeline.annotations.clock import DAY_S, parse_stamp, place
-from sominfer.pipeline.annotations.columns import (
+from sominfer.pipeline.annotations.clock import DAY_S, lag_s, parse_stamp, place
+from sominfer.pipeline.annotations.formats.columns import (
     UNITS_S,
     Header,
     Row,
@@ -29,12 +31,13 @@ from sominfer.pipeline.annotations.marks import (
     read_text,
 )
 from sominfer.pipeline.annotations.settings import Annotations, Columns
-from sominfer.pipeline.annotations.vocabulary import key
+from sominfer.pipeline.annotations.vocabulary import key, stage_named
 from sominfer.tables.decimals import is_number, plain
 from sominfer.tables.table_format import fold
 
 _ABSENT = {"", "na", "nan", "null", "none"}  # as keys
 _UNIT_CELL = re.compile(r"|-|\[.*\]|\(.*\)|ms|s|sec|seconds|min|h|hh:mm:ss")
+_MNE_ORIGIN = re.compile(r"# orig_time : (\d{4}-.+)")
 _SUMMARY = re.compile(r"(grand)?totals?|sum|mean|average")
 
 
@@ -44,6 +47,7 @@ class _Table:
     rows: list[Row]
     units: dict[str, str | None]  # by role
     semicolons: bool
+    title: list[str]  # the cells above the header
 
     def column(self, role: str) -> list[str]:
         at = self.header.places.get(role)
@@ -162,7 +166,8 @@ def _table(rows: list[Row], columns: Columns, delimiter: str | None) -> _Table:
                 f"row {number} has {len(cells_)} cells, and the header has {len(header.names)}. "
                 f"Complete the row, or put quotation marks round a cell that holds {delimiter!r}."
             )
-    return _Table(header, body, units, delimiter == ";")
+    title = [cell for _, cells_ in rows[: header.row] for cell in cells_]
+    return _Table(header, body, units, delimiter == ";", title)
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -172,9 +177,11 @@ def _is_comment(cells: list[str]) -> bool:
 
 def _marks(table: _Table, night: NightHeader, settings: Annotations) -> Marks:
     check_size(marks=len(table.rows))
+    if _times_are_epochs(table, night, settings):
+        places = dict(table.header.places)
+        places["epoch"] = places.pop("onset")
+        table = replace(table, header=replace(table.header, places=places))
     places, epoch_s = table.header.places, settings.epoch_s
-    result = Marks([], untimed="onset" not in places, for_events="event" in places)
-    result.automatic = "stage" in places and is_automatic(table.name("stage"))
     if "onset" in places:
         onsets_s, durations_s = _times(table, night, settings)
     elif {"duration", "end"} & set(places) and "epoch" not in places:
@@ -182,20 +189,65 @@ def _marks(table: _Table, night: NightHeader, settings: Annotations) -> Marks:
     else:
         onsets_s = [epoch * epoch_s for epoch in _epochs(table)]
         durations_s = [epoch_s] * len(onsets_s)
+    origin_s = _origin_s(table, night)
+    spans = [
+        Mark(at + origin_s, lasts, "") for at, lasts in zip(onsets_s, durations_s, strict=True)
+    ]
+    untimed = "onset" not in places
+    if untimed and "stage" not in places:
+        rows = zip(spans, table.column("event"), strict=True)
+        marks = [span._replace(label=label, role="stage") for span, label in rows]
+        return Marks(marks, untimed=True, for_events=False)
     # In a list of events, a column of stages only says in which stage each one fell.
-    spans_s = [*(onset_s - onsets_s[0] for onset_s in onsets_s), *durations_s]
-    tiled = all(on_grid(span_s, epoch_s) for span_s in spans_s)
-    cells = zip(onsets_s, durations_s, table.column("stage"), table.column("event"), strict=True)
-    for onset_s, duration_s, stage, event in cells:
+    by_epoch = "stage" in places and _lists_every_epoch(spans, epoch_s)
+    marks = []
+    for span, stage, event in zip(spans, table.column("stage"), table.column("event"), strict=True):
         is_event = key(event) not in _ABSENT
-        if "stage" in places and (not is_event or (tiled and key(stage) not in _ABSENT)):
-            result.marks.append(Mark(onset_s, duration_s, stage, "stage"))
-        if is_event:
-            result.marks.append(Mark(onset_s, duration_s, event))
-    if result.untimed and "stage" not in places:
-        result.marks = [mark._replace(role="stage") for mark in result.marks]
-        result.for_events = False
-    return result
+        if "stage" in places and not stage_named(event) and (by_epoch or not is_event):
+            marks.append(span._replace(label=stage, role="stage"))
+        if is_event and by_epoch and not stage_named(event):
+            for label in event.split(","):
+                marks.append(span._replace(label=label.strip(), duration_s=epoch_s, role="event"))
+        elif is_event:
+            marks.append(span._replace(label=event))
+    return Marks(
+        marks,
+        untimed=untimed,
+        for_events="event" in places,
+        by_epoch=by_epoch,
+        automatic="stage" in places and is_automatic(table.name("stage")),
+        # RemLogic lists the kinds that it exports.
+        declared=[Mark(0, 0, cell) for cell in table.title if "Events Included:" in table.title],
+    )
+
+
+def _lists_every_epoch(spans: list[Mark], epoch_s: float) -> bool:
+    """Whether each row starts where the last one ends, or adds an event to the same epoch."""
+    return len(spans) > 1 and all(
+        on_grid(span.duration_s, epoch_s)
+        and round(later.onset_s - span.onset_s) in (0, round(span.duration_s or epoch_s))
+        for span, later in pairwise(spans)
+    )
+
+
+def _times_are_epochs(table: _Table, night: NightHeader, settings: Annotations) -> bool:
+    """Whether the column of times counts the rows, and there is one for each epoch."""
+    epochs = len(table.rows)
+    if abs(epochs - night.seconds / settings.epoch_s) >= 2 or settings.epoch_s == 1:
+        return False
+    cells = [key(cell) for cell in table.column("onset")]
+    return (
+        any(cells == [str(first + at) for at in range(epochs)] for first in (0, 1)) and epochs > 1
+    )
+
+
+def _origin_s(table: _Table, night: NightHeader) -> float:
+    """MNE's onsets count from the time in its title, which may not be the recording's start."""
+    for cell in table.title:
+        if found := _MNE_ORIGIN.fullmatch(cell):
+            origin = datetime.fromisoformat(found[1]).replace(tzinfo=None)
+            return lag_s(origin, night.start)
+    return 0
 
 
 def _epochs(table: _Table) -> list[int]:
@@ -250,14 +302,18 @@ def _seconds(
         if role == "duration":
             values = {row: stamp.seconds for row, stamp in stamps.items()}
         elif onsets_s is None:
-            values = dict(zip(stamps, place(list(stamps.values()), night, settings), strict=True))
+            by_clock = "RemLogic Event Export" in table.title
+            placed = place(list(stamps.values()), night, settings, by_clock)
+            values = dict(zip(stamps, placed, strict=True))
         else:
             # An end is read as its onset was, whichever reading that needed.
+            twelve_hour = all(stamp.may_be_twelve_hour for stamp in stamps.values())
+            period_s = DAY_S / 2 if twelve_hour else DAY_S
             starts = [parse_stamp(cell) for cell in table.column("onset")]
             for row, stamp in stamps.items():
                 if (start := starts[row]) is None:
                     raise table.bad_cell(role, row, "Write it in the form of the onset.")
-                elapsed_s = (stamp.seconds - start.seconds + 3600) % DAY_S - 3600
+                elapsed_s = (stamp.seconds - start.seconds + 3600) % period_s - 3600
                 values[row] = onsets_s[row] + elapsed_s
     return [values.get(row) for row in range(len(table.rows))]
 

@@ -53,16 +53,16 @@ def read_wfdb(path: Path, night: NightHeader, depends_on: list[Path]) -> Marks:
     entries = _decode(read_bytes(path))
     rate_hz = _rate_hz(entries, path, night, depends_on)
     if path.suffix.lower() == ".apn":
-        # A minute may hold several apnoeas or part of one, so these are never counted as apnoeas.
-        minutes = [e.sample / rate_hz for e in entries if e.code == _APNOEA_MINUTE]
-        marks = [Mark(at, 60, "minute with apnoea", "event", "other") for at in minutes]
-        return Marks(marks, for_events=False)
+        minutes = [entry.sample / rate_hz for entry in entries if entry.code == _APNOEA_MINUTE]
+        minute = Mark(0, 60, "minute with apnoea", "event", "apnoea_minute")
+        return Marks([minute.moved(at) for at in minutes], for_events=False, declared=[minute])
     notes = [(e.sample / rate_hz, e.note) for e in entries if e.note and e.note[:2] != "##"]
     firsts = {note.split()[0] for _, note in notes}
     # With a 0 or a 5 among them, the numbers are not slpdb's.
     if path.suffix.lower() == ".st" and firsts and firsts <= set(_SLPDB_STAGES):
-        return Marks([m for at, note in notes for m in _slpdb(at, note)], 30, by_epoch=True)
-    return _general(notes)
+        marks = [mark for onset_s, note in notes for mark in _slpdb(onset_s, note)]
+        return Marks(marks, 30, by_epoch=True)
+    return Marks([_general(onset_s, note) for onset_s, note in notes])
 
 
 def _decode(content: bytes) -> list[_Entry]:
@@ -115,20 +115,7 @@ def _slpdb(onset_s: float, note: str) -> list[Mark]:
     return marks
 
 
-def _general(notes: list[tuple[float, str]]) -> Marks:
-    """An event runs from "(name" to "name)", as in the PhysioNet Challenge of 2018."""
-    marks: list[Mark] = []
-    opened: dict[str, list[int]] = {}
-    for onset_s, note in notes:
-        if found := _WITH_DURATION.fullmatch(note):
-            marks.append(Mark(onset_s, float(found[2] or found[4]), found[1] or found[3]))
-        elif note[0] == "(" and note[-1] != ")":
-            opened.setdefault(note[1:], []).append(len(marks))
-            marks.append(Mark(onset_s, 0, note[1:], "event"))
-        elif note[-1] == ")" and "(" not in note:
-            if opened.get(note[:-1]):
-                at = opened[note[:-1]].pop(0)
-                marks[at] = marks[at]._replace(duration_s=onset_s - marks[at].onset_s)
-        else:
-            marks.append(Mark(onset_s, 0, note, "stage" if note.isdecimal() else "either"))
-    return Marks(marks)
+def _general(onset_s: float, note: str) -> Mark:
+    if found := _WITH_DURATION.fullmatch(note):
+        return Mark(onset_s, float(found[2] or found[4]), found[1] or found[3])
+    return Mark(onset_s, 0, note, "stage" if note.isdecimal() else "either")

@@ -10,6 +10,8 @@ from typing import BinaryIO, NamedTuple
 from sominfer.pipeline.annotations.clock import DAY_S, SLACK_S, lag_s
 from sominfer.pipeline.annotations.marks import (
     AGAIN,
+    UNALIGNED,
+    Fault,
     Mark,
     Marks,
     NightHeader,
@@ -51,13 +53,13 @@ def read_edf(path: Path, night: NightHeader) -> Marks:
         if night.start is None or abs(lag) > DAY_S:
             raise Unusable("its start time cannot be matched with the recording's. Check the pair.")
         # It logs an event once it is over: the airflow is flat before the time given, not after.
-        marks = [mark._replace(onset_s=mark.onset_s - mark.duration_s) for mark in marks]
+        marks = [mark.moved(-mark.duration_s) for mark in marks]
         return Marks(_shifted(marks, lag), wider=True, declared=[Mark(0, 0, "apnoea")])
     if not lag or not marks:
         return Marks(marks)
     first_s = min(mark.onset_s for mark in marks)
-    last_s = max(mark.onset_s + mark.duration_s for mark in marks)
-    staged = [m.onset_s + m.duration_s for m in marks if stage_named(m.label)]
+    last_s = max(mark.end_s for mark in marks)
+    staged = [mark.end_s for mark in marks if stage_named(mark.label)]
     # A hypnogram of just the recording's length starts with it, whatever a time zone did.
     same_length = bool(staged) and abs(max(staged) - night.seconds) < SLACK_S <= abs(lag)
     if first_s + lag < night.seconds and last_s + lag >= 0 and not same_length:
@@ -66,11 +68,11 @@ def read_edf(path: Path, night: NightHeader) -> Marks:
     if not same_length and lag % DAY_S:
         raise Unusable(f"{starts}, so that they do not meet. Check the pair, or mend the header.")
     note = f"{starts}. It was taken to start with the recording: check that it is this night's."
-    return Marks(marks, warnings=[note])
+    return Marks(marks, faults=[Fault(UNALIGNED, note)])
 
 
 def _shifted(marks: list[Mark], by_s: float) -> list[Mark]:
-    return [mark._replace(onset_s=mark.onset_s + by_s) for mark in marks]
+    return [mark.moved(by_s) for mark in marks]
 
 
 def _read(path: Path, whole: bool = False) -> _Content | None:
