@@ -13,7 +13,8 @@ from sominfer.evaluation.scoring.metrics import Prediction, measure
 from sominfer.evaluation.scoring.resampling import Resampler
 from sominfer.evaluation.survival.cox import cox_risks
 from sominfer.evaluation.survival.scores import observed_risk
-from sominfer.variables.schema import Schema
+from sominfer.variables.follow_up import read_follow_up
+from sominfer.variables.survival import Survival
 
 pytestmark = pytest.mark.xdist_group("survival")
 
@@ -146,50 +147,235 @@ def test_cox_and_kaplan_meier_are_those_of_lifelines():
     assert observed_risk(codes, 1000)[0] == pytest.approx(1 - curve.predict(1000))
 
 
-@pytest.mark.parametrize(
-    ("cells", "more"),
-    [
-        ([1, 0, 1, 1], {}),
-        (["Yes", " no", "YES", "yes"], {}),
-        ([True, False, True, True], {}),
-        (["Dead", "alive", "dead", "dead"], {}),
-        ([0, 1, 0, 0], {"event_is": 0}),
-        (["heart", "other", "Heart", "heart"], {"event_is": "heart"}),
-    ],
-)
-def test_an_event_is_read_however_it_is_coded(cells, more):
-    table = pd.DataFrame({"Days": [400, 500, 30, 0], "death": cells})
-    codes = Schema.fit(table, [DEATH | more]).codes(table)[:, 0]
-    assert codes[:3].tolist() == [400, -500, 30] and 0 < codes[3] < 1e-6
+def cohort():
+    """200 people, of whom about a fifth die in up to 10 years. Nothing predicts who."""
+    random = np.random.default_rng(0)
+    deaths, ends = random.exponential(25, 200), random.uniform(1, 10, 200)
+    years, died = np.minimum(deaths, ends).round(2), (deaths < ends).astype(int)
+    return pd.DataFrame({"age": random.integers(40, 81, 200), "years": years, "died": died})
+
+
+PEOPLE = cohort()
+YEARS, DIED, ROW = PEOPLE["years"], PEOPLE["died"] == 1, PEOPLE.index
+ENDED = pd.Timestamp("2008-01-01") + pd.to_timedelta(7 * ROW + (365 * YEARS).round(), "D")
+
+
+def either(event, censoring):
+    return pd.Series(event, ROW, object).where(DIED, censoring)
+
+
+def fit(table, epochs=1, **declared):
+    death = {"name": "death", "kind": "survival", "time": "years", "event": "died", "horizons": [8]}
+    return si.fit(table, [death | declared], ["age"], training={"epochs": epochs}, progress=False)
+
+
+def risks(model, **known):
+    return model.infer(known={"age": 60, **known}).filter(like="_risk_").iloc[0].to_numpy()
+
+
+def kaplan_meier(table, horizons):
+    curve = KaplanMeierFitter().fit(table["years"], table["died"])
+    return 1 - curve.survival_function_at_times(horizons).to_numpy()
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return fit(PEOPLE)
+
+
+@pytest.mark.slow
+def test_a_censoring_flag_gives_the_risk_of_kaplan_meier_once_it_is_declared():
+    flags = PEOPLE.assign(CNSR=either(0, 1)).drop(columns="died")
+    model = fit(flags, epochs=None, event="CNSR", event_is=0)
+    risk = model.infer(flags, ["death"])["death_risk_8"].mean()
+    assert risk == pytest.approx(kaplan_meier(PEOPLE, [8])[0], abs=0.02)
 
 
 @pytest.mark.parametrize(
-    ("change", "declared", "covariates", "cause"),
+    ("name", "event", "censoring", "declared"),
     [
-        ({"death": [1, 2, 2, 1]}, {}, [], "event_is"),
-        ({"days": [400, -9, 3, 4]}, {}, [], "below zero"),
-        ({"death": [0, 0, 0, 0]}, {}, [], "under 2 events"),
-        ({}, {"event": "died"}, [], 'no column "died"'),
-        ({}, {"time": None}, [], "needs two columns"),
-        ({}, {"kind": "continuous"}, [], "go with kind: survival"),
-        ({}, {}, ["days"], "more than once"),
+        ("died", "Yes", " no", {}),
+        ("isDead", True, False, {}),
+        ("DEATH_EVENT", "1.0", "0", {}),
+        ("status", "Dead", "alive", {}),
+        ("CNSR", 0, 1, {"event_is": 0}),
+        ("alive", "no", "yes", {"event_is": False}),
+        ("status", 2, 1, {"event_is": 2}),
+        ("OS_STATUS", "1:DECEASED", "0:LIVING", {"event_is": "1:deceased"}),
     ],
 )
-def test_a_wrong_outcome_is_refused_with_its_cause(change, declared, covariates, cause):
-    table = pd.DataFrame({"days": [400, 500, 3, 4], "death": [1, 0, 1, 1]} | change)
+def test_every_coding_of_one_outcome_trains_and_is_asked_alike(
+    plain, name, event, censoring, declared
+):
+    table = PEOPLE.drop(columns="died").assign(**{name: either(event, censoring)})
+    model = fit(table, event=name, **declared)
+    assert risks(model) == risks(plain)
+    assert risks(model, years=3, **{name: censoring}) == risks(plain, years=3, died=0)
+    assert np.isnan(risks(model, years=3, **{name: event}))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["CNSR", "censored", "alive", "vital", "status", "event_free", "death_cens", "not_dead", "tot"],
+)
+@pytest.mark.parametrize("values", [(0, 1), ("no", "yes"), (False, True)])
+def test_yes_and_no_are_refused_unless_the_name_plainly_marks_the_event(name, values):
+    with pytest.raises(si.SominferError, match=f'"{name}" could mark an event.*event_is'):
+        fit(PEOPLE.assign(**{name: either(*values)}), event=name)
+
+
+def every_third(value, others):
+    return others.mask(ROW % 3 == 0, value)
+
+
+@pytest.mark.parametrize(
+    ("marks", "declared", "named"),
+    [
+        (either(2, 1), {}, "2"),
+        (either(every_third("Deceased", either("Dead", "")), "Alive"), {"event_is": "Dead"}, "Dec"),
+        (every_third("Deceased", either("Dead", "Dead")), {"event_is": "Dead"}, "Deceased"),
+        (every_third("cancer", either("heart", "alive")), {"event_is": "heart"}, "cancer"),
+        (every_third("dead", either("event", "censored")), {}, "dead"),
+        (every_third(2, either(1, 0)), {"event_is": 1}, "2"),
+        (every_third("Unknown", either("Dead", "Alive")), {"event_is": "Dead"}, "Unknown"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sominfer.SominferWarning")
+def test_a_value_that_may_mark_the_event_is_never_taken_for_a_censoring(marks, declared, named):
+    with pytest.raises(si.SominferError, match=f'could mark an event.*"{named}'):
+        fit(PEOPLE.assign(died=marks), **declared)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"years": YEARS.where(DIED)},
+        {"years": YEARS.where(DIED, 0)},
+        {"years": YEARS.where(DIED | (ROW % 2 == 0))},
+        {"years": YEARS.where(~DIED | (ROW % 2 == 0))},
+        {"died": either(1, None)},
+        {"died": either(1, every_third(0, either(None, None)))},
+        {"years": YEARS.where(DIED), "died": either(1, None)},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sominfer.SominferWarning")
+def test_gaps_that_fall_on_one_kind_of_outcome_are_refused(columns):
+    with pytest.raises(si.SominferError, match=r'"years".*last seen'):
+        fit(PEOPLE.assign(**columns))
+
+
+def test_gaps_that_fall_by_chance_count_as_unknown():
+    gaps = ROW % 20 == 0
+    with pytest.warns(si.SominferWarning, match="only one of"):
+        model = fit(PEOPLE.assign(years=YEARS.mask(gaps)))
+    assert risks(model) == risks(fit(PEOPLE.assign(years=YEARS.mask(gaps), died=DIED.mask(gaps))))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ENDED,
+        ENDED.dt.strftime("%Y-%m-%d"),
+        ENDED.dt.strftime("%d%b%Y"),
+        ENDED.dt.strftime("%Y%m%d"),
+        ENDED.dt.strftime("%d%m%Y"),
+        ENDED.dt.strftime("%y%m%d"),
+        ENDED.dt.year,
+        ENDED.dt.year + ENDED.dt.day_of_year / 366,
+        (ENDED - pd.Timestamp("1899-12-30")).dt.days,
+        (ENDED - pd.Timestamp("1960-01-01")).dt.days,
+        (ENDED - pd.Timestamp("1970-01-01")).dt.total_seconds(),
+        YEARS.where(DIED, ENDED.dt.year),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sominfer.SominferWarning")
+def test_dates_are_refused_as_times(times):
+    with pytest.raises(si.SominferError, match="ubtract the date"):
+        fit(PEOPLE.assign(years=times), horizons=[])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        YEARS.mask(ROW == 7, 365 * YEARS),
+        YEARS.mask(YEARS.max() == YEARS, 12 * YEARS),
+        every_third(365 * YEARS, YEARS),
+        YEARS.where(DIED, 99),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sominfer.SominferWarning")
+def test_times_in_another_unit_and_placeholders_are_refused(times):
+    with pytest.raises(si.SominferError, match="far beyond the other times"):
+        fit(PEOPLE.assign(years=times))
+
+
+@pytest.mark.parametrize(
+    ("load", "time", "event"),
+    [
+        (datasets.load_gbsg2, "time", "cens"),
+        (datasets.load_rossi, "week", "arrest"),
+        (datasets.load_lung, "time", "status"),
+        (datasets.load_dd, "duration", "observed"),
+        (datasets.load_canadian_senators, "diff_days", "observed"),
+        (datasets.load_kidney_transplant, "time", "death"),
+    ],
+)
+def test_real_follow_up_is_read_whole(load, time, event):
+    table = load().query(f"{time} > 0")
+    found = read_follow_up(table[time], table[event], "the table", event_is=[1])
+    np.testing.assert_array_equal(found.times, table[time])
+    np.testing.assert_array_equal(found.events, table[event])
+
+
+@pytest.mark.parametrize(
+    ("known", "cause"),
+    [
+        ({"years": 3, "died": 2}, "could mark an event"),
+        ({"years": 1100, "died": 0}, "far beyond"),
+        ({"years": 2019, "died": 1}, "no date"),
+        ({"years": "2019-04-12", "died": 1}, "subtract the date"),
+        ({"died": 1}, "Give both"),
+        ({"years": 3}, "Give both"),
+    ],
+)
+def test_a_question_that_can_be_read_two_ways_is_refused(plain, known, cause):
     with pytest.raises(si.SominferError, match=cause):
-        si.fit(table, [DEATH | declared], covariates)
+        risks(plain, **known)
+
+
+def test_a_saved_model_reads_other_tables_as_it_read_its_own(tmp_path):
+    fit(PEOPLE.assign(died=either(2, 1)), event_is=2).save(tmp_path / "model")
+    model, other = si.load(tmp_path / "model"), PEOPLE.assign(age=PEOPLE["age"] + 0.5)
+    with pytest.raises(si.SominferError, match=r'"0".* could mark an event'):
+        risks(model, years=3, died=0)
+    with pytest.raises(si.SominferError, match=r'"0".* could mark an event'):
+        si.evaluate(model, other, workers=1)
 
 
 @pytest.mark.parametrize(
-    ("change", "declared", "doubt"),
+    ("event_is", "cells", "signs"),
+    [(None, [1, 0, "dead"], [1, -1, 1]), ("heart", ["Heart", "cancer", "alive"], [1, -1, -1])],
+)
+def test_a_released_model_keeps_its_reading_of_any_event_column(event_is, cells, signs):
+    saved = {"time": "t", "event": "cens", "event_is": event_is, "knots": [0, 8], "hazards": [0, 1]}
+    codes = Survival(**saved).codes(pd.DataFrame({"t": 1, "cens": cells}), "the table")
+    assert codes.tolist() == signs
+
+
+@pytest.mark.parametrize(
+    ("change", "declared", "cause"),
     [
-        ({"days": [400, None, 3, 4]}, {}, "only one of"),
-        ({"vital": [1, 0, 1, 1]}, {"event": "vital"}, "event_is: 0"),
-        ({}, {"horizons": [3650]}, "extrapolation"),
+        ({"years": YEARS.mask(ROW == 7, -9)}, {}, "below zero"),
+        ({"died": 0}, {}, "under 2 events"),
+        ({}, {"horizons": [5, 3650]}, "risk by 3650 cannot be known"),
+        ({"age_at_exit": PEOPLE["age"] + YEARS}, {"time": "age_at_exit"}, "Subtract the age"),
+        ({}, {"event": "dead"}, 'no column "dead"'),
+        ({}, {"time": None}, "needs two columns"),
+        ({}, {"kind": "continuous"}, "go with kind: survival"),
+        ({}, {"time": "age"}, "more than once"),
     ],
 )
-def test_a_doubtful_outcome_is_named(change, declared, doubt):
-    table = pd.DataFrame({"days": [400, 500, 3, 4], "death": [1, 0, 1, 1]} | change)
-    with pytest.warns(si.SominferWarning, match=doubt):
-        Schema.fit(table, [DEATH | declared])
+@pytest.mark.filterwarnings("ignore::sominfer.SominferWarning")
+def test_a_wrong_outcome_is_refused_with_its_cause(change, declared, cause):
+    with pytest.raises(si.SominferError, match=cause):
+        fit(PEOPLE.assign(**change), **declared)

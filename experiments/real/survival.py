@@ -24,7 +24,8 @@ HORIZONS, SHAPE = (0.3, 0.6, 1.0), 1.5
 
 
 def outcome(time: str, event: str, *horizons: float) -> dict[str, object]:
-    return {"name": "y", "kind": "survival", "time": time, "event": event, "horizons": horizons}
+    columns = {"time": time, "event": event, "event_is": 1}
+    return {"name": "y", "kind": "survival", "horizons": horizons, **columns}
 
 
 def real_tables(seed: int) -> Results:

@@ -3,30 +3,35 @@
 Its code is one number: the time of an event, or minus the time of a censoring.
 """
 
+import math
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from sominfer.errors import SominferError, listing, warn
+from sominfer.errors import SominferError, listing
 from sominfer.settings import Settings
-from sominfer.tables.names import need_column, plain_text
-from sominfer.variables.cells import Floats, Level, blank, level_key, place, read_numbers
+from sominfer.tables.names import need_column
+from sominfer.variables import follow_up
+from sominfer.variables.cells import Floats, Level, as_numbers, blank, place
+from sominfer.variables.follow_up import EventCoding, FollowUp
 
-MOST_HORIZONS, MOST_KNOTS, EVENTS_A_KNOT, FEWEST_EVENTS = 16, 16, 10, 2
+MOST_HORIZONS = 16
+FEWEST_EVENTS = 2
 MOST_HAZARD = 30.0
 AT_ONCE = 1e-9  # the code of an event at time 0, which must have a sign
-_HAPPENED = {1.0, "true", "yes", "y", "event", "dead", "died", "deceased"}
-_CENSORED = {0.0, "false", "no", "n", "censored", "alive", "living"}
-# In these columns 1 often marks the people who had no event, as in NSRR's `vital`.
-_REVERSED_NAMES = {"vital", "vital_status", "alive", "survived", "censored"}
+# A time this many times as long as the training rows' follow-up is taken for another unit.
+MOST_TIMES_FOLLOW_UP = 5
+ROUND_NUMBERS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
+MOST_KNOTS, EVENTS_A_KNOT = 16, 10
 
 
 class Survival(Settings):
-    """time, event: the table's columns. event_is: the event's value, if that is not 1 or yes.
+    """time, event: the table's columns. event_is: the event's value, as the user declared it.
 
-    knots, hazards: times, and the training rows' cumulative hazard at each, from 0 to the end of
-        follow-up. Between and beyond them it is linear.
+    coding: how the event column was read in training. Models of 0.2.0 have none.
+    knots, hazards: times, and the training rows' cumulative hazard at each, from 0 to about the
+        end of follow-up. Between and beyond them it is linear.
     events: the fraction of the training rows that had one.
     """
 
@@ -34,64 +39,73 @@ class Survival(Settings):
     event: str
     event_is: Level | None = None
     horizons: tuple[float, ...] = ()
+    coding: EventCoding | None = None
     knots: tuple[float, ...] = ()
     hazards: tuple[float, ...] = ()
     events: float = 0.0
 
-    def codes(self, table: pd.DataFrame, origin: str) -> Floats:
-        times, marks = (table[need_column(table, name, origin)] for name in (self.time, self.event))
-        time, event = read_numbers(times, origin), self._events(marks, origin)
-        if (negative := time < 0).any():
-            raise SominferError(
-                f"{place(times, negative, origin)} is below zero, so it is no time to an event. "
-                "Mend the cell, or declare it as a missing-value code."
-            )
-        for cells, own, other in ((times, time, event), (marks, event, time)):
-            if (alone := ~np.isnan(own) & np.isnan(other)).any():
-                warn(
-                    f'{place(cells, alone, origin)}: only one of "{self.time}" and "{self.event}" '
-                    "is given, so the outcome counts as unknown."
-                )
-        codes = np.where(event == 1, time.clip(AT_ONCE), -time)
-        return np.where(np.isnan(event) | (codes == 0), np.nan, codes)
-
-    def _events(self, cells: pd.Series, origin: str) -> Floats:
-        keys = [level_key(cell, fold=True) for cell in cells]
-        filled = ~blank(cells)
-        if self.event_is is not None:
-            wanted = level_key(self.event_is, fold=True)
-            return np.where(filled, [key == wanted for key in keys], np.nan)
-        stray = filled & np.array([key not in _HAPPENED | _CENSORED for key in keys], bool)
-        if stray.any():
-            raise SominferError(
-                f"{place(cells, stray, origin)} is neither 1 for an event nor 0 for a censoring. "
-                "Give the event's value as `event_is`: any other then means censored."
-            )
-        return np.where(filled, [key in _HAPPENED for key in keys], np.nan)
-
     def fitted(self, table: pd.DataFrame, origin: str) -> Self:
-        codes = self.codes(table, origin)
+        times, marks = self._columns(table, origin)
+        outcomes = follow_up.read_follow_up(times, marks, origin, _values(self.event_is))
+        codes = _signed(outcomes)
         codes = codes[~np.isnan(codes)]
         if (codes > AT_ONCE).sum() < FEWEST_EVENTS:
             raise SominferError(
-                f'{origin}: "{self.event}" marks under {FEWEST_EVENTS} events in the training '
-                "rows, so no risk can be learnt. Check `event_is`, or leave the outcome out."
+                f'{origin}: "{self.event}" marks under {FEWEST_EVENTS} events with a time in the '
+                "training rows, so no risk can be learnt. Check `event_is`, or leave it out."
             )
-        is_numeric = 1.0 in map(level_key, table[need_column(table, self.event, origin)])
-        if is_numeric and self.event_is is None and plain_text(self.event) in _REVERSED_NAMES:
-            warn(
-                f'{origin}: 1 in "{self.event}" is read as the event. Give `event_is: 0` if it '
-                "means that there was none, or `event_is: 1` to confirm it."
+
+        durations = abs(codes[codes != AT_ONCE])
+        horizons = self.horizons or (_round_numbers(float(np.median(durations)))[-1],)
+        too_late = [f"{horizon:g}" for horizon in horizons if horizon > durations.max()]
+        if too_late:
+            raise SominferError(
+                f'{origin}: "{self.time}" ends at {durations.max():g} in the training rows, so the '
+                f"risk by {listing(too_late)} cannot be known. Give `horizons` within follow-up, "
+                "in that column's unit."
             )
+
         knots, hazards = _baseline(codes)
-        horizons = self.horizons or (float(f"{np.median(abs(codes)):.2g}"),)
-        if late := [f"{horizon:g}" for horizon in horizons if horizon > knots[-1]]:
-            warn(
-                f'{origin}: "{self.time}" ends at {knots[-1]:g}, so the risk by {listing(late)} is '
-                "an extrapolation. Give horizons in that column's unit."
+        fitted = {
+            "horizons": horizons,
+            "coding": outcomes.coding,
+            "knots": knots,
+            "hazards": hazards,
+            "events": float((codes > 0).mean()),
+        }
+        return self.model_copy(update=fitted)
+
+    def codes(self, table: pd.DataFrame, origin: str) -> Floats:
+        """Read any table as the training rows were read."""
+        times, marks = self._columns(table, origin)
+        codes = _signed(follow_up.read_rows(times, marks, self._coding(marks), origin))
+        too_long = as_numbers(times) > MOST_TIMES_FOLLOW_UP * self.knots[-1]
+        if too_long.any():
+            raise SominferError(
+                f"{place(times, too_long, origin)} is far beyond the training rows' follow-up, "
+                f"which ends at about {self.knots[-1]:g}. Give a length of time in their unit, and "
+                "no date. If it is right, censor it where they end."
             )
-        fitted = {"knots": knots, "hazards": hazards, "events": float((codes > 0).mean())}
-        return self.model_copy(update={"horizons": horizons, **fitted})
+        return codes
+
+    def _columns(self, table: pd.DataFrame, origin: str) -> tuple[pd.Series, pd.Series]:
+        times = table[need_column(table, self.time, origin)]
+        marks = table[need_column(table, self.event, origin)]
+        return times, marks
+
+    def _coding(self, marks: pd.Series) -> EventCoding:
+        """A model of 0.2.0 took 1 for the event in any column, or all but `event_is` for none."""
+        if self.coding:
+            return self.coding
+        if self.event_is is None:
+            return EventCoding(
+                events=(1.0, *follow_up.EVENT_WORDS), censorings=(0.0, *follow_up.CENSORING_WORDS)
+            )
+        events = follow_up.keys_of(_values(self.event_is))
+        censorings = follow_up.keys_of(marks[~blank(marks)].unique()) - events
+        if events & follow_up.DEATH_WORDS:
+            censorings -= follow_up.DEATH_WORDS
+        return EventCoding(events=tuple(events), censorings=tuple(censorings))
 
     def hazard(self, times: Floats) -> Floats:
         """The cumulative hazard by these times, when nothing is known of a person."""
@@ -117,6 +131,22 @@ def nelson_aalen(codes: Floats) -> tuple[Floats, Floats]:
     """The times of events, and the hazard at each."""
     times, counts = np.unique(codes[codes > 0], return_counts=True)
     return times, counts / (len(codes) - np.searchsorted(np.sort(abs(codes)), times))
+
+
+def _values(declared: Level | None) -> tuple[Level, ...]:
+    return () if declared is None else (declared,)
+
+
+def _signed(outcomes: FollowUp) -> Floats:
+    return np.where(outcomes.events == 1, outcomes.times.clip(AT_ONCE), -outcomes.times)
+
+
+def _round_numbers(end: float) -> list[float]:
+    """Those from a thousandth of `end` up to it, in rising order."""
+    top = math.floor(math.log10(end))
+    powers = range(top - 3, top + 1)
+    numbers = [float(f"{number}e{power}") for power in powers for number in ROUND_NUMBERS]
+    return [number for number in numbers if end / 1000 <= number <= end]
 
 
 def _baseline(codes: Floats) -> tuple[tuple[float, ...], tuple[float, ...]]:
