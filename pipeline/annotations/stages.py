@@ -14,7 +14,7 @@ from sominfer.featurize.flags import Flag
 from sominfer.featurize.scoring import Stage
 from sominfer.pipeline.annotations.marks import IN_YAML, Fault, Mark, Unusable, length, on_grid
 from sominfer.pipeline.annotations.meanings import Meanings, ask_for_meanings
-from sominfer.pipeline.annotations.vocabulary import STAGES, is_remark, stage_named
+from sominfer.pipeline.annotations.vocabulary import STAGES, is_remark, key, stage_named
 
 Hypnogram = NDArray[np.int8]
 
@@ -56,7 +56,9 @@ class StageReader:
             if not self.meanings.stage(mark)
             and (not self.meanings.event(mark) or stage_named(mark.label, expected=True))
         ]
-        if known and not self._are_timed(known):
+        if not known:
+            return self._codes_in_gaps(others, []) or self._codes_in_step(others)
+        if not self._are_timed(known):
             return sorted(known + self._codes_among_changes(others, known))
         return sorted(known + self._codes_in_gaps(others, known))
 
@@ -121,6 +123,17 @@ class StageReader:
             return codes
         return []
 
+    def _codes_in_step(self, unknown: list[Mark]) -> list[Mark]:
+        """With no known stage at all, many brief notes that are whole epochs apart are stages."""
+        brief = [mark for mark in unknown if mark.duration_s < self.shortest_s]
+        in_step = [
+            later
+            for mark, later in pairwise(brief)
+            if on_grid(later.onset_s - mark.onset_s, self.epoch_s, SAME_TIME_S)
+        ]
+        is_varied = len({mark.label for mark in in_step}) > 2
+        return in_step if is_varied and len(in_step) >= max(5, len(brief) / 2) else []
+
     def _codes_among_changes(self, unknown: list[Mark], known: list[Mark]) -> list[Mark]:
         """A label that only ever starts an epoch with no other stage is a stage."""
         starts_s = [mark.onset_s for mark in known]
@@ -139,7 +152,7 @@ class StageReader:
             if len(marks) == 1 and is_remark(label):
                 continue
             hides_a_stage = any(starts_s[0] < mark.onset_s < self.seconds for mark in marks)
-            if hides_a_stage and all(map(starts_a_free_epoch, marks)):
+            if (hides_a_stage or "stage" in key(label)) and all(map(starts_a_free_epoch, marks)):
                 codes += marks
         return codes
 

@@ -151,7 +151,7 @@ def _rows(text: str) -> tuple[list[_Row], list[str]]:
         elif _HEADER.match(line):
             named = cells
         elif len(cells) in _COLUMNS or len(cells) > 6:
-            columns = named if len(cells) == len(named) else _COLUMNS[min(len(cells), 6)]
+            columns = [*_COLUMNS[min(len(cells), 6)], *named[6:]]
             row = _Row(line_number, dict(zip(columns, cells, strict=False)))
             if (row.cells["start"], row.cells["stop"]) != (".", "."):
                 rows.append(row)

@@ -24,7 +24,7 @@ _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?: ?[AP]M)?"
 _STAMP = rf"(?:\d+[./]\d+[./]\d+ )?{_CLOCK}"
 _DOMINO_ROW = re.compile(rf"^({_STAMP})(?: ?- ?({_STAMP}))?;(.*)", re.MULTILINE)
 _DOMINO_TITLE = re.compile(r"^(Signal ID|Start Time):", re.MULTILINE)
-_TWIN_ROW = re.compile(rf"^(?:\d+[\t ,]+)?({_CLOCK})[\t ,]+(\S.*)", re.MULTILINE)
+_TWIN_ROW = re.compile(rf"^(?:\d+[\t ,]+)?({_CLOCK})[\t ,]+(\S[^\t\n]*).*", re.MULTILINE)
 _UCDDB_ROW = re.compile(rf"\s*({_CLOCK}) +(\S+(?: EVENT)?) +(?:(?:PB|CS) +)?(\d+)\b.*")
 _UCDDB_TYPES = {
     "APNEA-O": "obstructive_apnoea", "APNEA-C": "central_apnoea", "APNEA-M": "mixed_apnoea",
@@ -61,7 +61,7 @@ def _lines(content: str, row: re.Pattern[str]) -> list[re.Match[str]]:
     for line_number, line in enumerate(content.splitlines(), 1):
         if found := row.fullmatch(line.rstrip()):
             rows.append(found)
-        elif re.match(rf"\s*{_STAMP}" if not rows else r"\s*\d", line):
+        elif re.match(rf"\W*{_STAMP}", line) or (rows and re.search(_CLOCK, line)):
             raise Unusable(f"line {line_number} is not like the others: {line[:60]!r}. Mend it.")
     return rows
 

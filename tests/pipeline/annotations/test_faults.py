@@ -143,6 +143,14 @@ def test_a_change_of_the_clocks_gives_no_hypnogram(shift_s, listed):
     assert np.isnan(night.tst_min) and pd.notna(night["flags"])
 
 
+def test_changes_of_stage_in_an_unknown_language_are_named():
+    names = {"W": "Vaken", "N1": "Lätt", "N2": "Mellan", "N3": "Djup", "R": "Dröm"}
+    changes = [Row(row.onset, 0, names[row.label]) for row in NIGHT.bouts]
+    nights.write_recording(Path("edf/p1.edf"), NIGHT, NIGHT.rows(changes))
+    with pytest.warns(si.SominferWarning, match="unknown stage codes: Djup"):
+        assert measure()["flags"] == "stages: unknown codes"
+
+
 def test_a_hypnogram_that_was_cut_off_gives_no_totals():
     rows = [joined(row[:3]) for row in NIGHT.every_epoch[: NIGHT.epochs.index("N2", 400) + 1]]
     write(Path("edf/p1_stages.csv"), ["onset,duration,stage", *rows])
