@@ -51,7 +51,7 @@ def test_a_saved_model_answers_as_it_did(folder):
     people = si.Dataset(pd.read_csv(base / "questions.csv"), base / "store.zarr", "id")
     expected = pd.read_csv(folder / "expected.csv")
     pd.testing.assert_frame_equal(
-        model.infer(people), expected, check_dtype=False, atol=1e-3, rtol=5e-3
+        model.infer(people)[expected.columns], expected, check_dtype=False, atol=1e-3, rtol=5e-3
     )
 
 

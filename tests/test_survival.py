@@ -54,7 +54,7 @@ def test_risks_are_calibrated_with_most_times_censored(model, tmp_path):
     table, truth = weibull(1500, 1)
     assert 0.55 < 1 - table["death"].mean() < 0.65
     answers = model.infer(table, ["death"])
-    assert list(answers) == ["death_risk_200", "death_risk_365"]
+    assert list(answers)[:3] == ["death_risk_200", "death_risk_365", "trained_on"]
     risk = answers["death_risk_365"].to_numpy()
     assert (answers["death_risk_200"] < risk).all()
     assert (

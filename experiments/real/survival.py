@@ -68,7 +68,8 @@ def simulated(seed: int) -> Results:
     model = si.fit(train, [outcome("time", "event", *HORIZONS)], ["a", "b", "c"], seed)
     cox = CoxPHFitter().fit(train, "time", "event")
     by_cox = cox.predict_survival_function(test, times=HORIZONS)
-    for method, risks in {"Cox": 1 - by_cox, "sominfer": model.infer(test, ["y"]).T}.items():
+    by_model = model.infer(test, ["y"]).filter(like="y_risk_")
+    for method, risks in {"Cox": 1 - by_cox, "sominfer": by_model.T}.items():
         gaps = []
         for risk, true in zip(risks.to_numpy(), truth.T, strict=True):
             gaps += [abs((risk - true)[tenth].mean()) for tenth in np.split(risk.argsort(), 10)]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sominfer.errors import SominferError, listing
 from sominfer.pipeline.check import guess_labels
 from sominfer.pipeline.check.giveaways import MOST_COLUMNS, giveaways
 from sominfer.pipeline.cohort import match_rows
@@ -37,12 +36,7 @@ class LabelCheck:
 def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
     table = match_rows.read_labels(labels)
     match = match_rows.match_rows(table, labels, recordings)
-    if recordings and not match.rows:
-        raise SominferError(
-            f"{labels.table}: no row names a recording. The table has "
-            f"{listing(match.row_names, 3)}; the recordings are {listing(recordings, 3)}. "
-            f'Mend the id column, or the pattern "{labels.pattern}".'
-        )
+    match.refuse_if_empty(labels)
     matched = table.iloc[list(match.rows.values())]
     persons = people_of(matched, labels, list(match.rows), labels.table) or []
     recoded = recode(table, [labels], labels.table)

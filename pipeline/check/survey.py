@@ -12,7 +12,7 @@ from sominfer.errors import SominferError, listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Channel, NotARecording, Recording
 from sominfer.pipeline.check.annotations import AnnotationCheck
-from sominfer.pipeline.cohort.config import Cohort, load_cohort, preset_channels
+from sominfer.pipeline.cohort.config import Cohort, load_cohort, load_preset
 from sominfer.pipeline.recordings.channels import Match
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.pipeline.recordings.read_night import plan
@@ -93,9 +93,11 @@ def check_files(
     join: Sequence[str] = (),
 ) -> Survey:
     """Without `labels`, a table is looked for beside the recordings."""
-    channels = preset_channels(preset, Path("check")) if preset else {}
     content: dict[str, object] = {"name": "", "store": "", "source": sources}
-    content |= {"preset": preset, "channels": channels, "exclude": exclude, "join": join}
+    content |= {"preset": preset, "exclude": exclude, "join": join}
+    if preset:
+        laboratory = load_preset(preset)
+        content |= {"channels": laboratory.channels, "annotations": laboratory.annotations}
     survey = survey_headers(validate(Cohort, content, "check"))
     tables = [labels] if labels else tables_in(sources)
     if len(tables) > 1:

@@ -89,8 +89,11 @@ def is_experiment(file: Path) -> bool:
     return bool(read_yaml(file).keys() & {"variables", "covariates", "cohorts", "table"})
 
 
-def preset_channels(name: str, origin: Path) -> dict[str, Any]:
-    return dict(_preset(name, origin)["channels"])
+def load_preset(name: str) -> Cohort:
+    """A cohort with a preset's `channels` and `annotations`, and no recordings."""
+    preset = _preset(name, Path("--preset"))
+    blocks = {key: preset.get(key, {}) for key in ("channels", "annotations")}
+    return Cohort(name="", source=(), store="", **blocks)
 
 
 def _preset(name: str, origin: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from datetime import time
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -20,16 +20,18 @@ from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.window import in_sleep_window
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.cohort.lights import lights_columns, read_lights, with_lights
-from sominfer.pipeline.cohort.match_rows import recording_of_each
+from sominfer.pipeline.cohort.match_rows import recording_of_each, recordings_by_key, row_keys
 from sominfer.pipeline.cohort.people import merge_people, people_of
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.store.layout import Entry
 from sominfer.settings import Settings, validate
 from sominfer.tables.names import UNNAMED, need_column
-from sominfer.tables.table_format import TableFormat
+from sominfer.tables.table_format import Pattern, TableFormat
 
 if TYPE_CHECKING:
     from sominfer.pipeline.store.read import FeatureStore
+
+_BY_ROW = ("ids", "set_aside", "cohort_of", "persons", "people", "people_by_id", "lights")
 
 
 class CohortRecord(Settings):
@@ -46,13 +48,32 @@ class CohortRecord(Settings):
         return self.table_format.population or self.name
 
 
+class Nights(Protocol):
+    """Where a Dataset's nights come from: a `FeatureStore`, or memory."""
+
+    recipe: Recipe
+    entries: dict[str, Entry]
+    annotations: dict[str, Any]
+    simulated: bool
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def load(self, id: str, modalities: Collection[str] | None = None) -> Night: ...
+
+
 class Part(NamedTuple):
-    """The rows that one cohort gives. `persons` is None if its table names nobody."""
+    """The rows that one cohort gives.
+
+    persons: None if its table names nobody.
+    set_aside: the positions of the rows whose recording could not be stored.
+    """
 
     record: CohortRecord
-    store: FeatureStore | None
+    store: Nights | None
     recordings: Sequence[str | None]
     persons: Sequence[str] | None
+    set_aside: Collection[int] = ()
 
 
 class Dataset:
@@ -120,6 +141,9 @@ class Dataset:
         self.simulated = any(store.simulated for store in self._stores)
         self.cohort_of = np.repeat(np.arange(len(parts)), [len(part.recordings) for part in parts])
         self.ids = np.array([name for part in parts for name in part.recordings], dtype=object)
+        self.set_aside = np.concatenate(
+            [np.isin(range(len(part.recordings)), list(part.set_aside)) for part in parts]
+        )
         # Row numbers mean nothing in another table.
         self.names_people = all(part.persons is not None for part in parts)
         named = [person for part in parts for person in part.persons or ()]
@@ -226,14 +250,9 @@ class Dataset:
         rows = np.asarray(positions)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
         part = copy.copy(self)
-        part.table, part.ids, part.cohort_of = (
-            self.table.iloc[rows],
-            self.ids[rows],
-            self.cohort_of[rows],
-        )
-        part.persons, part.people = self.persons[rows], self.people[rows]
-        part.lights = self.lights[rows]
-        part.people_by_id = self.people_by_id[rows]
+        part.table = self.table.iloc[rows]
+        for name in _BY_ROW:
+            setattr(part, name, getattr(self, name)[rows])
         return part
 
     def with_table(self, df: pd.DataFrame) -> Self:
@@ -259,7 +278,7 @@ class Dataset:
 def _with_annotations(part: Part) -> CohortRecord:
     if part.store is None:
         return part.record
-    settings = validate(Annotations, part.store.annotations, part.store.location)
+    settings = validate(Annotations, part.store.annotations, "the store")
     return part.record.model_copy(update={"annotations": settings})
 
 
@@ -272,10 +291,16 @@ def table_part(
 ) -> Part:
     """A table in which each row has at most one recording. Its columns have their own names."""
     recordings: list[str | None] = [None] * len(table)
+    set_aside: list[int] = []
     if store:
         recordings = recording_of_each(table, how, store.ids, origin, store.location)
+    if store and store.set_aside:
+        pattern = Pattern(how.pattern)
+        keys = row_keys(table, how.key_columns, pattern, origin)
+        unusable = recordings_by_key(store.set_aside, keys, pattern, origin)
+        set_aside = [row for row, key in enumerate(keys) if key in unusable and not recordings[row]]
     record = CohortRecord(table_format=how, channels=store.channels if store else None)
-    return Part(record, store, recordings, people_of(table, how, recordings, origin))
+    return Part(record, store, recordings, people_of(table, how, recordings, origin), set_aside)
 
 
 def open_store(signals: str | PathLike[str] | None) -> FeatureStore | None:

@@ -29,6 +29,22 @@ class Match:
     without_row: list[str]
     without_recording: list[str]
 
+    def refuse_if_empty(self, labels: Labels) -> None:
+        if self.without_row and not self.rows:
+            raise SominferError(
+                f"{labels.table}: no row names a recording. The table has "
+                f"{listing(self.row_names, 3)}; the recordings are {listing(self.without_row, 3)}. "
+                f'Mend the id column, or the pattern "{labels.pattern}".'
+            )
+
+    def outer_join(self) -> tuple[list[int], list[str | None]]:
+        """Positions with their recordings, in the table's order. One with no row is last, at -1."""
+        pairs: list[tuple[int, str | None]] = [(row, name) for name, row in self.rows.items()]
+        pairs += [(row, None) for row in set(range(len(self.row_names))) - {*self.rows.values()}]
+        pairs.sort(key=lambda pair: pair[0])
+        pairs += [(-1, name) for name in self.without_row]
+        return [row for row, _ in pairs], [name for _, name in pairs]
+
 
 def read_labels(labels: Labels) -> pd.DataFrame:
     """The cohort's table, with its missing-value codes applied, and no id twice."""

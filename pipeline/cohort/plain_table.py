@@ -74,15 +74,21 @@ def load_like(
             f"{listing(first_look.columns)}."
         )
     table = read_as(path, how, keep_empty)
-    ids = table.columns
-    as_text = read_table(
-        path, ids=ids, sheet=how.sheet, encoding=how.encoding, keep_empty=keep_empty
-    )
     part = table_part(table, how, store, origin)
     lost = fitting[0].person if how.person is None else None
     unnamed = lost or (None if part.persons else fitting[0].id)
     data = Dataset.of_parts(recode(table, fitting, origin), origin, [part])
-    return Asked(data, table.fillna(as_text), unnamed)
+    return Asked(data, as_saved(table, path, how, keep_empty), unnamed)
+
+
+def as_saved(
+    table: pd.DataFrame, path: str | Path, how: TableFormat, keep_empty: bool = False
+) -> pd.DataFrame:
+    """A table that was read from `path`, with its missing-value codes put back."""
+    texts = read_table(
+        path, ids=table.columns, sheet=how.sheet, encoding=how.encoding, keep_empty=keep_empty
+    )
+    return table.fillna(texts)
 
 
 def open_like(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sominfer.errors import listing
 from sominfer.pipeline.values.cells import Cells, span
-from sominfer.pipeline.values.quantities import name_words, quantity_of
+from sominfer.pipeline.values.headers import name_words, quantity_of
 from sominfer.variables.columns import Column
 
 MOST_LEVELS = 12
@@ -68,7 +68,7 @@ def _other_unit(one: Cells, other: Cells) -> bool:
         key=lambda numbers: np.median(np.abs(numbers)),
     )
     quantity = quantity_of(one.name)
-    if quantity and quantity.one_unit:
+    if quantity and quantity.has_one_unit:
         deciles = np.r_[np.quantile(small, [0.1, 0.9]), np.quantile(large, [0.1, 0.9])]
         if deciles.min() >= quantity.low and deciles.max() <= quantity.high:
             return False

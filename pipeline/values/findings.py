@@ -1,6 +1,6 @@
 """All that is doubtful in the columns that a model is to use."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.values import codings
 from sominfer.pipeline.values.cells import Cells, Finding
 from sominfer.pipeline.values.copies import join_copies
+from sominfer.pipeline.values.headers import match_headers
 from sominfer.pipeline.values.suspects import mixed_spellings, suspect_cells
 from sominfer.tables.names import find_column
 from sominfer.variables.columns import Variable
@@ -23,8 +24,18 @@ Names = NDArray[np.object_]
 def look_at(data: Dataset, declared: Sequence[Variable]) -> tuple[Dataset, list[Finding]]:
     """The data with each person's copies under one name, and what is doubtful in it."""
     specs = by_column(declared)
-    data, repeats = join_copies(data, [spec.name for spec in specs])
+    names = [spec.name for spec in specs]
+    refuse_other_units(data, names)
+    data, repeats = join_copies(data, names)
     return data, [*repeats, *column_findings(data.table, specs, cohort_names(data))]
+
+
+def refuse_other_units(data: Dataset, names: Collection[str]) -> None:
+    """Refuse a cohort that has one of these columns only under a header with another unit."""
+    cohorts = cohort_names(data)
+    for cohort in dict.fromkeys(cohorts):
+        filled = data.table[cohorts == cohort].dropna(axis=1, how="all")
+        match_headers(filled.columns, names, cohort or data.origin)
 
 
 def looked_at(data: Dataset, declared: Sequence[Variable]) -> Dataset:

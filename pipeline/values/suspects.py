@@ -7,7 +7,7 @@ import numpy as np
 
 from sominfer.errors import listing
 from sominfer.pipeline.values.cells import Cells, Finding, Floats, Mask, span
-from sominfer.pipeline.values.quantities import quantity_of
+from sominfer.pipeline.values.headers import quantity_of
 from sominfer.tables.names import plain_text
 from sominfer.variables.columns import Variable
 from sominfer.variables.extremes import FEWEST_NUMBERS, extreme

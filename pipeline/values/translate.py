@@ -1,104 +1,92 @@
-"""Someone else's table in a model's names and codes. Only what is beyond doubt is translated."""
+"""A question's table in a model's names and levels. Only what has one reading is translated."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from sominfer.errors import SominferError, listing, warn
-from sominfer.pipeline.values import codings
+from sominfer.errors import SominferError
 from sominfer.pipeline.values.cells import Cells, Mask
-from sominfer.pipeline.values.quantities import name_words
+from sominfer.pipeline.values.headers import match_headers, quantity_of
 from sominfer.pipeline.values.suspects import NUMBER_CODES, SYNONYMS, WORD_CODES
-from sominfer.tables.file_types import cell_text
 from sominfer.tables.names import find_column
 from sominfer.variables.columns import Column
-
-_SAME_NAMES = {"gender": "sex", "bodymassindex": "bmi", "epworth": "ess"}
-_UNIT = re.compile(r"\(.*?\)|\[.*?\]")
-_FILLER = re.compile(r"\b(in|years|yrs|score|total|sleepiness|scale|s\d)\b")
+from sominfer.variables.schema import Schema
 
 
-def match_names(headers: Iterable[str], names: Iterable[str]) -> dict[str, str]:
-    """For each name that the table lacks, the one header that spells it in another way."""
-    headers, names = list(headers), list(names)
-    spare = [header for header in headers if find_column(names, header) is None]
-    lacking = [name for name in names if find_column(headers, name) is None]
-    found = {}
-    for name in lacking:
-        alike = [header for header in spare if _core(header) == _core(name) != ""]
-        if len(alike) == 1 == sum(_core(other) == _core(name) for other in names):
-            found[alike[0]] = name
-        elif alike:
-            warn(f'Which of {listing(alike)} is "{name}" is not clear. Give it that very name.')
-    return found
+def with_model_names(
+    table: pd.DataFrame, schema: Schema, origin: str, targets: Collection[str] = ()
+) -> pd.DataFrame:
+    """Each column that the model reads takes the model's name for it, and keeps its place."""
+    new_names = match_headers(table.columns, schema.headers, origin, unread=targets)
+    for name in schema.headers:
+        new_names[find_column(table.columns, name)] = name
+    return table.rename(columns=new_names)
 
 
-def _core(name: str) -> str:
-    words = _FILLER.sub("", name_words(_UNIT.sub("", name))).replace(" ", "")
-    return _SAME_NAMES.get(words, words)
-
-
-def translate_cells(
-    table: pd.DataFrame, columns: Mapping[str, Column], origin: str
-) -> tuple[pd.DataFrame, list[str]]:
-    """The table with the model's spelling of each level, and a line for each change."""
-    table, lines = table.copy(), []
-    for name, column in columns.items():
-        if (header := find_column(table.columns, name)) is None:
+def with_model_levels(table: pd.DataFrame, schema: Schema, origin: str) -> pd.DataFrame:
+    """Female becomes F, Yes becomes 1, and a usual code for "absent" becomes an empty cell."""
+    table = table.copy()
+    for name, column in schema.columns.items():
+        if name not in table or column.survival:
             continue
-        cells, known = Cells(table[header]), Cells(codings.stand_in(column))
-        new = cells.series.astype(object).copy()
-        if (coded := _missing_codes(cells, known, column)).any():
-            warn(f'{origin}: "{header}" has {cells.places(coded)}, which is taken as unknown.')
-            new[coded] = None
-        changes = list(_other_spellings(cells, known))
-        for rows, level in changes:
-            new[rows] = level
-        if changes:
-            pairs = (f"{cells.series[rows].iloc[0]} as {level}" for rows, level in changes)
-            lines.append(f'"{header}": {listing(pairs)}')
-        table[header] = new
-        _compare(Cells(table[header]), known, column, origin)
-    return table, lines
+        cells = Cells(table[name])
+        levels = _levels(column)
+        absent = _missing_codes(cells, column, levels)
+        if absent.any():
+            cells = Cells(cells.series.astype(object).mask(absent))
+            table[name] = cells.series
+        if levels:
+            table[name] = _respelt(cells, levels)
+        if levels and not column.discrete:
+            _refuse_other_codes(Cells(table[name]), levels, origin)
+    return table
 
 
-def _missing_codes(cells: Cells, known: Cells, column: Column) -> Mask:
-    """Usual codes for "absent" that lie far from all that the model has seen."""
-    coded = np.isin(cells.words, list(WORD_CODES - known.counts.keys()))
-    numbers = np.where(np.isin(cells.numbers, NUMBER_CODES), cells.numbers, np.nan)
-    if not known.numeric:
-        return coded if cells.numeric else coded | (numbers != 0) & ~np.isnan(numbers)
-    low, high = column.seen or (np.nanmin(known.numbers), np.nanmax(known.numbers))
-    span = max(high - low, 2)
-    below = numbers < (0 if low >= 0 else low - span)
-    # -1 beside 1 alone is a coding of its own.
-    return coded | (numbers > high + span) | below & (cells.counts.keys() != {-1.0, 1.0})
+def _levels(column: Column) -> dict[float | str, object]:
+    """The column's levels, by what `Cells.levels` makes of each."""
+    levels = column.levels
+    if column.seen and not levels:
+        low, high = column.seen
+        # A covariate of two codes is kept as a number. Only two values give it this variance.
+        if np.isclose(column.scale**2, (column.center - low) * (high - column.center)):
+            levels = (low, high)
+    return dict(zip(Cells(pd.Series(levels)).levels, levels, strict=True)) if levels else {}
 
 
-def _other_spellings(cells: Cells, known: Cells) -> Iterator[tuple[Mask, str]]:
-    """Such as Female for F, and Yes for 1. A number is never taken for a word: 1 may mean No."""
-    if known.numeric and known.counts.keys() != {0.0, 1.0}:
-        return
-    zero_one = cells.counts.keys() == {0.0, 1.0}
-    for level in cells.counts.keys() - known.counts.keys():
-        same = [one for names in SYNONYMS if level in names for one in names & known.counts.keys()]
-        if len(same) == 1 and (isinstance(level, str) or zero_one):
-            yield cells.levels == level, cell_text(known.series[known.levels == same[0]].iloc[0])
+def _missing_codes(cells: Cells, column: Column, levels: Collection[float | str]) -> Mask:
+    """Usual codes for "absent" that lie far from all that the column can hold."""
+    numbers = [level for level in levels if not isinstance(level, str)]
+    low, high = column.seen or (min(numbers, default=0), max(numbers, default=len(levels)))
+    width = max(high - low, 2)
+    lowest, highest = (0 if low >= 0 else low - width), high + width
+    quantity = quantity_of(column.name)
+    if quantity and quantity.high < np.inf:
+        highest = max(highest, quantity.high)
+    far = (cells.numbers < lowest) | (cells.numbers > highest)
+    coded_words = np.isin(cells.words, list(WORD_CODES.difference(levels)))
+    return coded_words | (far & np.isin(cells.numbers, NUMBER_CODES))
 
 
-def _compare(cells: Cells, known: Cells, column: Column, origin: str) -> None:
-    two_codes = len(known.counts) == 2 and len(cells.counts) <= 2
-    strays = cells.counts.keys() - known.counts.keys()
-    if strays and (two_codes or (cells.numeric and not known.numeric)):
-        levels = listing(sorted(cell_text(cell) for cell in known.series.unique()))
+def _respelt(cells: Cells, levels: dict[float | str, object]) -> pd.Series:
+    """A number is taken for a word only beside both 0 and 1, since 1 of 1 and 2 may mean No."""
+    series = cells.series
+    is_zero_one = cells.counts.keys() == {0.0, 1.0}
+    for synonyms in SYNONYMS:
+        known = [level for level in levels if level in synonyms]
+        if len(known) != 1 or (known[0] in (0, 1) and levels.keys() != {0, 1}):
+            continue
+        for spelling in (synonyms & cells.counts.keys()) - levels.keys():
+            if isinstance(spelling, str) or is_zero_one:
+                series = series.astype(object).mask(cells.levels == spelling, levels[known[0]])
+    return series
+
+
+def _refuse_other_codes(cells: Cells, levels: Collection[float | str], origin: str) -> None:
+    strays = (cells.numbers % 1 == 0) & ~np.isin(cells.numbers, list(levels))
+    if strays.any():
+        low, high = levels
         raise SominferError(
-            f'{origin}: "{cells.name}" has {codings.describe(cells)}, and the model knows it as '
-            f"{levels}. Which is which cannot be guessed, so rewrite those cells."
-        )
-    if column.seen and cells.numeric and codings.differ(known, cells):
-        warn(
-            f'{origin}: "{cells.name}" seems to have other codes or units than in training: '
-            f"{codings.describe(cells)} against {column.seen[0]:g} to {column.seen[1]:g}."
+            f'{origin}: "{cells.name}" has {cells.places(strays)}, and the model knows it as '
+            f"{low:g} or {high:g}. Which is which cannot be guessed, so rewrite its cells."
         )

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -63,7 +64,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", SominferWarning)
         try:
             with _as_a_stage():
-                return int(args.run(args) or 0)
+                status = int(args.run(args) or 0)
+            sys.stdout.flush()
+            return status
+        except BrokenPipeError:
+            # The reader has left, as `head` does. Python would report its own last flush too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + signal.SIGPIPE
         except SominferError as error:
             print(f"error: {error}", file=sys.stderr)
         except OSError as error:

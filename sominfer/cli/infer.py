@@ -2,21 +2,18 @@
 
 import argparse
 import json
+import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sominfer.errors import SominferError, count
-from sominfer.tables.suffixes import COHORTS, TABLES
+from sominfer.errors import SominferError, count, recorded_doubts, warn
 
-NIGHT, TABLE, FOLDER = "one recording", f"a table ({', '.join(TABLES)})", "a folder"
-GOES_WITH = {
-    **dict.fromkeys(("known", "annotations", "json", "plot"), (NIGHT,)),
-    **dict.fromkeys(("labels", "pattern", "exclude", "join"), (FOLDER,)),
-    **dict.fromkeys(("out", "id"), (TABLE, FOLDER)),
-    "channel": (NIGHT, FOLDER),
-    "signals": (TABLE,),
-}
+if TYPE_CHECKING:
+    from sominfer.prediction.one_night import Reply
+    from sominfer.prediction.question import Question
+
+DIGITS = 7  # all that float32 holds
 
 
 def register(commands: Any) -> None:
@@ -49,16 +46,19 @@ def register(commands: Any) -> None:
         default="posterior",
         help="the posterior (default), or a point estimate: map is the paper's",
     )
+    add("--out", type=Path, metavar="FILLED.csv", help="where to write the table (default: stdout)")
     add_accelerator(parser)
     add = parser.add_argument_group("for one person").add_argument
     pairs = {"action": "extend", "nargs": "+", "default": []}
     add("--known", metavar="NAME=VALUE", help="a known fact, such as age=63", **pairs)
-    add("--channel", metavar="ROLE=LABEL", help="a channel to use, such as eeg=C4-M1", **pairs)
     add("--annotations", type=Path, metavar="FILE", help="if not beside the recording", **pairs)
     add("--json", action="store_true", help="print JSON, for scripts")
     add("--plot", type=Path, metavar="PNG", help="draw the night, and what a target rests on")
-    add = parser.add_argument_group("for a table or a folder").add_argument
-    add("--out", type=Path, metavar="FILLED.csv", help="where to write it (default: stdout)")
+    add = parser.add_argument_group("for one recording or a folder").add_argument
+    add("--channel", metavar="ROLE=LABEL", help="a channel to use, such as eeg=C4-M1", **pairs)
+    add("--stages", metavar="CODE=STAGE", help="a hypnogram's code, such as 5=rem", **pairs)
+    add("--preset", metavar="NAME|YAML", help="take the channels and annotations of this cohort")
+    add = parser.add_argument_group("for a table").add_argument
     add("--signals", metavar="STORE", help="the store with the rows' recordings")
     add("--id", metavar="COLUMN", help="names each row's recording (default: as in training)")
     add = parser.add_argument_group("for a folder, as in `sominfer check`").add_argument
@@ -79,80 +79,64 @@ def add_accelerator(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sominfer.files import check_file
-    from sominfer.prediction.folder.question import FolderQuestion, is_folder
+    question = _checked_question(args)
 
-    is_table = args.source is not None and args.source.suffix.lower() in TABLES + COHORTS
-    kind = FOLDER if is_folder(args.source) else TABLE if is_table else NIGHT
-    targets = [name.strip() for name in (args.targets or "").split(",") if name.strip()]
-    question = targets, args.method, args.coverage, args.next
-    known, channels = _pairs("known", args.known), _pairs("channel", args.channel)
-    _check(args, kind, targets, known)
-    inputs = [args.source, args.signals]
-    if kind == FOLDER:
-        choices = args.labels, args.id, args.pattern, channels, args.exclude, args.join
-        folder = FolderQuestion(args.source, *choices)
-        inputs = [*folder.tables()]
-    if args.out or args.plot:
-        check_file(args.out or args.plot, inputs, picture=bool(args.plot))
-
+    from sominfer.prediction.one_night import person_of, reply
+    from sominfer.prediction.question import Form
     from sominfer.prediction.saved.saving import load_model
+    from sominfer.prediction.table import answer
+    from sominfer.tables.write import write_csv
 
     model = load_model(args.model)
     model.use(args.accelerator)
-    if kind == NIGHT:
-        from sominfer.cli.reply import describe
-        from sominfer.prediction.one_night import ask_about, reply
+    with recorded_doubts() as warnings:
+        answered = answer(model, question)
+    is_one_person = question.form in (Form.NIGHT, Form.FACTS)
+    if args.out or not is_one_person:
+        write_csv(answered.table.map(_text), args.out or sys.stdout)
+    if is_one_person:
+        result = reply(model, question, answered, warnings)
+        print(json.dumps(result, indent=2) if args.json else _describe(result, args.next))
+    elif model.record.simulated:
+        warn("The model was trained on simulated data.")
+    if args.plot:
+        from sominfer.evaluation.explain.one_night import plot_night
 
-        person = ask_about(model, args.source, known, channels, args.annotations)
-        result = reply(model, person, *question)
-        print(json.dumps(result, indent=2) if args.json else describe(result, args.next))
-        if args.plot:
-            from sominfer.evaluation.explain.one_night import plot_night
-
-            plot_night(model, person, targets, args.plot)
+        plot_night(model, person_of(model, answered), question.targets, args.plot)
+    if question.form is not Form.FOLDER:
         return 0
-
-    from sominfer.prediction.fill_table import fill_table, read_questions
-    from sominfer.tables.write import write_csv
-
-    if kind == TABLE:
-        asked = read_questions(model, args.source, args.signals, args.id)
-        write_csv(fill_table(model, asked, *question), args.out or sys.stdout)
-        return 0
-
-    from sominfer.prediction.folder.read import read_folder
-
-    with read_folder(model, folder) as (asked, set_aside):
-        write_csv(fill_table(model, asked, *question, by_id="maybe"), args.out or sys.stdout)
+    set_aside = answered.data.set_aside.sum()
     if args.out:
-        print(f"{args.out}: {count(len(asked.saved), 'row')}, {len(set_aside):,} set aside")
+        print(f"{args.out}: {count(len(answered.table), 'row')}, {set_aside:,} set aside")
     return 1 if set_aside else 0
 
 
-def _check(args: argparse.Namespace, kind: str, targets: list[str], known: dict[str, str]) -> None:
+def _checked_question(args: argparse.Namespace) -> "Question":
     """All that can be told without the wait for torch."""
+    from sominfer.files import check_file
+    from sominfer.prediction.question import Form, Question
     from sominfer.prediction.saved.manifest import check_question
 
-    is_there = args.source is None or args.source.exists()
-    if not (is_there or args.source.with_suffix(".hea").exists()):
-        raise SominferError("No such file or folder. Check the path.", file=args.source)
-    for flag, kinds in GOES_WITH.items():
-        if getattr(args, flag) and kind not in kinds:
-            wanted = " or ".join(kinds)
-            raise SominferError(f"--{flag} goes with {wanted}. Remove it, or give such a SOURCE.")
-    if not 0 < args.coverage < 1:
-        raise SominferError(
-            f"--coverage is {args.coverage:g}. Give a fraction between 0 and 1, such as 0.9."
-        )
-    if args.plot and args.source is None:
-        raise SominferError("--plot needs a recording. Name one after the model.")
-    for file in args.annotations:
-        if not file.is_file():
-            raise SominferError("no such annotation file. Check the path.", file=file)
-    roles = [text.rpartition("=")[0] for text in args.channel]
-    asked = [*targets, *filter(None, [args.next])]
-    check_question(args.model, asked, known, roles, args.signals)
+    same_names = "method coverage next annotations preset signals id labels pattern exclude join"
+    question = Question(
+        args.source,
+        [name.strip() for name in (args.targets or "").split(",") if name.strip()],
+        known=_pairs("known", args.known),
+        channels=_pairs("channel", args.channel),
+        stages=_pairs("stages", args.stages),
+        plot=args.plot,
+        **{name: getattr(args, name) for name in same_names.split()},
+    )
+    if args.json and question.form not in (Form.NIGHT, Form.FACTS):
+        raise SominferError(f"--json goes with one person, not with {question.form.value}.")
+    variables = [*question.targets, *filter(None, [args.next])]
+    check_question(args.model, variables, roles=question.channels, store=args.signals)
+    inputs = [args.source, args.signals, *args.annotations, *question.label_tables]
+    if args.out:
+        check_file(args.out, inputs)
+    if args.plot:
+        check_file(args.plot, inputs, picture=True)
+    return question
 
 
 def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
@@ -167,3 +151,44 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
         if pairs.setdefault(name, value) != value:
             raise SominferError(f'--{flag}: "{name}" is given twice. Keep one.')
     return pairs
+
+
+def _text(cell: object) -> object:
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else f"{cell:.{DIGITS}g}"
+    return cell
+
+
+def _describe(result: "Reply", narrowed: str | None) -> str:
+    """One person's answers, as lines to read."""
+    rows = []
+    for name, answer in result["answers"].items():
+        notes = [f"{level} {p:.0%}" for level, p in answer.get("probabilities", {}).items()]
+        notes += [f"risk by {time}: {p:.1%}" for time, p in answer.get("risks", {}).items()]
+        if "coverage" in answer:
+            ends = f"{_short(answer['low'])} to {_short(answer['high'])}"
+            notes.append(f"{100 * answer['coverage']:g}% interval {ends}")
+        note = ", ".join(notes)
+        if "high_above" in answer:
+            note += f" (high is above {_short(answer['high_above'])})"
+        rows.append((name, "" if "risks" in answer else _short(answer["value"]), note))
+    names = max(len(name) for name, _, _ in rows)
+    values = max(len(value) for _, value, _ in rows)
+    lines = [f"{name:<{names}}  {value:<{values}}  {note}".rstrip() for name, value, note in rows]
+    if narrowed:
+        lines.append(
+            f"\nLearning each of these would remove this much of the variance of {narrowed}:"
+        )
+        ranked = [f"{name:<{names}}  {share:.0%}" for name, share in result["measure_next"].items()]
+        lines += ranked or ["(nothing else is unknown)"]
+    lines.append(f"\nGiven: {', '.join(result['given']) or 'nothing'}.")
+    lines += [f"Flagged: {flag}." for flag in result["flags"]]
+    if result["trained_on"] == "yes":
+        lines.append("The model was trained on this person, which flatters its answers.")
+    if result["simulated"]:
+        lines.append("The model was trained on simulated data.")
+    return "\n".join([*lines, "For research, not for diagnosis."])
+
+
+def _short(value: object) -> str:
+    return f"{float(f'{value:.4g}'):g}" if isinstance(value, float) else str(value)

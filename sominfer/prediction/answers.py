@@ -21,6 +21,7 @@ class Answer:
     probabilities: (n, levels), for a discrete variable.
     low, high, sd: (n,), for a continuous one. A point estimate has only a mean.
     risks: (n, horizons), for a time to an event. Its mean is then the risk by the last.
+    rough: (n,), True where few of the posterior's draws fit the known values.
     """
 
     mean: Floats
@@ -29,6 +30,7 @@ class Answer:
     high: Floats | None = None
     sd: Floats | None = None
     risks: Floats | None = None
+    rough: NDArray[np.bool_] | None = None
 
 
 def summarise(column: Column, values: Floats, weights: Floats, coverage: float) -> Floats:

@@ -1,10 +1,8 @@
 """A trained model: its network, its schema and its recipe, and the questions that it answers."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import compress
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self, cast, get_args
 
@@ -15,11 +13,13 @@ from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.featurize.forms import Heart, Spectrogram
+from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.signals import SignalKind
 from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.encoders.build import build_encoder
+from sominfer.models.encoders.summary import SummaryEncoder
 from sominfer.models.ensemble import BIN
 from sominfer.models.point_inference import Mode, estimate
 from sominfer.models.posterior import DRAWS, Particles, posterior
@@ -27,26 +27,19 @@ from sominfer.models.proposal import effective_size
 from sominfer.models.risks import risks
 from sominfer.models.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
+from sominfer.pipeline.recordings.channels import Channels, Lead
 from sominfer.prediction import answers
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.described import described_nights
 from sominfer.prediction.record import TrainingRecord
-from sominfer.prediction.rows import (
-    Nights,
-    Rows,
-    by_length,
-    check_recipe,
-    only_traces,
-    scoring_doubts,
-    signal_doubts,
-    warn_of_ranges,
-    warn_of_signals,
-)
+from sominfer.prediction.rows import Nights, Rows, by_length, check_recipe, only_traces
 from sominfer.progress import Progress, tracked
 from sominfer.variables.columns import Column, Floats
 from sominfer.variables.schema import Schema
 
 Method = Literal["posterior", "map", "joint", "forward"]
+# Is shown each row's night as the encoder reads it, with those signals that are unlike training's.
+NightReview = Callable[[int, Night | None, list[str]], None]
 ACCELERATORS = ("cpu", "cuda")
 MAX_SAMPLES = 20_000_000
 NO_SIGNALS = Recipe(())
@@ -119,50 +112,71 @@ class Model:
         seen = self.record.traces
         return [trace for trace in self.recipe.traces if seen is None or trace in seen]
 
-    def prepare(self, data: pd.DataFrame | Dataset, strict: bool = False) -> Rows:
-        """Read the table and encode the signals. `strict` is for a user's own question."""
-        data = as_dataset(data)
+    @cached_property
+    def leads(self) -> Channels:
+        """For each role of the training stores, the leads of each cohort in turn."""
+        leads: dict[str, tuple[Lead, ...]] = {}
+        for cohort in self.record.cohorts:
+            for role, own in (cohort.channels or Channels()).root.items():
+                leads[role] = tuple(dict.fromkeys(leads.get(role, ()) + own))
+        return Channels.model_construct(leads)
+
+    @property
+    def reads_scoring(self) -> bool:
+        """Whether a night's hypnogram and lights can change its answers."""
+        return self.window == "sleep" or isinstance(self.network.encoder, SummaryEncoder)
+
+    def names_of(self, targets: Sequence[str]) -> list[str]:
+        """The variables that these names stand for."""
+        return [self.schema.names[position] for position in self.schema.positions(targets)]
+
+    def check_cells(self, table: pd.DataFrame, origin: str) -> None:
+        """Refuse a cell that is none of its column's levels, or no number that it can hold."""
+        for name, column in self.schema.columns.items():
+            if name in table and not column.survival:
+                column.codes(table[name], origin, strict=True)
+
+    def prepare(self, data: pd.DataFrame | Dataset, review: NightReview | None = None) -> Rows:
+        """Read the table and encode the signals. A user's own question has a `review`."""
+        data = as_dataset(data).with_lights_as(self.record.formats)
         check_recipe(data, self.recipe)
-        lit = data.with_lights_as(self.record.formats)
-        load = partial(lit.night, modalities=self.modalities, window=self.window)
-        # A user's own question reads each night anyway, for what is wrong with it.
-        described = None if strict else described_nights(lit, self.network.encoder, self.window)
-        nights = Nights(data.seconds, load, data.origin, described)
-        return self.prepare_nights(data.table, data.origin, nights, strict)
+        load = partial(data.night, modalities=self.modalities, window=self.window)
+        nights = Nights(data.seconds, load, data.origin)
+        if review:
+            self.check_cells(data.table, data.origin)
+        else:
+            described = described_nights(data, self.network.encoder, self.window)
+            nights = nights._replace(described=described)
+        return self.prepare_nights(data.table, data.origin, nights, bool(review), review)
 
     @torch.no_grad()
     def prepare_nights(
-        self, table: pd.DataFrame, origin: str, nights: Nights, strict: bool
+        self,
+        table: pd.DataFrame,
+        origin: str,
+        nights: Nights,
+        strict: bool,
+        review: NightReview | None = None,
     ) -> Rows:
         reuse_freed_memory()  # for the encoder, and for every question about these rows
         codes = self.schema.codes(table, strict, origin)
-        covariates = torch.from_numpy(self.schema.encode_covariates(table, strict, origin))
-        context, doubts = torch.empty(len(table), self.network.width), defaultdict(list)
-        encoder, shapes, traces = self.network.eval().encoder, self.shapes, self.traces
+        covariates = torch.from_numpy(self.schema.encode_covariates(table, origin=origin))
+        context = torch.empty(len(table), self.network.width)
+        encoder = self.network.eval().encoder
         batches = list(by_length(nights.seconds)) if encoder else [list(range(len(table)))]
         for at in tracked(batches, "Reading the nights", "batches", quiet=self.quiet):
             signals = {}
             if nights.described:
                 signals = nights.described.describer.stack([nights.described[i] for i in at])
             elif encoder:
-                own = [only_traces(nights.load(i), self.recipe, traces) for i in at]
-                signals = dict(encoder.read(own, shapes))
+                own = [only_traces(nights.load(i), self.recipe, self.traces) for i in at]
+                signals = dict(encoder.read(own, self.shapes))
             batch = Batch(signals, covariates[at], torch.empty(0), torch.tensor(at)).to(self.device)
             context[at] = self.network.context(batch).cpu()
-            if strict and encoder:
-                for i, night in zip(at, own, strict=True):
-                    for doubt in signal_doubts(night, self.recipe, traces):
-                        doubts[doubt].append(i)
-                    if night and self.window == "sleep":
-                        for doubt in scoring_doubts(night, bool(self.record.stages)):
-                            doubts[doubt].append(i)
-                for name, strange in encoder.strangers(batch.signals).items():
-                    doubt = f"its {name} is unlike the training nights', so do not trust the answer"
-                    for i in compress(at, strange.tolist()):
-                        doubts[doubt].append(i)
-        if strict:
-            warn_of_signals(doubts, table, nights.origin)
-            warn_of_ranges(self.schema, table, origin)
+            if review and encoder:
+                outliers = encoder.strangers(batch.signals)
+                for place, (row, night) in enumerate(zip(at, own, strict=True)):
+                    review(row, night, [name for name in outliers if outliers[name][place]])
         return Rows(codes, context, table, origin)
 
     def values(self, rows: Rows, hidden: Sequence[str] = ()) -> torch.Tensor:
@@ -181,10 +195,6 @@ class Model:
         """Answers for the `hidden` variables, or for all if none is named."""
         if method not in get_args(Method):
             raise SominferError(f'"{method}" is not a method. {choices(method, get_args(Method))}')
-        if not 0 < coverage < 1:
-            raise SominferError(
-                f"coverage is {coverage}. Give a fraction between 0 and 1, such as 0.9."
-            )
         wanted = self.schema.positions(hidden or self.schema.names)
         columns = {d: self.schema.variables[d] for d in wanted}
         context, known = rows.context.to(self.device), self.values(rows, hidden).to(self.device)
@@ -202,7 +212,8 @@ class Model:
             ]
             return self.point_answers(torch.cat(x).cpu(), wanted)
         found = {d: np.empty((len(rows), answers.summary_width(c))) for d, c in columns.items()}
-        for at, values, weights in self._particles(rows, hidden):
+        rough = np.zeros(len(rows), np.bool_)
+        for at, values, weights in self._particles(rows, hidden, rough=rough):
             for d, column in columns.items():
                 if column.survival:
                     ends = column.standardise(np.array(column.survival.horizons))
@@ -211,7 +222,10 @@ class Model:
                     found[d][at] = risks(*given, d, context.new_tensor(ends)).cpu().numpy()
                 else:
                     found[d][at] = answers.summarise(column, values[..., d], weights, coverage)
-        return {c.name: answers.from_summary(c, found[d]) for d, c in columns.items()}
+        return {
+            column.name: replace(answers.from_summary(column, found[d]), rough=rough)
+            for d, column in columns.items()
+        }
 
     def point_answers(self, features: torch.Tensor, wanted: Sequence[int]) -> dict[str, Answer]:
         spans, columns = self.network.members[0].spans, self.schema.variables
@@ -221,14 +235,16 @@ class Model:
         }
 
     def tabulate(
-        self, rows: Rows, targets: Sequence[str] | None, method: str, coverage: float
+        self, rows: Rows, targets: Sequence[str], method: str, coverage: float
     ) -> pd.DataFrame:
-        hidden = [self.schema.names[d] for d in self.schema.positions(targets or ())]
+        return self.table_of(rows, self.answer(rows, targets, method, coverage), not targets)
+
+    def table_of(self, rows: Rows, found: dict[str, Answer], keep_known: bool) -> pd.DataFrame:
         table: dict[str, pd.Series] = {}
-        for name, answer in self.answer(rows, hidden, method, coverage).items():
-            given = rows.codes[:, self.schema.names.index(name)]
-            if hidden:
-                given = np.full(len(rows), np.nan)
+        for name, answer in found.items():
+            given = np.full(len(rows), np.nan)
+            if keep_known:
+                given = rows.codes[:, self.schema.names.index(name)]
             part = answers.tabulate(self.schema.columns[name], answer, given)
             if clash := table.keys() & part.keys():
                 raise SominferError(
@@ -251,28 +267,27 @@ class Model:
         frame = pd.DataFrame(fractions, rows.table.index, self.schema.names).iloc[:, others]
         return frame[frame.mean().sort_values(ascending=False).index]
 
-    def ask(self, data: Dataset, targets: Sequence[str] | None = None) -> Rows:
-        asked = self.schema.positions(targets or ())
-        rows = self.prepare(data, strict=True)
-        # A time to an event is rarely known when it is asked about.
-        usual = [c.name for d, c in enumerate(self.schema.variables) if d in asked or c.survival]
-        if absent := [name for name in self.schema.unlisted(rows.table) if name not in usual]:
-            warn(f"{rows.origin}: no column for {listing(absent)}, so taken as unknown.")
-        return rows
-
     def _particles(
-        self, rows: Rows, hidden: Sequence[str], draws: int = DRAWS
+        self,
+        rows: Rows,
+        hidden: Sequence[str],
+        draws: int = DRAWS,
+        rough: NDArray[np.bool_] | None = None,
     ) -> Iterator[tuple[NDArray[np.int_], Floats, Floats]]:
-        """Positions, values (n, P, variables) and weights (n, P), a few rows at a time."""
-        members, guided, thin = self.network.members, self.architecture.guided_posterior, []
+        """Positions, values (n, P, variables) and weights (n, P), a few rows at a time.
+
+        rough: is set for the rows in which few draws carry weight.
+        """
+        members, guided = self.network.members, self.architecture.guided_posterior
         context, values = rows.context.to(self.device), self.values(rows, hidden).to(self.device)
+        thin = np.zeros(len(rows), np.bool_) if rough is None else rough
         with Progress("Answering", len(rows), "rows", quiet=self.quiet) as progress:
             for at, (drawn, weights) in posterior(members, context, values, draws, guided):
                 sampled = (values[at].isnan() & (members[0].levels == 0)).any(1)
-                thin += at[sampled & ~(effective_size(weights) > 8 * len(members))].tolist()
+                thin[at[sampled & ~(effective_size(weights) > 8 * len(members))].tolist()] = True
                 yield at.cpu().numpy(), drawn.cpu().double().numpy(), weights.cpu().double().numpy()
                 progress.advance(len(at))
-        if thin:
+        if thin.any():
             warn(
                 f"{rows.origin}, rows {listing(rows.table.index[thin], 5)}: few draws fit the "
                 "known values, so the intervals are rough. Check for an unlikely combination."

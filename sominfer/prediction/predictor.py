@@ -5,32 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
-from sominfer.errors import SominferError, listing
+from sominfer.errors import listing
 from sominfer.files import check_file
-from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
-from sominfer.pipeline.cohort.plain_table import Asked
+from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.embedding import embed
-from sominfer.prediction.fill_table import is_table, read_questions
-from sominfer.prediction.folder.question import TRAINED_ON, FolderQuestion, is_folder
 from sominfer.prediction.model import Method, Model
-from sominfer.prediction.one_night import ask_about
-from sominfer.prediction.rows import Rows
+from sominfer.prediction.one_night import person_of
+from sominfer.prediction.question import File, Question, Source
 from sominfer.prediction.saved.donor import donor_of
 from sominfer.prediction.saved.saving import load_model, save_model
-from sominfer.prediction.trained_on import trained_on
-from sominfer.tables.names import find_column
-from sominfer.tables.recode import recode
+from sominfer.prediction.table import answer, prepare_rows, with_numbers
 
 if TYPE_CHECKING:
-    from mne.io import BaseRaw
-
     from sominfer.evaluation.explain.explanation import Explanation
-
-Question: TypeAlias = "pd.DataFrame | Dataset | str | PathLike[str] | BaseRaw | None"
 
 
 class Predictor:
@@ -51,22 +42,25 @@ class Predictor:
 
     def infer(
         self,
-        data: Question = None,
+        data: Source = None,
         targets: Sequence[str] | None = None,
         *,
         method: Method = "posterior",
         coverage: float = 0.9,
+        next: str | None = None,
         known: Mapping[str, object] | None = None,
         channels: Mapping[str, str] | None = None,
-        annotations: Sequence[str | PathLike[str]] | str | PathLike[str] = (),
-        signals: str | PathLike[str] | None = None,
+        annotations: Sequence[File] | File = (),
+        preset: File | None = None,
+        stages: Mapping[str | int, str] | None = None,
+        signals: File | None = None,
         id: str | None = None,
-        labels: str | PathLike[str] | None = None,
+        labels: File | None = None,
         pattern: str | None = None,
         exclude: Sequence[str] = (),
         join: Sequence[str] = (),
-        mark_trained: bool = False,
-        plot: str | PathLike[str] | None = None,
+        mark_trained: bool = True,
+        plot: File | None = None,
     ) -> pd.DataFrame:
         """Infer whatever is not known, with its uncertainty.
 
@@ -75,28 +69,35 @@ class Predictor:
         data : DataFrame, Dataset, path or mne.io.Raw, optional
             Rows to fill in; a table's file or a cohort YAML; a folder; or one recording.
         targets : list of str, optional
-            Variables to infer in every row, ignoring any value that `data` has for them. By
-            default, known cells are kept and each row's empty ones are filled.
+            Variables to infer in every row, ignoring any value that `data` has for them. Each
+            answer is in NAME_inferred. By default, each row's empty cells are filled.
         method : {"posterior", "map", "joint", "forward"}
             The posterior, or a point estimate. "map" is the paper's.
         coverage : float
             The probability between NAME_low and NAME_high.
+        next : str, optional
+            A variable. Add `measure_next`'s fractions for it, as next_NAME.
         known : dict, optional
             With one recording or with no `data`: the facts that are known of that person.
         channels : dict, optional
             With a recording or a folder: the label for a role, such as ``{"eeg": "C3-M2"}``.
         annotations : path or list of paths, optional
             With one recording: its hypnogram, if that does not lie beside it under its name.
+        preset : str or path, optional
+            With a recording or a folder: a preset's name or a cohort YAML, whose `channels` and
+            `annotations` say how the files are read.
+        stages : dict, optional
+            With a recording or a folder: the stage for each code, such as ``{0: "wake"}``.
         signals, id : optional
-            With a table's file: the store of its recordings, and the column that names them if
-            that is not as in training.
+            With a table: the store of its recordings, and the column that names them. A file's is
+            by default the one of training.
         labels : path, optional
-            With a folder: the table of known facts. Its ids and codes are found out.
+            With a folder: the table of known facts. Its ids are found out.
         pattern, exclude, join : optional
             With a folder: a recording's name, such as "psg-{id}"; globs of files to leave out;
             and patterns for the files of one night, such as "{id}_part*".
         mark_trained : bool
-            Add the column `trained_on` for a DataFrame or Dataset too. A file's answers have it.
+            Whether to give the column `trained_on`.
         plot : path, optional
             With one recording: draw it, and what the first target rests on, as PNG, SVG or PDF.
 
@@ -105,61 +106,54 @@ class Predictor:
         pandas.DataFrame
             On the index of `data`. Each variable has its own column, then NAME_sd, NAME_low and
             NAME_high, or NAME_p_LEVEL for each level. A time to an event has only
-            NAME_risk_HORIZON. A file's other columns come first.
+            NAME_risk_HORIZON. Last come `trained_on`, `given` and `flags`. A file's own columns
+            come first, and none of their known cells is replaced.
 
         Examples
         --------
         >>> model = si.load("model")
-        >>> list(model.infer("edf/simulated0-200001.edf", ["pain"], known={"age": 63}))
+        >>> night = model.infer("edf/simulated0-200001.edf", ["pain"], known={"age": 63})
+        >>> list(night)[:4]
         ['pain', 'pain_sd', 'pain_low', 'pain_high']
+        >>> night["given"].item()
+        'eeg; ecg; breathing; hypnogram; age'
         >>> filled = model.infer("labels.csv", ["pain"], signals="nights.zarr")
-        >>> filled[["id", "pain_low", "pain_high"]].shape
+        >>> filled[["id", "pain", "pain_inferred"]].shape
         (12, 3)
         >>> set(model.infer("edf", ["pain"], labels="labels.csv")["trained_on"])
         {'yes'}
         """
+        question = Question(
+            data,
+            targets or (),
+            method=method,
+            coverage=coverage,
+            next=next,
+            known=known or {},
+            channels=channels or {},
+            annotations=[annotations] if isinstance(annotations, str | PathLike) else annotations,
+            preset=preset,
+            stages={str(code): stage for code, stage in (stages or {}).items()},
+            signals=signals,
+            id=id,
+            labels=labels,
+            pattern=pattern,
+            exclude=exclude,
+            join=join,
+            mark_trained=mark_trained,
+            plot=plot,
+        )
         model = self._model
-        files = [annotations] if isinstance(annotations, str | PathLike) else annotations
-        question = targets, method, coverage
-        if plot and (is_folder(data) or is_table(data) or isinstance(data, pd.DataFrame | Dataset)):
-            raise SominferError("plot goes with one recording.")
-        if is_folder(data):
-            from sominfer.prediction.folder.read import read_folder  # only this needs ingest
-
-            if known or files or signals:
-                raise SominferError("known, annotations and signals do not go with a folder.")
-            table = Path(labels) if labels else None
-            folder = FolderQuestion(Path(data), table, id, pattern, channels or {}, exclude, join)
-            with read_folder(model, folder) as (asked, _):
-                filled = self._filled(asked, *question, by_id="maybe")
-            return filled.assign(recording=asked.data.ids).reset_index(drop=True)
-        if labels or pattern or exclude or join:
-            raise SominferError(f"labels, pattern, exclude and join go with a folder: {data!r:.80}")
-        is_rows = isinstance(data, pd.DataFrame | Dataset) or is_table(data)
-        if is_rows and (known or channels or files):
-            raise SominferError(
-                "known, channels and annotations go with one recording. Put facts in the table."
-            )
-        if is_table(data):
-            return self._filled(read_questions(model, Path(data), signals, id), *question)
-        if signals or id:
-            raise SominferError("signals and id go with a table's file. Else give them to Dataset.")
-        if isinstance(data, pd.DataFrame | Dataset):
-            rows = self._rows(data, targets)
-            answers = model.tabulate(rows, *question)
-            if mark_trained:
-                read = as_dataset(data).with_table(rows.table)
-                answers[TRAINED_ON] = trained_on(model, read, None, "yes").to_numpy()
-            return answers
-        person = ask_about(model, data, known or {}, channels or {}, list(map(Path, files)))
+        if plot:
+            check_file(Path(plot), [question.path], picture=True)
+        answered = answer(model, question)
         if plot:
             from sominfer.evaluation.explain.one_night import plot_night
 
-            check_file(Path(plot), [data] if isinstance(data, str | PathLike) else [], picture=True)
-            plot_night(model, person, targets or (), Path(plot))
-        return model.tabulate(person.rows, *question)
+            plot_night(model, person_of(model, answered), question.targets, Path(plot))
+        return with_numbers(model, answered.table)
 
-    def embed(self, nights: Dataset | str | PathLike[str]) -> pd.DataFrame:
+    def embed(self, nights: Dataset | File) -> pd.DataFrame:
         """What the encoder makes of each night, for use in another analysis.
 
         Parameters
@@ -185,10 +179,10 @@ class Predictor:
 
     def explain(
         self,
-        data: pd.DataFrame | Dataset | str | PathLike[str] | None = None,
+        data: pd.DataFrame | Dataset | File | None = None,
         *,
-        signals: str | PathLike[str] | None = None,
-        out: str | PathLike[str] | None = None,
+        signals: File | None = None,
+        out: File | None = None,
         people: int = 400,
     ) -> Explanation:
         """Weigh each signal, stage, EEG band and third of the night, for each variable.
@@ -242,7 +236,7 @@ class Predictor:
         >>> si.load("model").sample(person, 500).shape
         (500, 2)
         """
-        return self._model.sample(self._rows(data), n, seed)
+        return self._model.sample(prepare_rows(self._model, Question(data)), n, seed)
 
     def measure_next(self, data: pd.DataFrame | Dataset, target: str) -> pd.DataFrame:
         """Rank the unknowns by how much learning each would narrow a target.
@@ -266,9 +260,9 @@ class Predictor:
         >>> list(si.load("model").measure_next(person, "pain"))
         ['energy']
         """
-        return self._model.narrowing(self._rows(data, [target]), target)
+        return self._model.narrowing(prepare_rows(self._model, Question(data, [target])), target)
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def save(self, folder: File) -> None:
         """Write the model's folder.
 
         Parameters
@@ -282,32 +276,9 @@ class Predictor:
         """
         save_model(self._model, Path(folder))
 
-    def _filled(
-        self,
-        asked: Asked,
-        targets: Sequence[str] | None,
-        method: Method,
-        coverage: float,
-        by_id: str = "yes",
-    ) -> pd.DataFrame:
-        model, table = self._model, asked.data.table
-        answers = model.tabulate(model.ask(asked.data, targets), targets, method, coverage)
-        answers[TRAINED_ON] = trained_on(model, asked.data, asked.saved, by_id).to_numpy()
-        answered = [find_column(table, name) for name in answers]
-        return table.drop(columns=answered, errors="ignore").join(answers)
-
-    def _rows(self, data: pd.DataFrame | Dataset, targets: Sequence[str] | None = None) -> Rows:
-        # A DataFrame may be recoded already, and replacing twice would change it. Blanking cannot.
-        formats = [
-            how.after_renaming().model_copy(update={"replace": {}})
-            for how in self._model.record.formats
-        ]
-        data = as_dataset(data)
-        return self._model.ask(data.with_table(recode(data.table, formats, data.origin)), targets)
-
 
 def load(
-    folder: str | PathLike[str], *, trust: bool = False, accelerator: Literal["cpu", "cuda"] = "cpu"
+    folder: File, *, trust: bool = False, accelerator: Literal["cpu", "cuda"] = "cpu"
 ) -> Predictor:
     """Open a saved model.
 

@@ -9,8 +9,8 @@ import pandas as pd
 from sominfer.errors import SominferError
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.people import people_of
-from sominfer.prediction.folder.question import TRAINED_ON
 from sominfer.prediction.model import Model
+from sominfer.prediction.question import TRAINED_ON
 from sominfer.prediction.record import recognise
 from sominfer.tables.names import find_column
 

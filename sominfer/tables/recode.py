@@ -7,7 +7,7 @@ import pandas as pd
 
 from sominfer.errors import SominferError, listing
 from sominfer.tables.file_types import cell_text
-from sominfer.tables.names import find_column
+from sominfer.tables.names import UNNAMED, find_column
 from sominfer.tables.read import cells_meaning, read_table
 from sominfer.tables.table_format import TableFormat, codes_by_column
 
@@ -73,12 +73,42 @@ def _changes(
 
 
 def _rules(name: object, how: TableFormat) -> dict[str, str | None]:
+    """What each code in a column becomes. Under its new name, a column may be recoded already."""
+    replacements = how.replace.get(find_column(how.replace, name), {})
+    old_names = {new: old for old, new in how.rename.items()}
+    if (new_name := find_column(old_names, name)) and not find_column(how.rename, name):
+        name = old_names[new_name]
+        replacements = how.replace.get(find_column(how.replace, name), {})
+        both_ways = _codes_and_levels(replacements)
+        replacements = {old: new for old, new in replacements.items() if old not in both_ways}
+    if find_column(filter(None, {how.id, how.person, *how.key_columns}), name):
+        return dict(replacements)
     missing = codes_by_column(how.missing)
-    is_id = find_column(filter(None, {how.id, how.person, *how.key_columns}), name) is not None
     codes = [*missing.get("*", ()), *missing.get(find_column(missing, name), ())]
-    return how.replace.get(find_column(how.replace, name), {}) | dict.fromkeys(
-        [] if is_id else codes
-    )
+    return replacements | dict.fromkeys(codes)
+
+
+def _codes_and_levels(replacements: dict[str, str]) -> set[str]:
+    """The codes that are replaced, and that another code becomes: the 1 of {1: 0, 2: 1}."""
+    changed = {old for old, new in replacements.items() if old != new}
+    return cells_meaning(changed, list(replacements.values()))
+
+
+def refuse_if_maybe_recoded(table: pd.DataFrame, formats: Sequence[TableFormat]) -> None:
+    """A program may have recoded its DataFrame already, and replacing twice would change it."""
+    for how in formats:
+        for name, replacements in how.replace.items():
+            found = find_column(table.columns, name)
+            if found is None or find_column(how.rename, name):
+                continue
+            texts = set(map(cell_text, table[found].dropna().unique()))
+            unclear = cells_meaning(texts, list(_codes_and_levels(replacements)))
+            if unclear and cells_meaning(texts, list(replacements.values())) == texts:
+                raise SominferError(
+                    f'{UNNAMED}: "{found}" has {listing(sorted(unclear))}, which is both a code of '
+                    "the training table and a level that labels.replace made. Save the rows as a "
+                    "file, in the training table's codes, and ask about that."
+                )
 
 
 def _readings(texts: set[str], rules: dict[str, str | None]) -> dict[str, str | None]:

@@ -9,7 +9,9 @@ import sominfer as si
 from sominfer.cli import main
 from sominfer.evaluation.explain.one_night import part_effects
 from sominfer.evaluation.explain.reliance import RELIES
-from sominfer.prediction.one_night import ask_about
+from sominfer.prediction.one_night import person_of
+from sominfer.prediction.question import Question
+from sominfer.prediction.table import answer
 
 pytestmark = [
     pytest.mark.slow,
@@ -68,7 +70,8 @@ def test_people_of_training_get_no_verdict(lab):
 @pytest.mark.parametrize(("target", "signal"), [("pulse", "ecg"), ("oxygen", "spo2")])
 def test_one_nights_answer_moves_most_without_the_planted_signal(lab, tmp_path, target, signal):
     model = si.load(lab / "model")._model
-    person = ask_about(model, write_night(tmp_path / "n.edf", 99, 78, 30, 90.5), {}, {}, [])
+    night = write_night(tmp_path / "n.edf", 99, 78, 30, 90.5)
+    person = person_of(model, answer(model, Question(night)))
     _, effects = part_effects(model, person, person.night, [target])
     signals = {part.name: value for part, value in effects.items() if part.aspect == "signal"}
     assert max(signals, key=lambda name: abs(signals[name])) == signal

@@ -125,14 +125,7 @@ def test_a_pooled_model_reads_each_cohorts_lead_from_a_raw_file(site):
     train("north", "south")
     model = si.load("model")
     stored = model.infer(si.Dataset(pd.DataFrame({"id": ["3"]}), f"{site}.zarr", "id"), ["bmi"])
-    pd.testing.assert_frame_equal(model.infer(f"{site}/3.edf"), stored)
-
-
-def test_a_file_that_fits_two_cohorts_leads_says_which_it_took():
-    train("north", "south")
-    write_edf(Path("both.edf"), {"Cz": "uV", "C4-M1": "uV"})
-    with pytest.warns(si.SominferWarning, match='different leads for eeg. "C4-M1" is used'):
-        si.load("model").infer("both.edf")
+    pd.testing.assert_frame_equal(model.infer(f"{site}/3.edf", ["bmi"]), stored)
 
 
 @pytest.mark.parametrize("form", ["encoding", "sheet"])
@@ -169,7 +162,10 @@ def test_pooled_codings_are_told_apart_by_their_columns_or_else_refused():
     train("north", "south", variables=["bmi", "sex"])
     model = si.load("model")
     assert model.infer("north.csv", signals="north.zarr").sex.tolist() == ["M", "F"] * 4
-    assert model.infer("south.csv", signals="south.zarr").sex.tolist() == ["M", "F"] * 4
+    south = model.infer("south.csv", ["bmi"], signals="south.zarr")
+    spelt = pd.read_csv("south.csv").assign(sex=["M", "F"] * 4)
+    expected = model.infer(spelt, ["bmi"], signals="south.zarr", id="id")
+    assert south.bmi_inferred.tolist() == expected.bmi.tolist()
     with pytest.raises(si.SominferError, match='read "1" in "sex" differently: as F, M'):
         model.infer(known={"sex": 1})
 

@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -89,3 +91,18 @@ def test_in_a_table_without_ids_training_rows_are_known_by_their_values(fill, kn
     rows = pd.concat([known[:2], strangers[:2]], ignore_index=True)
     rows.loc[3, "bmi"] = None
     assert fill(rows.to_csv(index=False)).trained_on.tolist() == ["yes", "yes", "no", ""]
+
+
+def test_a_tables_own_flags_are_kept_beside_those_of_its_answers(fill):
+    filled = fill(TABLE.replace("note", "flags").replace(",50,", ",,"))
+    assert filled.flags_in_table.tolist()[:2] == ["NA", "a, b"]
+    assert filled["flags"].tolist()[:2] == ["age: this covariate is not given", ""]
+
+
+def test_a_reader_that_leaves_early_ends_it_silently(trained_folder, strangers, tmp_path):
+    pd.concat([strangers] * 3).to_csv(tmp_path / "t.csv", index=False)
+    command = [sys.executable, "-m", "sominfer", "infer", trained_folder, tmp_path / "t.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"age,")
+        process.stdout.close()
+        assert process.stderr.read() == b""

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -62,16 +63,24 @@ def test_each_unknown_is_printed_with_its_probability_or_interval(ask):
     assert rest[-1] == "For research, not for diagnosis."
 
 
-def test_a_missing_channel_poor_quality_and_an_odd_value_are_warned_of(ask, tmp_path):
+def test_a_missing_channel_poor_quality_and_an_odd_value_are_flagged(ask, tmp_path):
     channels = {label: unit for label, unit in USUAL.items() if label != "ECG"}
     write_edf(tmp_path / "n.edf", channels, seconds=60, flat_from=20)
-    said = " ".join(ask(tmp_path / "n.edf", "--known", "age=630", "--json")["warnings"])
-    for words in ("n.edf: no ecg channel", "poor quality", '"age" is outside the training range'):
-        assert words in said
+    reply = ask(tmp_path / "n.edf", "--known", "age=630", "sex=F", "--json")
+    printed = ask(tmp_path / "n.edf", "--known", "age=630", "sex=F")
+    assert reply["given"] == ["eeg", "breathing", "waves", "sex"]
+    assert "Given: eeg, breathing, waves, sex." in printed
+    for flag in (
+        "ecg: there is no usable channel",
+        "eeg: under half of it is usable",
+        "age: 630 is taken as unknown",
+    ):
+        assert flag in reply["flags"] and flag in printed and flag in " ".join(reply["warnings"])
 
 
 def test_a_night_like_those_of_training_gets_no_warning(ask):
-    assert ask("edf/n0.edf", "--json")["warnings"] == []
+    reply = ask("edf/n0.edf", "--json")
+    assert reply["warnings"] == reply["flags"] == []
 
 
 def test_a_channel_can_be_named(ask, tmp_path):
@@ -89,12 +98,13 @@ def test_the_night_is_drawn(ask, tmp_path):
     ("flags", "message"),
     [
         (["--known", "aeg=63"], 'Did you mean "age"? Valid: sex, age, bmi.'),
-        (["--known", "sex=female"], "Valid: F, M."),
+        (["--known", "sex=other"], "Valid: F, M."),
         (["--known", "age=old"], "not a usable number"),
         (["--known", "age"], "NAME=VALUE"),
         (["--known", "age=1", "age=2"], "given twice"),
-        (["--channel", "eeg=Cz"], 'no channel for "eeg"'),
-        (["--out", "x.csv"], "goes with a table"),
+        (["--channel", "eeg=Cz"], 'no usable channel "Cz"'),
+        (["--id", "x"], "goes with a table"),
+        (["--stages", "5=dream"], '"dream" is not known'),
     ],
 )
 def test_a_mistake_gets_its_remedy(ask, flags, message):
@@ -126,14 +136,33 @@ def test_a_command_imports_only_what_it_needs(lab, arguments, unneeded):
 
 def test_a_trace_that_training_never_had_is_ignored_raw_and_stored(ask, lab, tmp_path):
     write_edf(tmp_path / "n.edf", USUAL | {"Thorax": ""}, seconds=65)
-    assert ask(tmp_path / "n.edf", "--json") == ask("edf/n0.edf", "--json")
+    assert ask(tmp_path / "n.edf", "--json")["answers"] == ask("edf/n0.edf", "--json")["answers"]
     model, row = si.load(lab / "model"), pd.DataFrame({"id": ["n"], "age": 50, "sex": "F"})
     more = si.Dataset(row, si.ingest(tmp_path / "n.edf", out=tmp_path / "store"), "id")
     usual = si.Dataset(row.assign(id="n0"), lab / "store", "id")
-    pd.testing.assert_frame_equal(model.infer(more, ["bmi"]), model.infer(usual, ["bmi"]))
+    tables = [model.infer(data, ["bmi"], mark_trained=False) for data in (more, usual)]
+    pd.testing.assert_frame_equal(*tables)
 
 
-def test_signals_unlike_those_of_training_are_warned_of(ask, tmp_path):
+def test_signals_unlike_those_of_training_are_flagged(ask, tmp_path):
     drift = np.cumsum(noise(65, size=1))
     file = save_edf(tmp_path / "n.edf", 128, EEG=drift, ECG=noise(65, size=80))
-    assert "its eeg is unlike" in " ".join(ask(file, "--json")["warnings"])
+    assert "eeg: it is unlike the training nights'" in ask(file, "--json")["flags"]
+
+
+@pytest.mark.slow
+def test_a_real_night_has_the_same_leads_alone_and_in_a_folder(shared, tmp_path):
+    """The model's cohort names its leads, and the night has other labels for two of them."""
+    leads = {"C4-M1": "uV", "Flow": "", "Belt": ""}
+    for number in range(12):
+        write_edf(tmp_path / f"edf/{number}.edf", leads, seed=number, gain=1 + number / 12)
+    cohort = "source: edf\nchannels: {eeg: C4-M1, airflow: Flow, thorax: Belt}\n"
+    (tmp_path / "c.yaml").write_text(cohort)
+    table = pd.DataFrame({"id": range(12), "ahi": np.linspace(5, 40, 12)})
+    data = si.Dataset(table, si.ingest(tmp_path / "c.yaml"), "id")
+    model = si.fit(data, ["ahi"], model={"orders": 1}, training={"epochs": 2})
+    (tmp_path / "new").mkdir()
+    night = shutil.copy(shared / "data/psg-samples/Osas2002.edf", tmp_path / "new")
+    alone, in_folder = model.infer(night), model.infer(tmp_path / "new")
+    assert "breathing" in alone.given.item() and "no usable" not in str(alone["flags"].item())
+    pd.testing.assert_frame_equal(alone, in_folder[alone.columns], rtol=1e-5)

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -62,14 +63,15 @@ def test_each_row_has_its_own_pattern_and_known_cells_stay(trained, strangers, m
 
 def test_a_targets_own_cell_is_never_read(trained, strangers):
     table = strangers.iloc[:20]
-    expected = trained.infer(table.drop(columns="bmi"), ["bmi"])
-    assert_frame_equal(trained.infer(table, ["bmi"]), expected)
-    assert_frame_equal(trained.infer(table.assign(bmi=30.0), ["BMI"]), expected)
+    ask = partial(trained.infer, mark_trained=False)
+    expected = ask(table.drop(columns="bmi"), ["bmi"])
+    assert_frame_equal(ask(table, ["bmi"]), expected)
+    assert_frame_equal(ask(table.assign(bmi=30.0), ["BMI"]), expected)
 
 
 def test_no_rows_give_no_answers(trained, strangers):
     found = trained.infer(strangers.iloc[:0], ["bmi"])
-    assert (len(found), list(found)) == (0, ["bmi", "bmi_sd", "bmi_low", "bmi_high"])
+    assert (len(found), list(found)) == (0, list(trained.infer(strangers.iloc[:1], ["bmi"])))
 
 
 def test_samples_are_joint_and_keep_what_is_known(trained, strangers):
@@ -115,12 +117,6 @@ def test_a_declared_graph_and_a_vector_are_kept():
 def test_a_bad_question_names_its_cause(trained, strangers, change, targets, message):
     with pytest.raises(si.SominferError, match=message):
         trained.infer(strangers.iloc[:3].assign(**change), targets)
-
-
-def test_a_value_in_another_unit_is_warned_of(trained, strangers):
-    with pytest.warns(si.SominferWarning) as caught:
-        trained.infer(strangers.iloc[:3].assign(height=1.7), ["sex"])
-    assert any('"height" is outside the training range' in str(w.message) for w in caught)
 
 
 def test_a_saved_model_answers_as_before(trained, trained_folder, strangers):

@@ -41,7 +41,7 @@ def test_up_to_two_hours_of_wake_before_a_staged_night_move_no_answer(people, tm
     model = fit(people)
     for wake_s in (600, 7200):
         assert max(shifts(model, tmp_path, wake_s)) < 1 / 20
-    with pytest.warns(si.SominferWarning, match="no hypnogram"):
+    with pytest.warns(si.SominferWarning, match="no usable hypnogram"):
         model.infer(write_night(tmp_path / "bare.edf", wake_s=30, hypnogram=False))
     elsewhere = model.infer(tmp_path / "bare.edf", annotations=tmp_path / "0.eannot")
     pd.testing.assert_frame_equal(

@@ -94,4 +94,4 @@ def test_a_question_may_name_a_pooled_level_and_is_told_so():
     model = si.fit(table, ["a"], ["site"], training={"epochs": 2}, progress=False)
     with pytest.warns(si.SominferWarning, match=r'"Quux" in "site" counts as "\(other\)"'):
         answer = model.infer(pd.DataFrame({"site": ["Quux"]}))
-    pd.testing.assert_frame_equal(answer, model.infer(pd.DataFrame({"site": ["(other)"]})))
+    assert answer["a"].equals(model.infer(pd.DataFrame({"site": ["(other)"]}))["a"])

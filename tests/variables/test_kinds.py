@@ -51,13 +51,14 @@ def test_a_variable_with_zeros_gets_only_possible_answers_and_loses_no_accuracy(
     found, before = model.infer(test, names), plain.infer(test, names)
     drawn = model.sample(test[:20].assign(index=None, count=None), 50)
     assert (before["index_low"] < 0).mean() > 0.5
-    assert found.min().min() >= 0 and model.infer(test, names, method="map").min().min() >= 0
+    for answers in (found, model.infer(test, names, method="map")):
+        assert answers.min(numeric_only=True).min() >= 0
     assert drawn.min().min() == 0 and (drawn["count"] % 1 == 0).all()
     for name in names:
         assert test[name].between(found[f"{name}_low"], found[f"{name}_high"]).mean() > 0.88
         assert (found[name] - test[name]).std() < 1.05 * (before[name] - test[name]).std()
     with pytest.raises(si.SominferError, match="below zero"):
-        model.infer(known={"x": 0, "index": -1})
+        model.infer(known={"x": 0, "index": -2})
 
 
 def linked(rows, seed):

@@ -1,1 +1,0 @@
-"""Asking about a folder of recordings, with no study and no store."""
