@@ -1,4 +1,4 @@
-"""A column's cells as numbers and as levels, and what there is to say about some of them."""
+"""A column's cells as numbers and as levels, and how a message shows some of them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,16 +9,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sominfer.errors import listing
+from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.tables.file_types import cell_text
 from sominfer.tables.names import plain_text
+from sominfer.variables.cells import as_numbers
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
+Objects = NDArray[np.object_]
+
+MOST_COHORTS = 30
 
 
 class Finding(NamedTuple):
-    """A sentence with its remedy, and the positions of the rows that it is about."""
+    """A warning with its remedy, and the positions of the rows that it is about."""
 
     text: str
     rows: Positions
@@ -37,20 +42,15 @@ class Cells:
     @cached_property
     def numbers(self) -> Floats:
         """NaN where a cell is empty or is text."""
-        cells = self.series
-        if not pd.api.types.is_numeric_dtype(cells):
-            cells = pd.to_numeric(cells.astype("string").str.strip(), errors="coerce")
-        numbers = cells.to_numpy(float, na_value=np.nan)
+        numbers = as_numbers(self.series)
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     @cached_property
-    def words(self) -> NDArray[np.object_]:
+    def words(self) -> Objects:
         """Each cell that is no number, in one spelling. "" elsewhere."""
-        words = np.full(len(self.series), "", dtype=object)
-        other = np.isnan(self.numbers) & self.series.notna().to_numpy()
-        if other.any():
-            places, distinct = pd.factorize(self.series[other].astype(str))
-            words[other] = np.array([plain_text(cell) for cell in distinct], object)[places]
+        words = np.full(len(self.series), "", object)
+        is_text = np.isnan(self.numbers) & self.series.notna().to_numpy()
+        words[is_text] = [plain_text(str(cell)) for cell in self.series[is_text]]
         return words
 
     @cached_property
@@ -59,43 +59,50 @@ class Cells:
 
     @property
     def numeric(self) -> bool:
-        return bool(2 * (~np.isnan(self.numbers)).sum() > self.filled.sum())
+        return np.isfinite(self.numbers).sum() > self.filled.sum() / 2
 
     @cached_property
-    def levels(self) -> NDArray[np.object_]:
+    def levels(self) -> Objects:
         """What makes two cells the same: 1, 1.0 and "1" are one. None where empty."""
-        levels = np.where(np.isnan(self.numbers), self.words, self.numbers.astype(object))
+        levels = np.where(np.isnan(self.numbers), self.words, self.numbers)
         levels[~self.filled] = None
         return levels
 
     @cached_property
     def counts(self) -> dict[float | str, int]:
-        """The rows that have each level."""
-        return dict(pd.Series(self.levels[self.filled], dtype=object).value_counts().items())
+        """The rows that have each level, the commonest first."""
+        return pd.Series(self.levels).value_counts().to_dict()
 
     def take(self, rows: Mask | Positions) -> "Cells":
         return Cells(self.series.iloc[rows])
 
     def places(self, rows: Mask, most: int = 5) -> str:
         """Such as: "5230" in row 7, "480" in row 12."""
-        cells = self.series[rows]
-        texts = [cell_text(cell) for cell in cells]
-        if len(set(texts)) == 1:
-            return f'"{texts[0]}" in {row_names(cells.index, most)}'
-        pairs = zip(texts, cells.index, strict=True)
-        return listing((f'"{text}" in row {row}' for text, row in pairs), most)
+        texts = self.series[rows].map(cell_text)
+        if len(texts) > 1 and texts.nunique() == 1:
+            return f'"{texts.iloc[0]}" in rows {listing(texts.index, most)}'
+        return listing((f'"{text}" in row {row}' for row, text in texts.items()), most)
 
-    def spelt(self, most: int = 6) -> list[str]:
-        """The commonest levels as the table spells them, in order, each with its count."""
-        first = pd.Series(self.levels, dtype=object).dropna().drop_duplicates()
-        spelling = dict(zip(first, self.series.iloc[first.index], strict=True))
-        commonest = sorted(list(self.counts)[:most], key=lambda one: (isinstance(one, str), one))
-        return [f"{cell_text(spelling[level])} ({self.counts[level]:,})" for level in commonest]
-
-
-def row_names(index: pd.Index, most: int = 5) -> str:
-    return f"row{'s' * (len(index) > 1)} {listing(index, most)}"
+    def describe(self, most: int = 6) -> str:
+        """The range, or the commonest levels as the table spells them, each with its count."""
+        more = len(self.counts) - most
+        if self.numeric and more > 0:
+            return f"{span(self.numbers)}, median {np.nanmedian(self.numbers):.4g}"
+        shown = []
+        for level in sorted([*self.counts][:most], key=lambda one: (isinstance(one, str), one)):
+            spelling = cell_text(self.series[self.levels == level].iloc[0])
+            shown.append(f"{spelling} ({self.counts[level]:,})")
+        if more > 0:
+            return f"{listing(shown)} and {more:,} more"
+        return listing(shown)
 
 
 def span(numbers: Floats) -> str:
     return f"{np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
+
+
+def cohort_names(data: Dataset) -> Objects:
+    """Each row's cohort. A plain table may have a column of them, as for `split.test_cohorts`."""
+    if "cohort" in data.table and data.table["cohort"].nunique() <= MOST_COHORTS:
+        return np.array(data.table["cohort"].astype(str).fillna(""), object)
+    return np.full(len(data), "", object)

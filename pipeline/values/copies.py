@@ -1,95 +1,86 @@
-"""Rows that repeat another, and people who appear under several ids."""
+"""People who appear in a table more than once, under one id or several."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
 
-from sominfer.errors import count, listing
+from sominfer.errors import listing
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.people import copies, merge_people
-from sominfer.pipeline.values.cells import Finding, Positions
-from sominfer.pipeline.values.near_copies import nearly_repeated_rows
-from sominfer.pipeline.values.repeats import repeated_rows
+from sominfer.pipeline.values.cells import Finding, Positions, cohort_names
+from sominfer.pipeline.values.headers import match_headers
+from sominfer.pipeline.values.repeats import nearly_repeated_rows, repeated_rows
 from sominfer.tables.names import find_column, plain_text
 
 MOST_OTHER_COLUMNS = 100
 TOGETHER = "They count as one person, and stay on one side of every split."
 
 
-def join_copies(data: Dataset, columns: Iterable[str]) -> tuple[Dataset, list[Finding]]:
-    """The data with one name for all the copies of a person. `columns` are those of the model."""
+def join_copies(data: Dataset, names: Collection[str]) -> tuple[Dataset, list[Finding]]:
+    """The data with one name for all the copies of a person. `names` are the model's columns.
+
+    A cohort that has one of those only under a header with another unit is refused.
+    """
     people, found = data.people.tolist(), []
-    alike = _alike_ids(data)
-    if alike:
-        people = _joined(people, alike)
-        ids = (" = ".join(f'"{i}"' for i in dict.fromkeys(data.persons[rows])) for rows in alike)
+    if groups := _alike_ids(data):
+        people = _joined(people, groups)
+        ids = (" = ".join(f'"{id}"' for id in pd.unique(data.persons[rows])) for rows in groups)
         text = f"Some ids differ only in zeros, spaces or marks: {listing(ids, 3)}. {TOGETHER}"
-        found.append(Finding(f"{text} Spell each person's id one way.", np.concatenate(alike)))
-    sets = _column_sets(data, columns)
-    for names in sets:
-        if groups := repeated_rows(data.table[names], people):
+        found.append(Finding(f"{text} Spell each person's id one way.", np.concatenate(groups)))
+    tables = _tables_to_compare(data, names)
+    for table in tables:
+        if groups := repeated_rows(table, people):
             people = _joined(people, groups)
-            found.append(_repeats(data, groups, names))
-    for names in sets:
-        pairs, steady = nearly_repeated_rows(data.table[names], people)
-        if pairs:
-            people = _joined(people, pairs)
-            found.append(_near_repeats(data, pairs, steady))
+            found.append(_repeats(table, groups, "repeat"))
+    for table in tables:
+        groups, steady = nearly_repeated_rows(table, people)
+        if groups:
+            people = _joined(people, groups)
+            found.append(_repeats(table[steady], groups, "nearly repeat"))
     return data.with_people(people), [*found, *_repeated_recordings(data), *_repeated_ids(data)]
 
 
-def _joined(people: list[str], groups: Sequence[Positions]) -> list[str]:
+def _joined(people: list[str], groups: list[Positions]) -> list[str]:
     """A row may be in several groups."""
     members = [people[row] for rows in groups for row in rows]
     numbers = [number for number, rows in enumerate(groups) for _ in rows]
-    return merge_people([*people, *members], [*[None] * len(people), *numbers])[: len(people)]
+    merged = merge_people(people + members, [*[None] * len(people), *numbers])
+    return merged[: len(people)]
 
 
-def _column_sets(data: Dataset, columns: Iterable[str]) -> list[list[str]]:
+def _tables_to_compare(data: Dataset, names: Collection[str]) -> list[pd.DataFrame]:
     """The model's own columns; then with the others, which may prove what few columns cannot."""
     table = data.table
-    found = {find_column(table.columns, name) for name in columns}
-    own = [name for name in table.columns if name in found]
-    formats = [cohort.table_format for cohort in data.cohorts]
-    ids = {name for how in formats for name in (*how.key_columns, how.id, how.person)}
-    taken = {find_column(table.columns, name) for name in (*ids, "cohort", "recording") if name}
-    others = [name for name in table.columns if name not in found and name not in taken]
+    for cohort, rows in table.groupby(cohort_names(data)):
+        match_headers(rows.dropna(axis=1, how="all").columns, names, cohort or data.origin)
+    found = {find_column(table.columns, name) for name in names}
+    own = [header for header in table if header in found]
+    ids = ["cohort", "recording"]
+    for how in (cohort.table_format for cohort in data.cohorts):
+        ids += filter(None, [*how.key_columns, how.id, how.person])
+    found |= {find_column(table.columns, name) for name in ids}
+    others = [header for header in table if header not in found][:MOST_OTHER_COLUMNS]
     # A column in which nothing repeats is a row's number or name, and would hide every copy.
-    others = [name for name in others[:MOST_OTHER_COLUMNS] if not table[name].astype(str).is_unique]
-    return [own, own + others] if others else [own]
+    others = [header for header in others if not table[header].astype(str).is_unique]
+    return [table[own], table[own + others]] if others else [table[own]]
 
 
-def _repeats(data: Dataset, groups: list[Positions], names: list[str]) -> Finding:
-    rows = np.concatenate(groups)
-    shown = (" = ".join(map(str, data.table.index[group[:4]])) for group in groups)
-    cause = "one person may be there under several ids" if data.names_people else "they are copies"
+def _repeats(table: pd.DataFrame, groups: list[Positions], verb: str) -> Finding:
+    later = {row for group in groups for row in group[1:]}
+    shown = (" = ".join(map(str, table.index[group[:4]])) for group in groups)
     return Finding(
-        f"{count(len(rows) - len(groups), 'row')} repeat{'s' * (len(rows) == 2)} another in "
-        f"{listing(names, 4)}, more often than chance allows, so {cause}: rows "
-        f"{listing(shown, 4)}. {TOGETHER} Remove the copies, or say whose each row is with "
-        "`person`.",
-        rows,
-    )
-
-
-def _near_repeats(data: Dataset, pairs: list[Positions], names: list[str]) -> Finding:
-    rows = np.unique(pairs)
-    shown = (" = ".join(map(str, data.table.index[pair])) for pair in pairs[:4])
-    return Finding(
-        f"{len(rows):,} rows nearly repeat another in {listing(names, 4)}, more often than chance "
-        f"allows, so one person may have several: rows {listing(shown)}. {TOGETHER} Say whose "
-        "each row is with `person`.",
-        rows,
+        f"{len(later):,} rows {verb} another in {listing(table, 4)}, more often than chance "
+        f"allows: rows {listing(shown, 4)}. {TOGETHER} Remove the copies, or say whose each row is "
+        "with `person`.",
+        np.concatenate(groups),
     )
 
 
 def _alike_ids(data: Dataset) -> list[Positions]:
     """Such as P-01, P01 and p1."""
-    if not data.names_people:
-        return []
     rows = defaultdict(list)
     for row, (population, person) in enumerate(zip(data.populations, data.persons, strict=True)):
         parts = re.findall(r"\d+|[^\W\d_]+", plain_text(person))
@@ -104,12 +95,12 @@ def _repeated_recordings(data: Dataset) -> Iterator[Finding]:
         f"{data.cohorts[cohort].name}: {name}".removeprefix(": ")
         for cohort, name in zip(data.cohort_of, data.ids, strict=True)
     ]
-    contents = zip(names, data.entries, strict=True)
-    if groups := copies({name: entry.signal_hash for name, entry in contents if entry}):
+    pairs = zip(names, data.entries, strict=True)
+    if groups := copies({name: entry.signal_hash for name, entry in pairs if entry}):
+        shown = listing(map(" = ".join, groups), 3)
+        rows = np.flatnonzero(np.isin(names, np.concatenate(groups)))
         yield Finding(
-            "The same recording is stored under several names: "
-            f"{listing((' = '.join(group) for group in groups), 3)}. {TOGETHER}",
-            np.flatnonzero(np.isin(names, [name for group in groups for name in group])),
+            f"The same recording is stored under several names: {shown}. {TOGETHER}", rows
         )
 
 
@@ -120,7 +111,7 @@ def _repeated_ids(data: Dataset) -> Iterator[Finding]:
     keys = pd.DataFrame({"person": data.persons, "recording": data.ids, "of": data.cohort_of})
     # A row that names several recordings is there once for each, under its one number.
     rows = np.flatnonzero(keys.duplicated(keep=False) & ~data.table.index.duplicated())
-    again = rows[data.table.iloc[rows].astype(str).duplicated().to_numpy()]
+    again = rows[data.table.iloc[rows].astype(str).duplicated()]
     if len(again):
         yield Finding(
             f"An earlier row is repeated whole, id and all, in row "

@@ -15,6 +15,7 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.lights import lights_columns
 from sominfer.pipeline.recordings.channels import Channels, match_channels
 from sominfer.pipeline.values.cells import Cells, Floats, Mask
+from sominfer.pipeline.values.codings import CHANCE, UNIT_RATIO
 from sominfer.pipeline.values.headers import quantity_of
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.model import Model
@@ -31,8 +32,7 @@ MOST_WARNINGS = 10
 # In widths of the training range, and in the training rows' deviations. Each "of one row" falls
 # with the root of the number of rows.
 LEAST_MARGIN, MARGIN_OF_ONE_ROW = 0.25, 4.5
-SHIFT_SD, SHIFT_SD_OF_ONE_ROW, SHIFT_RATIO = 1.5, 6, 1.7
-CHANCE = 1e-4
+SHIFT_SD, SHIFT_SD_OF_ONE_ROW = 1.5, 6
 _OF_SCORING = ("stages", "lights", "annotations")
 
 
@@ -207,4 +207,4 @@ def in_another_unit(column: Column, numbers: Floats) -> bool:
         usual = column.threshold
         sides = np.unique(numbers > usual)
         is_far = len(sides) == 1 and column.shares[int(sides[0])] ** len(numbers) < CHANCE
-    return is_far and not usual / SHIFT_RATIO < median < usual * SHIFT_RATIO
+    return is_far and not usual / UNIT_RATIO < median < usual * UNIT_RATIO

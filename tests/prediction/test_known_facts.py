@@ -143,6 +143,11 @@ def write_experiment(folder, cohorts, variables):
     return str(folder / "e.yaml")
 
 
+def test_a_table_to_be_scored_with_another_unit_in_its_header_is_refused(model):
+    with pytest.raises(si.SominferError, match='"weight_lb" may be "weight_kg" in another unit'):
+        si.evaluate(model, people(40, 1).rename(columns={"weight_kg": "weight_lb"}), workers=1)
+
+
 @pytest.mark.slow
 def test_a_pooled_cohort_with_another_unit_in_its_header_is_refused(tmp_path, capsys):
     north = write_cohort(tmp_path, "north", people(8, 0))
