@@ -3,6 +3,7 @@
 The files are of simulated people. `expected.csv` holds the answers of the release that wrote them.
 """
 
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +18,16 @@ from sominfer.prediction.saved import saving
 from sominfer.prediction.saved.donor import load_donor
 
 FORMATS = Path(__file__).parent / "formats"
+
+
+def assert_answers(model, folder):
+    """The models of format 3 were asked the questions of format 2."""
+    base = FORMATS / min(folder.parents[1].name, "2")
+    people = si.Dataset(pd.read_csv(base / "questions.csv"), base / "store.zarr", "id")
+    expected = pd.read_csv(folder / "expected.csv")
+    pd.testing.assert_frame_equal(
+        model.infer(people)[expected.columns], expected, check_dtype=False, atol=1e-3, rtol=5e-3
+    )
 
 
 def test_the_current_formats_have_their_fixtures():
@@ -47,12 +58,20 @@ def test_a_format_1_store_keeps_its_fingerprints_whatever_the_recipe_has_gained(
 @pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
 @pytest.mark.parametrize("folder", sorted(FORMATS.glob("*/models/*")), ids=lambda path: path.name)
 def test_a_saved_model_answers_as_it_did(folder):
-    base, model = folder.parents[1], si.load(folder)
-    people = si.Dataset(pd.read_csv(base / "questions.csv"), base / "store.zarr", "id")
-    expected = pd.read_csv(folder / "expected.csv")
-    pd.testing.assert_frame_equal(
-        model.infer(people)[expected.columns], expected, check_dtype=False, atol=1e-3, rtol=5e-3
-    )
+    assert_answers(si.load(folder), folder)
+
+
+@pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
+@pytest.mark.parametrize("name", ["1/models/npn-patch", "2/models/npn-patch"])
+def test_an_old_model_that_is_saved_again_answers_as_it_did_and_keeps_no_hash_of_ids(
+    name, tmp_path
+):
+    old = json.loads((FORMATS / name / "model.json").read_text())["training"]
+    hashes = [old["hashes"]["people"], *(one for own in old["people"].values() for one in own)]
+    si.load(FORMATS / name).save(tmp_path)
+    saved = (tmp_path / "model.json").read_text()
+    assert len(hashes) > 10 and not [one for one in hashes if one in saved]
+    assert_answers(si.load(tmp_path), FORMATS / name)
 
 
 def test_a_saved_encoder_opens_whole():

@@ -30,6 +30,11 @@ def folder(tmp_path_factory):
     people = si.Dataset(labels, si.ingest(folder / "edf", folder / "nights.zarr"), "id")
     settings = {"modalities": ["eeg", "ecg", "breathing"], "training": {"epochs": 2}}
     si.fit(people, ["energy", "pain"], ["age"], **settings).save(folder / "model")
+    # `explain` needs people whom the model has not met.
+    half = si.fit(people.take(range(6)), ["energy", "pain"], ["age"], **settings)
+    half.save(folder / "explain/model")
+    for name in ("labels.csv", "nights.zarr"):
+        (folder / "explain" / name).symlink_to(folder / name)
     return folder
 
 
@@ -37,7 +42,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("public", DOCUMENTED, ids=lambda public: public.__name__)
 @pytest.mark.slow
 def test_each_has_an_example_that_runs_and_documents_its_parameters(public, folder, monkeypatch):
-    monkeypatch.chdir(folder)
+    monkeypatch.chdir(folder / "explain" if public is si.Predictor.explain else folder)
     text, name = inspect.getdoc(public), public.__name__
     examples = doctest.DocTestParser().get_doctest(text, {"si": si, "pd": pd}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)

@@ -3,24 +3,28 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from sominfer.models.spec import Architecture, Composite
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.pipeline.cohort.plain_table import load_table
+from sominfer.prediction.recognition import Met, met_by
+from sominfer.prediction.saved.data_source import DataSource, load_data
 from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
-from sominfer.tables.table_format import TableFormat
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.settings import Training
-from sominfer.training.splits import Split
+from sominfer.training.splits import Positions, Split, set_test_aside
 from sominfer.variables.columns import Variable
 from sominfer.variables.schema import Schema
+
+__all__ = ["Experiment", "Plan", "load_data", "load_experiment"]
 
 
 class Plan(Settings):
     """Everything but the data that decides a model's weights.
 
     modalities: the signals to use; by default all that the data has.
+    seed: of the weights and the batches. The split has its own.
     window: the part of each recording that is read. "sleep" is the sleep window, where known.
     pretrained_encoder, frozen_encoder: a pretrained encoder or a trained model, whose encoder is
         fine-tuned, or taken as it is.
@@ -57,15 +61,24 @@ class Plan(Settings):
         return self
 
     @model_validator(mode="after")
-    def _one_donor(self) -> Self:
+    def _one_encoder(self) -> Self:
         if self.pretrained_encoder and self.frozen_encoder:
             raise ValueError("give pretrained_encoder to fine-tune it or frozen_encoder, not both")
         return self
 
     @property
-    def donor(self) -> str | None:
-        """The folder that the encoder comes from."""
+    def encoder_folder(self) -> str | None:
         return self.pretrained_encoder or self.frozen_encoder
+
+    def met_by_encoder(self, data: Dataset) -> Met:
+        """The rows of the people whom the pretrained or frozen encoder has met."""
+        if self.encoder_folder is None or not data.has_signals:
+            return Met(np.zeros(len(data), np.bool_))
+        return met_by(Path(self.encoder_folder), data)
+
+    def split_of(self, data: Dataset) -> tuple[Positions, Positions]:
+        """Positions of the rows to fit on, and of the test rows."""
+        return set_test_aside(data, self.split, self.split.seed, self.met_by_encoder(data).rows)
 
     def schema_of(self, data: Dataset) -> Schema:
         """The coding of the variables and covariates, fitted on these rows."""
@@ -79,15 +92,9 @@ class Plan(Settings):
         return Plan(**{name: getattr(self, name) for name in Plan.model_fields})
 
 
-class Experiment(Plan):
-    """A plan, and its data: either `cohorts`, or a `table` with the options that follow it."""
+class Experiment(Plan, DataSource):
+    """A plan, its data and its report."""
 
-    cohorts: tuple[Location, ...] = ()
-    table: Location | None = None
-    signals: Location | None = None
-    id: str | None = None
-    person: str | None = None
-    missing: tuple[str, ...] = ()
     evaluation: Evaluation = Evaluation()
 
     @model_validator(mode="after")
@@ -105,12 +112,3 @@ class Experiment(Plan):
 
 def load_experiment(file: Path, **overrides: Any) -> Experiment:
     return validate(Experiment, {**read_yaml(file), **overrides}, file, study_folder(file))
-
-
-def load_data(experiment: Experiment) -> Dataset:
-    if experiment.table is None:
-        from sominfer.pipeline.cohort.pool import load_cohorts  # a plain table needs no zarr
-
-        return load_cohorts(experiment.cohorts)
-    how = TableFormat(id=experiment.id, person=experiment.person, missing=experiment.missing)
-    return load_table(experiment.table, experiment.signals, how)

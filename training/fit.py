@@ -1,13 +1,16 @@
 """From data and a plan to a trained model."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
+import pytorch_lightning
 import torch
 
 from sominfer import __version__
@@ -15,37 +18,46 @@ from sominfer.errors import SominferError, listing, warn
 from sominfer.featurize.signals import PAPER
 from sominfer.models.encoders.build import BUILT_IN
 from sominfer.models.loss import subset_masks
-from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
+from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, as_dataset
 from sominfer.pipeline.cohort.people import warn_of_repeated_people
 from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.described import described_nights
 from sominfer.prediction.model import Model
 from sominfer.prediction.predictor import Predictor
-from sominfer.prediction.record import Split, TrainingRecord
+from sominfer.prediction.recognition import describe_split
+from sominfer.prediction.record import Split, TrainingRecord, checksums
+from sominfer.prediction.saved.data_source import absolute, with_paths
 from sominfer.prediction.saved.donor import Donor, load_donor
 from sominfer.prediction.saved.saving import packed_weights
 from sominfer.settings import validate
-from sominfer.training import record
+from sominfer.tables.names import find_column
 from sominfer.training.cluster.machine import one_device
 from sominfer.training.experiment import Plan
 from sominfer.training.feed.datamodule import NightsDataModule, Source
 from sominfer.training.feed.sampler import Positions
 from sominfer.training.module import BINModule
 from sominfer.training.options import Options
-from sominfer.training.settings import Machine
-from sominfer.training.splits import hold_out
+from sominfer.training.settings import Machine, Training
+from sominfer.training.splits import Mask, hold_out
 from sominfer.training.trainer import resumable_run
+from sominfer.variables.anonymity import FEWEST_PEOPLE
 from sominfer.variables.schema import Declared, Schema
 
 VALIDATION_FRACTION = 0.15
 SMALL_TABLE_ROWS = 1000
 
 
-class Validation(NamedTuple):
-    """The rows that stopped a training, and the fold of the linear path that held each out."""
+class Trained(NamedTuple):
+    """validation: the rows that stopped the training, without any whom the encoder had met.
 
-    data: Dataset
+    folds: the fold of the linear path that held each of those out.
+    is_first_rank: whether this process is the one to save the model.
+    """
+
+    model: Model
+    validation: Dataset
     folds: torch.Tensor
+    is_first_rank: bool
 
 
 def fit(
@@ -98,6 +110,9 @@ def fit(
     plan = validate(Plan, given, "fit")
     if plan.split.test_cohorts or ("test" in plan.split.model_fields_set and plan.split.test):
         raise SominferError("fit: sets no test rows aside. Leave them out of the data instead.")
+    if "seed" not in plan.split.model_fields_set:
+        # Nothing is scored here, so there is no reason to hold the validation rows still.
+        plan = plan.model_copy(update={"split": plan.split.model_copy(update={"seed": plan.seed})})
     data = as_dataset(data)
     how = data.cohorts[0].table_format
     if how.person is None:
@@ -106,25 +121,31 @@ def fit(
     return Predictor(fit_plan(data, plan, quiet=not progress))
 
 
-def fit_plan(
-    data: pd.DataFrame | Dataset,
-    plan: Plan,
-    machine: Machine | None = None,
-    *,
-    quiet: bool = False,
-    split: tuple[Positions, Positions] | None = None,
-    deliver: Callable[[Model, Validation], None] | None = None,
-) -> Model:
-    """Train on all of `data`, or with `split` on its first positions; the second are test rows.
+def fit_plan(data: pd.DataFrame | Dataset, plan: Plan, *, quiet: bool = False) -> Model:
+    """Train on all of `data`, on one device."""
+    data = as_dataset(data)
+    everyone = np.arange(len(data)), np.arange(0)
+    with training_run(data, plan, everyone, one_device(), quiet) as trained:
+        return trained.model
 
-    deliver: called with the model on one rank only. The checkpoint is kept until it returns.
-    """
-    data, plan, machine = as_dataset(data), plan.plan, machine or one_device()
-    used, test = split or (np.arange(len(data)), np.arange(0))
+
+@contextmanager
+def training_run(
+    data: Dataset,
+    plan: Plan,
+    split: tuple[Positions, Positions],
+    machine: Machine,
+    quiet: bool = False,
+) -> Iterator[Trained]:
+    """Train on the first positions of `split`. The checkpoint is kept until the block has ended."""
+    plan, (used, test) = plan.plan, split
     seen = data.take(used)
     model = _untrained(seen, plan)
     source = _source(seen, model, plan.window)
-    train, validation = _train_and_validation(seen, source, plan)
+    met = plan.met_by_encoder(seen)
+    for limit in sorted(met.limits):
+        warn(f"{plan.encoder_folder}: {limit}")
+    train, validation = _train_and_validation(seen, source, plan, met.rows)
     warmup = plan.cbin.warmup_epochs if plan.cbin else 0
     summaries = model.network.has_summaries
     parents = max(map(len, model.schema.parents))
@@ -138,13 +159,11 @@ def fit_plan(
         "validation": used[validation],
         "test": test,
     }
-    started = record.start_record(model.schema, data, splits, plan, feed.training)
-    model.record = started.model_copy(update={"pretrained_on": model.record.pretrained_on})
-    with resumable_run(module, _identity(model, plan)) as first_rank:
+    model.record = _record(model, data, splits, plan, feed.training)
+    with resumable_run(module, _identity(model, plan, splits["train"])) as is_first_rank:
         model.record = model.record.model_copy(update=module.outcome())
-        if first_rank and deliver:
-            deliver(model, Validation(seen.take(validation), module.folds[validation]))
-    return model
+        scored = validation[~met.rows[validation]]
+        yield Trained(model, seen.take(scored), module.folds[scored], is_first_rank)
 
 
 def _untrained(data: Dataset, plan: Plan) -> Model:
@@ -152,29 +171,36 @@ def _untrained(data: Dataset, plan: Plan) -> Model:
     covariates = schema.covariate_width - len(schema.gap_flags)
     architecture = plan.model.settled(len(data), covariates, len(set(data.people)))
     modalities = _modalities(data, plan)
-    donor = _donor(plan.donor, data, modalities) if plan.donor and modalities else None
-    architecture = replace(architecture, pretrained=donor is not None)
-    if donor:
-        architecture = replace(architecture, encoder=donor.name, encoder_width=donor.width)
-        if unread := [name for name in modalities if name not in donor.recipe.signals]:
-            warn(f"{plan.donor}: its encoder was not trained on {listing(unread)}: not used.")
+    pretrained = None
+    if plan.encoder_folder and modalities:
+        pretrained = _load_encoder(plan.encoder_folder, data, modalities)
+        architecture = replace(
+            architecture, encoder=pretrained.name, encoder_width=pretrained.width
+        )
+        if unread := [name for name in modalities if name not in pretrained.recipe.signals]:
+            warn(f"{plan.encoder_folder}: its encoder never read {listing(unread)}: not used.")
         modalities = [name for name in modalities if name not in unread]
+    architecture = replace(architecture, pretrained=pretrained is not None)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.seed)
         model = Model.build(schema, architecture, data.recipe.only(modalities))
-    if donor and donor.encoder and (encoder := model.network.encoder):
-        encoder.adopt(donor.encoder)
+    encoder = model.network.encoder
+    if pretrained and pretrained.encoder and encoder:
+        encoder.adopt(pretrained.encoder)
         if plan.frozen_encoder:
             encoder.requires_grad_(False)
-        model.record = TrainingRecord(pretrained_on=sorted(set(donor.recordings)))
+        model.record = TrainingRecord(pretrained_on=sorted(set(pretrained.recordings)))
     return model
 
 
 def _modalities(data: Dataset, plan: Plan) -> list[str]:
     if plan.modalities is None or not data.has_signals:
+        present = _common_modalities(data)
         # A user's own encoder is given no signal beyond the paper's unless that is asked for.
-        papers = [name for name in data.modalities if name in PAPER]
-        return papers if papers and plan.model.encoder not in BUILT_IN else list(data.modalities)
+        papers = [name for name in present if name in PAPER]
+        if papers and plan.model.encoder not in BUILT_IN:
+            return papers
+        return present
     if absent := [name for name in plan.modalities if name not in data.modalities]:
         raise SominferError(
             f"modalities: no training recording has {listing(absent)}. Remove it, or run "
@@ -183,19 +209,31 @@ def _modalities(data: Dataset, plan: Plan) -> list[str]:
     return list(plan.modalities)
 
 
-def _donor(folder: str, data: Dataset, modalities: list[str]) -> Donor:
-    donor = load_donor(Path(folder))
-    if not set(donor.recipe.signals) & set(modalities):
+def _common_modalities(data: Dataset) -> list[str]:
+    """Without a signal that very few people have, since its scaling would be their own values."""
+    people: dict[str, set[str]] = {name: set() for name in data.modalities}
+    for person, entry in zip(data.people, data.entries, strict=True):
+        for name in entry.modalities if entry else ():
+            people[name].add(person)
+    fewest = min(FEWEST_PEOPLE, max(map(len, people.values()), default=0))
+    if rare := [name for name in people if len(people[name]) < fewest]:
+        warn(f"{data.origin}: under {fewest} training people have {listing(rare)}: not used.")
+    return [name for name in people if name not in rare]
+
+
+def _load_encoder(folder: str, data: Dataset, modalities: list[str]) -> Donor:
+    pretrained = load_donor(Path(folder))
+    if not set(pretrained.recipe.signals) & set(modalities):
         raise SominferError(
             f"{folder}: its encoder was not trained on any of {listing(modalities)}. "
             "Name one that was."
         )
-    if data.differences(donor.recipe.only(modalities)):
+    if data.differences(pretrained.recipe.only(modalities)):
         raise SominferError(
             f"{folder}: its encoder was trained on another feature recipe than this store's. "
             "Ingest the recordings with that recipe."
         )
-    return donor
+    return pretrained
 
 
 def _source(data: Dataset, model: Model, window: str) -> Source:
@@ -213,7 +251,9 @@ def _source(data: Dataset, model: Model, window: str) -> Source:
     )
 
 
-def _train_and_validation(data: Dataset, source: Source, plan: Plan) -> tuple[Positions, Positions]:
+def _train_and_validation(
+    data: Dataset, source: Source, plan: Plan, met: Mask
+) -> tuple[Positions, Positions]:
     """A row with no known variable teaches nothing, and is in neither."""
     rows = np.flatnonzero(~np.isnan(source.values).all(1))
     if len(rows) < 2:
@@ -223,7 +263,9 @@ def _train_and_validation(data: Dataset, source: Source, plan: Plan) -> tuple[Po
         # The penalty alone holds a narrow table in check, but not an encoder or a wide embedding.
         narrow = not source.shapes and 5 * source.covariates.shape[1] <= len(rows)
         fraction = 0 if narrow and len(rows) < SMALL_TABLE_ROWS else VALIDATION_FRACTION
-    train, validation = hold_out(data.people[rows], fraction, plan.seed, "validation")
+    train, validation = hold_out(
+        data.people[rows], fraction, plan.split.seed, "validation", last=met[rows]
+    )
     return rows[train], rows[validation]
 
 
@@ -237,7 +279,40 @@ def _subsets(schema: Schema, plan: Plan) -> torch.Tensor | None:
     return subset_masks(positions, len(schema.names))
 
 
-def _identity(model: Model, plan: Plan) -> dict[str, Any]:
+def _record(
+    model: Model, data: Dataset, splits: dict[Split, Positions], plan: Plan, settled: Training
+) -> TrainingRecord:
+    """All that is known before the first step."""
+    nights = [entry for entry in data.take(splits["train"]).entries if entry]
+    return TrainingRecord(
+        plan=with_paths(plan.model_dump(mode="json"), absolute),
+        settings=asdict(settled),
+        cohorts=tuple(_for_columns(cohort, model.schema.headers) for cohort in data.cohorts),
+        traces=sorted({trace for night in nights for trace in night.usable if night.usable[trace]}),
+        stages=Counter(night.stages for night in nights if night.stages),
+        hashes=checksums(data.fingerprint),
+        pretrained_on=model.record.pretrained_on,
+        simulated=data.simulated,
+        versions={
+            "sominfer": __version__,
+            "torch": str(torch.__version__),
+            "pytorch-lightning": pytorch_lightning.__version__,
+            "numpy": np.__version__,
+        },
+        **describe_split(data, model.schema, splits),
+    )
+
+
+def _for_columns(cohort: CohortRecord, headers: list[str]) -> CohortRecord:
+    """Without the `replace` rules of columns that the model does not read, which quote cells."""
+    how = cohort.table_format
+    renamed = [old for old, new in how.rename.items() if find_column(headers, new)]
+    read = [*headers, *renamed, *filter(None, (how.lights_off, how.lights_on))]
+    rules = {name: cells for name, cells in how.replace.items() if find_column(read, name)}
+    return cohort.model_copy(update={"table_format": how.model_copy(update={"replace": rules})})
+
+
+def _identity(model: Model, plan: Plan, rows: Positions) -> dict[str, Any]:
     """What must be the same for a checkpoint to be this run's. No path and no machine is in it."""
     encoder = model.network.encoder
     # Packing also refuses, before any training, an encoder that could not be saved after it.
@@ -246,7 +321,8 @@ def _identity(model: Model, plan: Plan) -> dict[str, Any]:
         **model.record.plan,
         "training": model.record.settings,
         "frozen_encoder": bool(plan.frozen_encoder),
-        "pretrained_encoder": hashlib.sha256(weights if plan.donor else b"").hexdigest(),
+        "pretrained_encoder": hashlib.sha256(weights if plan.encoder_folder else b"").hexdigest(),
         "data": model.record.hashes,
+        "rows": hashlib.sha256(rows.tobytes()).hexdigest(),
         "sominfer version": __version__,
     }

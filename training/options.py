@@ -40,6 +40,7 @@ class CbinOptions(TypedDict, total=False):
 
 class SplitOptions(TypedDict, total=False):
     validation: float
+    seed: int
 
 
 class Options(TypedDict, total=False):

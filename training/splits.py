@@ -9,8 +9,10 @@ from pydantic import Field
 
 from sominfer.errors import SominferError, choices
 from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.prediction.recognition import whole_people
 from sominfer.settings import Settings
 
+Mask = NDArray[np.bool_]
 Positions = NDArray[np.int64]
 Fraction = Annotated[float, Field(ge=0, le=0.9)]
 
@@ -22,63 +24,94 @@ class Split(Settings):
     test_cohorts: set these whole cohorts aside, in place of a fraction.
     validation: the fraction of the other people used to stop early. With 0, every epoch is run.
         By default it is 0.15, or 0 for a small plain table, which has no rows to spare.
+    seed: chooses those people, and the report's folds.
     """
 
     test: Fraction = 0.2
     test_cohorts: tuple[str, ...] = ()
     validation: Fraction | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
 
 def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
 
 
-def _ranks(people: NDArray, salt: str) -> tuple[Positions, int]:
+def _ranks(people: NDArray, salt: str, last: Mask | None = None) -> tuple[Positions, int]:
     """Each row's person's place in a random order of people, and the number of people.
 
     The order comes from hashes, so a person's side seldom changes when others join the cohort.
     """
-    distinct, ranks = np.unique([_digest(f"{salt}/{one}") for one in people], return_inverse=True)
+    keys = np.array([_digest(f"{salt}/{person}") for person in people], object)
+    if last is not None:
+        keys[last] = "z" + keys[last]
+    distinct, ranks = np.unique(keys.astype(str), return_inverse=True)
     return ranks, len(distinct)
 
 
 def hold_out(
-    people: NDArray, fraction: float, seed: int, purpose: str
+    people: NDArray, fraction: float, seed: int, purpose: str, last: Mask | None = None
 ) -> tuple[Positions, Positions]:
-    """Positions of the rows kept, and of a fraction of the people's. Someone is always kept."""
+    """Positions of the rows kept, and of a fraction of the people's. Someone is always kept.
+
+    last: the rows of the people who are taken only when nobody else is left.
+    """
     if not fraction:
         return np.arange(len(people)), np.arange(0)
-    ranks, count = _ranks(people, f"{purpose}/{seed}")
+    ranks, count = _ranks(people, f"{purpose}/{seed}", last)
     held = ranks < min(max(round(fraction * count), 1), count - 1)
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def person_folds(
-    people: NDArray, folds: int, seed: int, repeat: int = 0
+    people: NDArray, folds: int, seed: int, repeat: int = 0, never_tested: Mask | None = None
 ) -> list[tuple[Positions, Positions]]:
-    """Training and test positions of each fold. Every row is tested once."""
-    ranks, count = _ranks(people, f"folds/{seed}/{repeat}")
+    """Training and test positions of each fold. Every other row is tested once."""
+    tested = np.ones(len(people), np.bool_) if never_tested is None else ~never_tested
+    ranks, count = _ranks(people[tested], f"folds/{seed}/{repeat}")
     if count < folds:
         raise SominferError(f"{count} people cannot make {folds} folds. Lower evaluation.folds.")
-    fold = ranks % folds
+    fold = np.full(len(people), -1)
+    fold[tested] = ranks % folds
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
 
 
-def set_test_aside(data: Dataset, split: Split, seed: int) -> tuple[Positions, Positions]:
-    """Positions of the rows to fit on, and of the test rows."""
-    if not split.test_cohorts:
-        return hold_out(data.people, split.test, seed, "test")
+def set_test_aside(
+    data: Dataset, split: Split, seed: int, met: Mask | None = None
+) -> tuple[Positions, Positions]:
+    """Positions of the rows to fit on, and of the test rows.
+
+    met: the rows of the people whom the encoder has met. They are never tested.
+    """
+    if met is None:
+        met = np.zeros(len(data), np.bool_)
+    if split.test_cohorts:
+        kept, wanted = _without_cohorts(data, split.test_cohorts)
+        test = wanted[~met[wanted]]
+    else:
+        wanted = hold_out(data.people, split.test, seed, "test", last=met)[1]
+        test = wanted[~met[wanted]]
+        kept = np.setdiff1d(np.arange(len(data)), test)
+    if len(wanted) and not len(test):
+        raise SominferError(
+            f"{data.origin}: the encoder has met everyone who could be held out, so nobody is left "
+            "to score. Pretrain it on other people. Or hold nobody out, with split: {test: 0}, and "
+            "evaluate on another cohort."
+        )
+    return kept, test
+
+
+def _without_cohorts(data: Dataset, names: tuple[str, ...]) -> tuple[Positions, Positions]:
     if "cohort" not in data.table:
         raise SominferError('split.test_cohorts needs cohorts, or a table with a column "cohort".')
     cohorts = data.table["cohort"]
     known = cohorts.dropna().unique().tolist()
-    for name in split.test_cohorts:
+    for name in names:
         if name not in known:
             raise SominferError(f'split.test_cohorts: no cohort "{name}". {choices(name, known)}')
-    test = cohorts.isin(split.test_cohorts).to_numpy()
+    test = cohorts.isin(names).to_numpy()
     # Someone who is in both cohorts is tested, so their other nights are not used at all.
-    tested = set(data.people[test])
-    kept = np.flatnonzero([person not in tested for person in data.people])
+    kept = np.flatnonzero(~whole_people(data, test))
     if not len(kept):
         raise SominferError("split.test_cohorts leaves nobody to train on. Add another cohort.")
     return kept, np.flatnonzero(test)

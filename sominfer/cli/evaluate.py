@@ -62,10 +62,10 @@ def run(args: argparse.Namespace) -> int:
     check_question(args.model, store=args.signals)
     check_folder(args.out, files.REPORT_FOLDER, (args.model, args.source, args.signals))
 
-    from sominfer.evaluation.design import Sources
     from sominfer.evaluation.evaluate import make_report
     from sominfer.evaluation.report.wording import summary
     from sominfer.evaluation.running.finished_jobs import forget_jobs
+    from sominfer.evaluation.sources import Sources
     from sominfer.prediction.saved.saving import load_model
 
     model, sources = load_model(args.model), Sources(args.source, args.signals)

@@ -36,8 +36,8 @@ def run(args: argparse.Namespace) -> None:
     check_question(args.model, store=args.signals)
     check_folder(args.out, EXPLANATION_FOLDER, (args.model, args.source, args.signals))
 
-    from sominfer.evaluation.design import Sources
     from sominfer.evaluation.explain.explanation import explain
+    from sominfer.evaluation.sources import Sources
     from sominfer.prediction.saved.saving import load_model
 
     model = load_model(args.model)

@@ -22,7 +22,9 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("source", type=Path, metavar="EXPERIMENT.yaml|TABLE")
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="model folder")
-    parser.add_argument("--seed", type=int, metavar="N", help="default: the experiment's, or 0")
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="of the weights; default: the experiment's, or 0"
+    )
     parser.set_defaults(run=run)
 
     add = parser.add_argument_group("with a table").add_argument

@@ -83,7 +83,7 @@ def planned(model: Model, plan: Plan, train: Dataset, settings: Evaluation) -> l
         # One order of people serves every fraction, so the smaller sets lie within the larger.
         add(
             on_fraction(fraction),
-            train.take(hold_out(train.people, fraction, plan.seed, "share")[1]),
+            train.take(hold_out(train.people, fraction, plan.split.seed, "share")[1]),
         )
     return found
 

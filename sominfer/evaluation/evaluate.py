@@ -3,11 +3,11 @@
 import hashlib
 import os
 import sys
+from collections import Counter
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -15,7 +15,7 @@ from sominfer import __version__
 from sominfer.errors import SominferError, count, recorded_doubts, warn
 from sominfer.evaluation import ablations, baselines
 from sominfer.evaluation.baselines.measures import Measured
-from sominfer.evaluation.design import FOLDS, UNSAVED, Design, Sources, choose_design, row_names
+from sominfer.evaluation.design import Design, choose_design, row_names
 from sominfer.evaluation.questions import Questions, choose_questions
 from sominfer.evaluation.report.finished import Report
 from sominfer.evaluation.report.predictions import predictions
@@ -26,22 +26,22 @@ from sominfer.evaluation.running.pools import Pool, open_pool
 from sominfer.evaluation.running.resources import Resources
 from sominfer.evaluation.scoring import calibration, confounds, tables, verdicts
 from sominfer.evaluation.scoring.groups import group_labels
-from sominfer.evaluation.scoring.metrics import Positions
+from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE
 from sominfer.evaluation.scoring.results import Results, Trial
+from sominfer.evaluation.sources import UNSAVED, Sources
 from sominfer.evaluation.survival import tables as survival
 from sominfer.evaluation.trials import Examiner, measure_methods
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.values.findings import cohort_names
 from sominfer.prediction.model import Model
+from sominfer.prediction.record import checksums
 from sominfer.prediction.saved.saving import WEIGHTS, packed_weights
 from sominfer.settings import study_folder, validate
-from sominfer.training import record
 from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.experiment import Plan
-from sominfer.training.splits import person_folds
 from sominfer.variables.schema import Schema
 
-FORMAT = 1
+FORMAT = 2
 MOST_ROWS = 1_000_000
 
 
@@ -53,8 +53,8 @@ def make_report(
     plan, settings = _settings(model, overrides, external=sources.scored is not None)
     questions = choose_questions(model.schema, settings.subsets, plan.seed)
     with recorded_doubts() as said:
-        design = choose_design(model, sources, settings.folds)
-    folds = (settings.folds or FOLDS) if design.kind == "cross-validation" else None
+        design = choose_design(model, sources, settings.folds, settings.repeats)
+    folds = len(design.folds) // settings.repeats or None
     if folds and not settings.folds and resources.progress:
         print(
             f"Too few people were held out for one split, so the experiment is cross-validated in "
@@ -64,40 +64,40 @@ def make_report(
     settings = settings.model_copy(update={"folds": folds})
     for flag in design.flags:
         warn(flag)
-    if len(design.test) * settings.repeats > MOST_ROWS:
+    answered = design.answered
+    if len(answered) > MOST_ROWS:
         raise SominferError(
-            f"{design.test.origin}: {len(design.test) * settings.repeats:,} rows to "
-            f"score, counting repeats, and the limit is {MOST_ROWS:,}. Evaluate on a sample."
+            f"{answered.origin}: {len(answered):,} rows to score, counting repeats, and the limit "
+            f"is {MOST_ROWS:,}. Evaluate on a sample."
         )
-    labels = group_labels(design.test.table, model.schema, settings.groups, design.test.origin)
+    labels = group_labels(answered, model.schema, settings.groups)
     # Where the scored people are like the training people, all of them show what goes with a label.
     cohort = design.test if design.kind == "external" else design.data
     facts = confounds.trivial_facts(cohort, model, settings.confounds)
 
     gpus = torch.cuda.device_count() if model.modalities else 0
     with open_pool(resources.workers, gpus, resources.scheduler) as pool:
-        schema, trials, rows = _run(model, design, plan, settings, questions, pool, resources)
-    people = design.test.people[rows]
-    results = Results(schema, trials, people, settings.bootstrap, plan.seed)
+        schema, trials = _run(model, design, plan, settings, questions, pool, resources)
+    results = Results(schema, trials, answered.people, settings.bootstrap, plan.seed)
+    for method, cause in results.failures.items():
+        said.append(f"{method} could not be trained: {cause}")
+        warn(said[-1])
     suspects = confounds.examine(facts, cohort, results, plan.seed)
     for flag in confounds.flags(suspects):
         warn(flag)
         design.flags.append(flag)
-    content = _content(
-        model,
-        design,
-        plan,
-        settings,
-        questions,
-        results,
-        labels={name: of[rows] for name, of in labels.items()},
-    )
+    content = _content(model, design, plan, settings, questions, results, labels)
+    content["tables"]["confounds"] = [asdict(suspect) for suspect in suspects]
+    content["warnings"] = len(said)
+
     # A report in a clone of the study must come out the same.
     study = f"{study_folder(model.folder / WEIGHTS)}{os.sep}" if model.folder else ""
-    content["warnings"] = [doubt.replace(study, "") for doubt in said]
-    content["tables"]["confounds"] = [asdict(suspect) for suspect in suspects]
-    ids = np.array(row_names(design.test), object)[rows]
-    return Report(content, results, predictions(results, ids, people))
+    personal = {
+        "excluded": [{"id": name, "reason": why} for name, why in design.excluded],
+        "warnings": [{"warning": text.replace(study, "")} for text in said],
+    }
+    answers = predictions(results, row_names(answered), answered.people)
+    return Report(content, results, answers, personal)
 
 
 def _content(
@@ -109,10 +109,11 @@ def _content(
     results: Results,
     labels: dict[str, pd.Categorical],
 ) -> dict[str, Any]:
-    """What report.json holds."""
-    context, unseen = ablations.context_of(model), design.kind != "training people"
-    gains = verdicts.judge(results, context, ablations.two_sources(model), unseen, model.modalities)
-    leads = verdicts.against_measures(results, ablations.two_sources(model)) if unseen else []
+    """What report.json holds. Nothing in it is about one person."""
+    context, two_sources = ablations.context_of(model), ablations.two_sources(model)
+    gains = verdicts.judge(results, context, two_sources, model.modalities)
+    leads = verdicts.against_measures(results, two_sources)
+    people_in = pd.Series(design.test.people).groupby(cohort_names(design.test)).nunique()
     smaller = [ablations.on_fraction(fraction) for fraction in settings.training_shares]
     return {
         "sominfer_report": FORMAT,
@@ -121,13 +122,15 @@ def _content(
         "design": design.kind,
         "people": len(set(design.test.people)),
         "rows": len(design.test),
-        "cohorts": sorted(set(cohort_names(design.test)) - {""}),
+        "cohorts": [name for name, people in people_in.items() if name and people >= FEWEST_PEOPLE],
         "context": context,
-        "two_sources": ablations.two_sources(model),
+        "two_sources": two_sources,
         "modalities": model.modalities,
         "titles": ablations.titles(model, settings),
         "covariates": [column.name for column in model.schema.covariates],
         "flags": design.flags,
+        # What follows a reason's colon may name a file.
+        "excluded": Counter(why.partition(":")[0] for _, why in design.excluded),
         "not_compared": _not_compared(model, design, results, plan, settings),
         "tables": {
             "variables": tables.variables(results),
@@ -151,18 +154,16 @@ def _content(
                 }
                 for e in model.record.history
             ],
-            "excluded": [{"id": name, "reason": why} for name, why in design.excluded],
         },
         "provenance": _provenance(model, design, settings),
     }
 
 
 def _settings(model: Model, overrides: dict[str, Any], external: bool) -> tuple[Plan, Evaluation]:
-    folder = model.folder or UNSAVED
-    plan, recorded = validate(Plan, model.record.plan, folder), Evaluation()
-    if model.record.experiment:
-        experiment = record.recorded_experiment(model.record, folder)
-        plan, recorded = experiment.plan, experiment.evaluation
+    record = model.record
+    plan = validate(Plan, record.located(record.plan), model.folder or UNSAVED)
+    block = (record.experiment or {}).get("evaluation", {})
+    recorded = validate(Evaluation, block, model.folder or UNSAVED)
     # A table is named to test the saved model on it, which cross-validation would not do.
     single = {"folds": None, "repeats": 1} if external else {}
     settings = validate(Evaluation, recorded.model_dump() | single | overrides, "evaluation")
@@ -178,15 +179,13 @@ def _run(
     questions: Questions,
     pool: Pool,
     resources: Resources,
-) -> tuple[Schema, list[Trial], Positions]:
-    """The trials, and the position in `design.test` of each row that they answered."""
-    data, schema, folds = design.test, model.schema, []
-    if settings.folds:
+) -> tuple[Schema, list[Trial]]:
+    """The coding of the variables, and a trial for each fold or for the one split."""
+    data, schema, folds = design.pool or design.test, model.schema, design.folds
+    if folds:
         # Every fold must know every level, or its probabilities would not line up with the others'.
         schema = plan.model_copy(update={"covariates": ()}).schema_of(data)
         plan = ablations.pinned(plan, schema, thresholds=False)
-        for repeat in range(settings.repeats):
-            folds += person_folds(data.people, settings.folds, plan.seed, repeat)
 
     def measured(rows: Dataset, title: str) -> Measured:
         if model.modalities and (folds or design.train):
@@ -210,17 +209,20 @@ def _run(
     found = run_jobs(pool, examiner, left, title, lambda job, trial: finished.keep(job.name, trial))
     done |= zip((job.name for job in left), found, strict=True)
     trials = [Trial.merge([done[job.name] for job in jobs]) for jobs in by_trial]
-    return schema, trials, np.concatenate([test for _, test in folds] or [np.arange(len(data))])
+    return schema, trials
 
 
 def _not_compared(
     model: Model, design: Design, results: Results, plan: Plan, settings: Evaluation
 ) -> list[dict[str, str]]:
-    missing = dict(results.failures)
-    if design.untrainable:
+    missing = dict.fromkeys(results.failures, "Training failed. tables/warnings.csv says why.")
+    if not design.train and not design.folds:
         planned = [r.method for r in ablations.planned(model, plan, design.test, settings)]
         planned += [*measure_methods(model), *settings.baselines]
-        missing |= dict.fromkeys(planned, design.untrainable)
+        why = "The model's training data has changed, or is not at hand."
+        if model.record.experiment is None:
+            why = "The model was fitted from Python. Give its data to `evaluate` as `train`."
+        missing |= dict.fromkeys(planned, why)
     if plan.frozen_encoder and settings.leave_out_modalities and len(model.modalities) > 1:
         why = "A frozen encoder cannot be trained again without a modality."
         missing |= {ablations.without(name): why for name in model.modalities}
@@ -234,9 +236,9 @@ def _provenance(model: Model, design: Design, settings: Evaluation) -> dict[str,
         "hashes": {
             "weights": hashlib.sha256(packed_weights(model.network.state_dict())).hexdigest()[:16],
             "trained_on": facts.hashes,
-            "evaluated_on": design.data.fingerprint,
+            "evaluated_on": checksums(design.data.fingerprint),
         },
-        "people": {split: len(people) for split, people in facts.people.items()},
+        "people": facts.people,
         "rows": facts.rows,
         "kept_epoch": facts.kept_epoch,
         "settings": {

@@ -1,7 +1,8 @@
 """A model's figures on its validation rows, by which settings can be chosen with no test row."""
 
-import json
+import math
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,29 +11,30 @@ from sominfer.errors import SominferWarning
 from sominfer.evaluation.scoring.metrics import Prediction, lead_metric, measure
 from sominfer.evaluation.scoring.resampling import Resampler
 from sominfer.evaluation.scoring.results import prediction
-from sominfer.prediction.model import Model
-from sominfer.training.fit import Validation
+from sominfer.training.fit import Trained
 
 MOST_ROWS = 2000
 RESAMPLES = 2
 
 
-def validation_metrics(model: Model, validation: Validation) -> str:
-    """JSON for DVC: the loss, and each variable's score when all of them are hidden."""
-    figures: dict[str, object] = {"rows": len(validation.data)}
-    if len(validation.data):
-        kept = next(one for one in model.record.history if one["epoch"] == model.record.kept_epoch)
-        with warnings.catch_warnings(action="ignore", category=SominferWarning):
-            figures |= {"loss": kept["validation_loss"], **_scores(model, validation)}
-    return json.dumps({"validation": figures}, indent=1) + "\n"
+def validation_scores(trained: Trained) -> dict[str, Any]:
+    """The number of rows, the loss, and each variable's score when all of them are hidden."""
+    record, rows = trained.model.record, len(trained.validation)
+    figures: dict[str, Any] = {"rows": rows}
+    if not rows:
+        return figures
+    # Otherwise the loss is partly of people whom the encoder had met.
+    if rows == record.rows["validation"]:
+        kept = next(past for past in record.history if past["epoch"] == record.kept_epoch)
+        figures["loss"] = kept["validation_loss"]
+    with warnings.catch_warnings(action="ignore", category=SominferWarning):
+        return figures | _scores(trained)
 
 
-def _scores(model: Model, validation: Validation) -> dict[str, dict[str, float]]:
-    step = -(-len(validation.data) // MOST_ROWS)
-    data, folds = (
-        validation.data.take(range(0, len(validation.data), step)),
-        validation.folds[::step],
-    )
+def _scores(trained: Trained) -> dict[str, dict[str, float]]:
+    model, step = trained.model, math.ceil(len(trained.validation) / MOST_ROWS)
+    data = trained.validation.take(range(0, len(trained.validation), step))
+    folds = trained.folds[::step]
     rows, path, names = model.prepare(data), model.network.path, model.schema.names
     parts: dict[str, list[Prediction]] = {name: [] for name in names}
     order = []

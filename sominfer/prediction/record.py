@@ -1,26 +1,34 @@
-"""What a model remembers of its training, and whom it has seen. No id is kept, only hashes."""
+"""What a model remembers of its training. What is saved holds no id, nor a hash of one."""
 
-import hashlib
 import os
-import warnings
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NotRequired, Self
+from typing import Any, Literal, NotRequired, Self
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from typing_extensions import TypedDict
 
-from sominfer.errors import SominferWarning
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset
+from sominfer.prediction.saved.data_source import (
+    DataSource,
+    absolute,
+    find,
+    load_data,
+    portable,
+    refuse_urls,
+    with_paths,
+)
+from sominfer.settings import validate
 from sominfer.tables.table_format import TableFormat
-from sominfer.variables.schema import Schema
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-BySplit = dict[Split, list[str]]
-_PATHS = ("table", "signals", "pretrained_encoder", "frozen_encoder")
+TRAINED: tuple[Split, ...] = ("train", "validation")
+# In place of a split, for a row that may have been trained on.
+UNSURE = "unsure"
+MAYBE_TRAINED = (*TRAINED, UNSURE)
+ANY_POPULATION = "*"
+# Of `Dataset.fingerprint`. Its other parts are made from the ids alone.
+CHECKSUMS = {"table": "the label table", "signals": "the store"}
 
 
 class Round(TypedDict):
@@ -34,141 +42,130 @@ class Round(TypedDict):
     validation_rows: NotRequired[int]
 
 
+class Ids(BaseModel):
+    """The people of each population and split, as hashes of their ids.
+
+    In a table that names nobody, a row's values stand for its id. Unless those `are_distinct`, its
+    number must match too.
+    """
+
+    populations: dict[str, dict[str, list[str]]]
+    are_distinct: bool
+
+
 class TrainingRecord(BaseModel):
     """The `training` block of model.json.
 
     plan, experiment: the settings, with paths as they were written. Only `sominfer train` records
         an experiment.
-    study: the folders that those paths may start at, as seen from the model's own.
+    study: the folders that those paths may start at.
     settings: the training block with its defaults filled in.
     traces: those that some training night had, such as eeg and airflow.
     stages: the number of training nights staged by a "scorer", and "automatic".
-    people, recordings: hashes for each split.
-    pretrained_on: hashes of the recordings that its encoder had met before this training.
-    populations: for each, hashes of its own ids. Format 1 has none.
-    rows_are_distinct: in a table that names nobody, whether its values tell the rows apart.
-    hashes: `Dataset.fingerprint` of all the data, test rows included.
+    hashes: the CHECKSUMS of all the data, test rows included.
+    split: the places of each split's rows in that table. same_person: the places of each person
+        who has several rows. Formats 1 and 2 have neither.
+    people, rows: the size of each split.
+    recordings: hashes of each split's features.
+    pretrained_on: those of the recordings that its encoder had met before this training.
+    tokens, token_space: numbers made from each row's values, and the bound that they lie under.
     kept_epoch: the epoch whose weights the model has.
+    ids: never saved. They are known after training, from formats 1 and 2, and from the table.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    plan: dict[str, JsonValue] = {}
+    plan: dict[str, Any] = {}
     experiment: dict[str, JsonValue] | None = None
     study: list[str] = []
     settings: dict[str, float | int | None] = {}
     cohorts: tuple[CohortRecord, ...] = (CohortRecord(),)
     traces: list[str] | None = None
     stages: dict[str, int] = {}
-    people: BySplit = {}
-    populations: dict[str, BySplit] = {}
-    recordings: BySplit = {}
-    pretrained_on: list[str] = []
-    rows: dict[Split, int] = {}
-    rows_are_distinct: bool = True
     hashes: dict[str, str] = {}
+    split: dict[Split, list[int]] = {}
+    same_person: list[list[int]] = []
+    people: dict[Split, int] = {}
+    rows: dict[Split, int] = {}
+    recordings: dict[str, list[str]] = {}
+    pretrained_on: list[str] = []
+    tokens: dict[str, list[int]] = {}
+    token_space: int = 0
     simulated: bool = False
     versions: dict[str, str] = {}
     history: list[Round] = []
     kept_epoch: int = 0
+    ids: Ids | None = Field(default=None, exclude=True)
 
     @classmethod
-    def from_format_1(cls, saved: dict[str, Any], channels: object) -> Self:
-        """It has one way of reading a table, one set of leads, and whole paths."""
-        saved = dict(saved)
-        cohort = {"table_format": saved.pop("reading"), "channels": channels}
-        saved |= {"cohorts": [cohort], "traces": saved.pop("roles")}
-        if saved_in := saved.pop("saved_in", None):
-            saved["study"] = [".", saved_in]
-            saved["experiment"] = with_paths(saved["experiment"], lambda p: relative(p, saved_in))
-        return cls.model_validate(saved)
+    def from_manifest(cls, manifest: dict[str, Any], folder: Path) -> Self:
+        saved = dict(manifest["training"])
+        if manifest["sominfer_model"] == 1:
+            saved = _from_format_1(saved, manifest["channels"])
+        if manifest["sominfer_model"] <= 2:
+            saved = _from_format_2(saved)
+        studies = [folder / Path(study).expanduser() for study in saved.get("study", ())]
+        return cls.model_validate(saved | {"study": [absolute(one) for one in studies]})
+
+    def to_manifest(self, folder: Path) -> dict[str, Any]:
+        """The block as it is saved in `folder`."""
+        saved = self.model_dump(mode="json")
+        studies = self.study or [absolute(folder)]
+        saved["study"] = [portable(study, absolute(folder)) for study in studies]
+        for key in ("plan", "experiment"):
+            if saved[key]:
+                saved[key] = with_paths(saved[key], lambda path: portable(path, studies[0]))
+        return saved
 
     @property
     def formats(self) -> list[TableFormat]:
         return [cohort.table_format for cohort in self.cohorts]
 
+    @property
+    def names_people(self) -> bool:
+        return any(how.id or how.person or "{id" not in how.pattern for how in self.formats)
 
-def with_paths(experiment: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """An experiment's or a plan's settings, with each path changed. A URL stays."""
+    def located(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Its plan or its experiment, with each path as it is found from here."""
+        return with_paths(settings, lambda path: find(path, self.study))
 
-    def changed(path: str | None) -> str | None:
-        return change(path) if path and "://" not in path else path
-
-    paths = {key: changed(experiment[key]) for key in _PATHS if key in experiment}
-    cohorts = (
-        {"cohorts": list(map(changed, experiment["cohorts"]))} if "cohorts" in experiment else {}
-    )
-    return experiment | paths | cohorts
-
-
-def relative(path: str | Path, start: str | Path) -> str:
-    return Path(os.path.relpath(path, start)).as_posix()
-
-
-def person_hashes(data: Dataset, names: Iterable[str], schema: Schema, distinct: bool) -> list[str]:
-    """A hash for each row, of its name among `names`.
-
-    In a table that names nobody, a row is known by its values. If those repeated in the training
-    table they would in any other too, so unless `distinct` the row's number must match as well.
-    """
-    keys = [name.encode(errors="replace") for name in names]
-    if not data.names_people:
-        contents = row_contents(data, schema)
-        keys = contents if distinct else [a + b for a, b in zip(keys, contents, strict=True)]
-    return [hashlib.sha256(key).hexdigest()[:16] for key in keys]
+    def read_data(self, folder: Path, signals: str | None = None) -> Dataset:
+        """What its experiment names, as it is now. `signals` stands in for a table's store."""
+        settings = self.located(self.experiment or {})
+        keys = settings.keys() & DataSource.model_fields.keys()
+        source = validate(DataSource, {key: settings[key] for key in keys}, folder)
+        refuse_urls([*source.cohorts, source.table], folder)
+        if signals:
+            return load_data(source.model_copy(update={"signals": signals}))
+        refuse_urls([source.signals], folder)
+        return load_data(source)
 
 
-def row_contents(data: Dataset, schema: Schema) -> list[bytes]:
-    """Each row's values as the model reads them, so that "1.0" and 1 are the same."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SominferWarning)
-        values = schema.encode(data.table, data.origin)
-        covariates = schema.encode_covariates(data.table, origin=data.origin)
-    return [row.tobytes() for row in np.nan_to_num(np.hstack([values, covariates]), nan=np.inf)]
+def checksums(hashes: dict[str, str]) -> dict[str, str]:
+    return {part: hashes[part] for part in CHECKSUMS if part in hashes}
 
 
-class Acquaintance(NamedTuple):
-    """splits: for each row, the split that its person or its recording was in, or "".
-
-    namesakes: the strangers whose id was trained on in another population, unless both
-        populations were declared.
-    """
-
-    splits: NDArray[np.object_]
-    namesakes: NDArray[np.bool_]
-
-
-def recognise(record: TrainingRecord, schema: Schema, data: Dataset) -> Acquaintance:
-    splits, namesakes = np.full(len(data), "", dtype=object), np.zeros(len(data), np.bool_)
-    ids = person_hashes(data, data.persons, schema, record.rows_are_distinct)
-    contents = [entry.signal_hash if entry else "" for entry in data.entries]
-    declared = {cohort.table_format.population for cohort in record.cohorts}
-    for split in reversed(SPLITS):
-        splits[_among(contents, record.recordings[split])] = split
-        if not record.populations:
-            # Format 1 has a person's population only in the name of one whose id was in two.
-            whole = data.populations + ": " + data.persons
-            qualified = person_hashes(data, whole, schema, record.rows_are_distinct)
-            splits[_among(ids, record.people[split]) | _among(qualified, record.people[split])] = (
-                split
-            )
-        for population, known in record.populations.items():
-            equal_id = _among(ids, known[split])
-            may_be = np.array([_may_be(one, population) for one in data.cohorts])[data.cohort_of]
-            splits[equal_id & may_be] = split
-            is_declared = np.array([bool(one.table_format.population) for one in data.cohorts])
-            settled = is_declared[data.cohort_of] & (population in declared)
-            namesakes |= equal_id & ~may_be & ~settled & (split != "test")
-    return Acquaintance(splits, namesakes & (splits == ""))
+def _from_format_1(saved: dict[str, Any], channels: object) -> dict[str, Any]:
+    """It has one way of reading a table, one set of leads, no populations, and whole paths."""
+    saved["cohorts"] = [{"table_format": saved.pop("reading"), "channels": channels}]
+    saved["traces"] = saved.pop("roles")
+    saved["populations"] = {ANY_POPULATION: saved["people"]}
+    if saved_in := saved.pop("saved_in", None):
+        saved["study"] = [".", saved_in]
+        saved["experiment"] = with_paths(
+            saved["experiment"], lambda path: os.path.relpath(path, saved_in)
+        )
+    return saved
 
 
-def _may_be(cohort: CohortRecord, population: str) -> bool:
-    """A plain table is of no known population, so it may be of any that does not say otherwise."""
-    if not population:
-        return cohort.table_format.population is None
-    return cohort.population in ("", population)
-
-
-def _among(keys: Iterable[str], known: Iterable[str]) -> NDArray[np.bool_]:
-    wanted = set(known)
-    return np.array([key in wanted for key in keys], dtype=np.bool_)
+def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """It has hashes of ids in place of its split, which `seed` chose."""
+    # A model of format 1 that was saved again has no populations.
+    populations = saved.pop("populations") or {ANY_POPULATION: saved["people"]}
+    saved["ids"] = {"populations": populations, "are_distinct": saved.pop("rows_are_distinct")}
+    saved["people"] = {split: len(people) for split, people in saved["people"].items()}
+    saved["hashes"] = checksums(saved["hashes"])
+    for key in ("plan", "experiment"):
+        if plan := saved.get(key):
+            saved[key] = plan | {"split": plan.get("split", {}) | {"seed": plan.get("seed", 0)}}
+    return saved

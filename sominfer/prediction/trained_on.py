@@ -11,7 +11,9 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.people import people_of
 from sominfer.prediction.model import Model
 from sominfer.prediction.question import TRAINED_ON
-from sominfer.prediction.record import recognise
+from sominfer.prediction.recognition import data_at_hand, recognise, with_ids
+from sominfer.prediction.record import TRAINED, UNSURE
+from sominfer.prediction.tokens import has_sure_tokens
 from sominfer.tables.names import find_column
 
 _NOBODY = "(nobody named)"
@@ -23,24 +25,27 @@ def trained_on(model: Model, data: Dataset, saved: pd.DataFrame | None, by_id: s
     saved: the table as its file has it, from which people are read as in training.
     by_id: what it counts for that only the id is that of someone in training.
     """
+    namings = _namings(model, data, saved) if model.record.names_people else []
+    if model.record.ids is None and (namings or not model.record.names_people):
+        # Kept, so that the training table is read for the first question only.
+        training = data_at_hand(model.record, model.folder)
+        model.record = with_ids(model.record, model.schema, training)
     record, schema = model.record, model.schema
-    anonymous = not any(how.id or how.person or "{id" not in how.pattern for how in record.formats)
-    has_recording = np.array([name is not None for name in data.ids], np.bool_)
+
     marks = np.full(len(data), None, object)
-    marks[has_recording] = "no"
-    if anonymous:
-        namings = [_named(data, None)]
-        marks[~np.isnan(schema.encode(data.table, data.origin)).any(1)] = "no"
-    else:
-        namings = _namings(model, data, saved)
-    for named in namings:
-        if named.names_people:
+    marks[[name is not None for name in data.ids]] = "no"
+    if has_sure_tokens(record) or (record.ids and not record.names_people):
+        is_complete = ~np.isnan(schema.encode(data.table, data.origin)).any(1)
+        marks[is_complete] = "no"
+    for named in namings or [data]:
+        if record.ids and record.names_people and named.names_people:
             marks[(named.persons != _NOBODY) & pd.isna(marks)] = "no"
-        splits, namesakes = recognise(record, schema, named)
-        marks[namesakes & (marks != "yes")] = "maybe"
-        marks[np.isin(splits, ("train", "validation"))] = by_id if named.names_people else "yes"
-    recordings = {*record.recordings.get("train", ()), *record.recordings.get("validation", ())}
-    marks[[bool(entry and entry.signal_hash in recordings) for entry in data.entries]] = "yes"
+        found = recognise(record, schema, named)
+        is_trained = np.isin(found.splits, TRAINED)
+        is_open = marks != "yes"
+        marks[is_open & (found.namesakes | (found.splits == UNSURE))] = "maybe"
+        marks[is_open & is_trained] = by_id
+        marks[is_trained & ~found.by_id] = "yes"
     return pd.Series(marks, data.table.index, object, TRAINED_ON)
 
 
@@ -56,13 +61,8 @@ def _namings(model: Model, data: Dataset, saved: pd.DataFrame | None) -> list[Da
         person = how.person and find_column(table.columns, how.person)
         filled = table.assign(**{person: table[person].fillna(_NOBODY)}) if person else table
         with suppress(SominferError):  # it has no such column, so only recordings can tell
-            namings.append(_named(data, people_of(filled, how, list(data.ids), data.origin)))
+            if persons := people_of(filled, how, list(data.ids), data.origin):
+                named = copy.copy(data)
+                named.names_people, named.persons = True, np.array(persons, object)
+                namings.append(named)
     return namings
-
-
-def _named(data: Dataset, persons: list[str] | None) -> Dataset:
-    named = copy.copy(data)
-    named.names_people = persons is not None
-    numbers = [f"row {position + 1:09}" for position in range(len(data))]
-    named.persons = np.array(persons or numbers, object)
-    return named

@@ -13,7 +13,6 @@ from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.pipeline.values.findings import by_column, cohort_names, look_at
 from sominfer.pipeline.values.summary import summary
 from sominfer.training.experiment import Experiment, load_data, load_experiment
-from sominfer.training.splits import set_test_aside
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,13 @@ def check_experiment(file: Path) -> ExperimentCheck:
     cohorts = cohort_names(data)
     if len(set(cohorts)) > 1:
         lines += [_size(data.take(cohorts == name), f"  {name}") for name in dict.fromkeys(cohorts)]
+    if experiment.encoder_folder and not Path(experiment.encoder_folder).exists():
+        lines.append("The encoder is not made yet. Whoever it meets will not be held out.")
+        experiment = experiment.model_copy(
+            update={"pretrained_encoder": None, "frozen_encoder": None}
+        )
     try:
-        train, test = set_test_aside(data, experiment.split, experiment.seed)
+        train, test = experiment.split_of(data)
         lines.append(_size(data.take(test), "Held out for the report"))
         schema = experiment.schema_of(data.take(train))
         kinds |= {name: str(column.kind) for column in schema.variables for name in column.headers}

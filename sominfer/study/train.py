@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,23 +11,21 @@ from sominfer.evaluation import baselines
 from sominfer.file_kinds import paths_in
 from sominfer.files import check_folder, check_writable, refuse_inside_store
 from sominfer.pipeline.values.findings import looked_at
-from sominfer.prediction.record import relative, with_paths
+from sominfer.prediction.saved.data_source import absolute, with_paths
 from sominfer.settings import read_yaml, study_folder, validate
 from sominfer.training.cluster.launch import check_launch
 from sominfer.training.experiment import Experiment, load_data
 from sominfer.training.settings import Machine
-from sominfer.training.splits import set_test_aside
 from sominfer.variables.schema import need_columns
 
 if TYPE_CHECKING:
     from sominfer.prediction.model import Model
-    from sominfer.training.fit import Validation
 
 
 def train_table(given: dict[str, Any], out: Path, machine: Machine) -> int:
     """`given` is an experiment's settings, with paths that start at the current folder."""
-    study = study_folder(Path(given["table"]))
-    content = with_paths(given, lambda path: relative(path, study))
+    content = with_paths(given, absolute)
+    study = study_folder(Path(content["table"]))
     return train(content, "sominfer train", study, out, machine)
 
 
@@ -44,27 +43,28 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     data, declared = load_data(experiment), (*experiment.variables, *experiment.covariates)
     need_columns(data.table, declared, data.origin)
     data = looked_at(data, declared)
-    split = set_test_aside(data, experiment.split, experiment.seed)
+    split = experiment.split_of(data)
 
     # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.evaluation.report.card import model_card
-    from sominfer.evaluation.validation import validation_metrics
+    from sominfer.evaluation.validation import validation_scores
     from sominfer.prediction.saved.saving import MODEL_FOLDER, save_model
-    from sominfer.training import record
-    from sominfer.training.fit import fit_plan
+    from sominfer.training.fit import training_run
 
     check_folder(out, MODEL_FOLDER, paths_in(content, study))
-
-    def deliver(model: Model, validation: Validation) -> None:
-        model.record = record.with_experiment(model.record, written, study, out)
-        # Saved first, so that a fault in a test row cannot cost the training.
-        save_model(model, out)
-        model.validation = validation_metrics(model, validation)
-        model.card = model_card(model, data.take(split[1]) if len(split[1]) else None)
-        save_model(model, out)
-        print(_summary(model, out))
-
-    fit_plan(data, experiment, machine, split=split, deliver=deliver)
+    as_written = {
+        "plan": written.plan.model_dump(mode="json"),
+        "experiment": written.model_dump(mode="json"),
+        "study": [absolute(study)],
+    }
+    with training_run(data, experiment, split, machine) as trained:
+        if trained.is_first_rank:
+            model, scores = trained.model, validation_scores(trained)
+            model.record = model.record.model_copy(update=as_written)
+            model.validation = json.dumps({"validation": scores}, indent=1) + "\n"
+            model.card = model_card(model, scores)
+            save_model(model, out)
+            print(_summary(model, scores.get("loss"), out))
     return 0
 
 
@@ -82,7 +82,7 @@ def check_folders(out: Path, machine: Machine) -> None:
         check_writable(folder)
 
 
-def _summary(model: Model, out: Path) -> str:
+def _summary(model: Model, validation_loss: float | None, out: Path) -> str:
     facts = model.record
     rows, history = facts.rows, facts.history
     kind = "simulated rows" if facts.simulated else "rows"
@@ -90,10 +90,9 @@ def _summary(model: Model, out: Path) -> str:
         f"Trained {history[-1]['phase'].upper()} on {rows['train']} {kind}; "
         f"{rows['validation']} for validation, {rows['test']} held out for the report."
     ]
-    kept = next(past for past in history if past["epoch"] == facts.kept_epoch)
-    if kept["validation_loss"] is not None:
+    if validation_loss is not None:
         lines.append(
-            f"Kept epoch {kept['epoch']} of {history[-1]['epoch']}, "
-            f"with validation loss {kept['validation_loss']:.3f}."
+            f"Kept epoch {facts.kept_epoch} of {history[-1]['epoch']}, "
+            f"with validation loss {validation_loss:.3f}."
         )
     return "\n".join([*lines, f"Saved {out}"])

@@ -62,9 +62,9 @@ def test_the_page_keeps_a_name_as_text(lab, explained):
     assert all((lab / f"out/explain.{suffix}").stat().st_size for suffix in ("png", "svg", "pdf"))
 
 
-def test_people_of_training_get_no_verdict(lab):
-    found = si.load(lab / "model").explain(lab / "seen.csv", signals=lab / "store", people=4)
-    assert RELIES not in set(found.table.verdict) and "trained on" in repr(found)
+def test_people_of_training_are_not_explained(lab):
+    with pytest.raises(si.SominferError, match=r"trained on all of these people|nobody is left"):
+        si.load(lab / "model").explain(lab / "seen.csv", signals=lab / "store", people=4)
 
 
 @pytest.mark.parametrize(("target", "signal"), [("pulse", "ecg"), ("oxygen", "spo2")])

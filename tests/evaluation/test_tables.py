@@ -176,7 +176,7 @@ def test_python_scores_a_model_that_was_never_saved_and_knows_its_people(capsys)
     table, quick = people(60), {"workers": 1, "training_shares": [], "progress": False}
     own = si.Dataset(table[:40], id="id")
     model = si.fit(own, [SCRIPT, FORMULA], ["x"], progress=False, **QUICK)
-    with pytest.warns(si.SominferWarning, match="trained on 10 of these 30 people"):
+    with pytest.warns(si.SominferWarning, match="10 of 30 people are not scored"):
         report = si.evaluate(model, table[30:], train=own, **quick)
     assert set(report.predictions["id"]) == set(table["id"][40:])
     assert {"others", "covariates"} <= set(report.tables["metrics"]["method"])
@@ -191,9 +191,9 @@ def test_python_scores_a_model_that_was_never_saved_and_knows_its_people(capsys)
     assert set(EvaluationOptions.__annotations__) == set(Evaluation.model_fields)
 
 
-def test_everyone_held_out_is_either_scored_or_listed_as_excluded(report):
-    excluded = report["tables"]["excluded"]
-    assert {row["reason"] for row in excluded} == {"no value for any variable"}
+def test_everyone_held_out_is_either_scored_or_listed_as_excluded(study, report):
+    excluded = pd.read_csv(study / "report/tables/excluded.csv")
+    assert report["excluded"] == {"no value for any variable": len(excluded)}
     assert report["people"] + len(excluded) == 60
     sites = [
         g for g in report["tables"]["groups"] if (g["column"], g["method"]) == ("site", "model")
@@ -266,8 +266,9 @@ def test_the_files_for_dvc_hold_the_reports_figures(study, report):
 
 def test_training_people_in_a_table_are_flagged_and_left_out(study, report, tmp_path, capsys):
     again = evaluate(study / "model", study / "people.csv", out=tmp_path / "r")
-    assert "trained on 240 of these 300 people" in again["flags"][0]
-    assert "trained on 240 of these 300 people" in capsys.readouterr().err
+    trained = report["provenance"]["people"]["train"]
+    assert again["flags"][0].startswith(f"{trained} of {trained + 60} people are not scored")
+    assert again["flags"][0] in capsys.readouterr().err
     assert again["tables"]["metrics"] == report["tables"]["metrics"]
 
 
@@ -288,15 +289,14 @@ def test_changed_data_is_refused_and_a_named_table_says_what_cannot_be_compared(
     assert "could not be tested" in capsys.readouterr().out
 
 
-def test_a_model_from_python_is_flagged_on_its_own_rows_and_scored_on_others(tmp_path, capsys):
+def test_a_model_from_python_is_refused_on_its_own_rows_and_scored_on_others(tmp_path, capsys):
     table = people(60)
     si.fit(table, [SCRIPT], ["x"], progress=False, **QUICK).save(tmp_path / "m")
     assert run(tmp_path / "m", out=tmp_path / "r") == 2
     assert "name the table" in capsys.readouterr().err
     table[::-1].to_csv(tmp_path / "own.csv", index=False)
-    report = evaluate(tmp_path / "m", tmp_path / "own.csv", out=tmp_path / "r")
-    assert report["design"] == "training people"
-    assert {gain["verdict"] for gain in report["tables"]["gains"]} == {"not judged"}
+    assert run(tmp_path / "m", tmp_path / "own.csv", out=tmp_path / "r") == 2
+    assert "nobody is left to score" in capsys.readouterr().err
     people(60, seed=1).to_csv(tmp_path / "new.csv", index=False)
     report = evaluate(tmp_path / "m", tmp_path / "new.csv", out=tmp_path / "r")
     assert (report["design"], report["people"]) == ("external", 60)

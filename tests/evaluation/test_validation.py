@@ -9,7 +9,7 @@ from training_tools import facts, linear_table
 
 import sominfer as si
 from sominfer.cli import main
-from sominfer.prediction.record import recognise
+from sominfer.prediction.recognition import recognise
 
 
 def test_validation_metrics_are_those_of_the_validation_rows_alone(tmp_path, monkeypatch):

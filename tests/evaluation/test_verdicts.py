@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sominfer import Dataset
 from sominfer.errors import SominferError
 from sominfer.evaluation.questions import choose_questions
 from sominfer.evaluation.scoring import calibration, verdicts
@@ -20,7 +21,7 @@ def schema_of(count, values=(0.1, 0.5, 0.7)):
     return Schema.fit(pd.DataFrame(dict.fromkeys(names, values)), names)
 
 
-def judged(noise, people=200, unseen=True):
+def judged(noise, people=200):
     """Each method's answers are the truth plus noise of the size given."""
     rng = np.random.default_rng(0)
     truth = rng.normal(size=people)
@@ -29,7 +30,7 @@ def judged(noise, people=200, unseen=True):
         point = truth + size * rng.normal(size=people)
         trial.predictions[method, ("v0",), "v0"] = Prediction(truth, point, np.zeros(people, int))
     results = Results(schema_of(1), [trial], np.arange(people), 500, seed=0)
-    return {g.against: g.verdict for g in verdicts.judge(results, "signals", True, unseen, ["eeg"])}
+    return {g.against: g.verdict for g in verdicts.judge(results, "signals", True, ["eeg"])}
 
 
 @pytest.mark.parametrize(
@@ -52,10 +53,9 @@ def test_a_modality_is_not_credited_where_the_signals_as_a_whole_add_nothing():
     assert found["without eeg"] == "not confirmed"
 
 
-def test_nothing_is_judged_on_few_people_or_on_training_people():
+def test_nothing_is_judged_on_few_people():
     clear = {"model": 0.01, "others": 2, "swapped": 2}
     assert judged(clear, people=9)["others"] == "too few people"
-    assert judged(clear, unseen=False)["others"] == "not judged"
 
 
 @pytest.mark.parametrize(("power", "miscalibrated"), [(1, False), (2, True)])
@@ -85,15 +85,25 @@ def test_a_misspelt_subset_gets_the_valid_names():
         choose_questions(schema_of(2), (("v0", "w1"),), 0)
 
 
-def test_groups_are_levels_or_thirds_and_lose_no_row():
+def test_groups_are_levels_or_rounded_thirds_and_lose_no_row():
+    ages = [*(str(age + 0.13) for age in range(21, 39)), None, None]
+    table = pd.DataFrame({"site": ["A", "a ", "B", None] * 5, "age": ages})
+    found = group_labels(Dataset(table), schema_of(1), ["Site", "age"])
+    assert found["Site"].value_counts().to_dict() == {"A": 10, "B": 5, "(not recorded)": 5}
+    thirds = {"under 27": 6, "27 to under 32.5": 6, "32.5 or more": 6, "(not recorded)": 2}
+    assert found["age"].value_counts().to_dict() == thirds
+
+
+def test_groups_of_a_few_people_are_pooled_however_many_rows_they_have():
     table = pd.DataFrame(
-        {"site": ["A", "a ", "B", None] * 3, "age": [*map(str, range(21, 30)), None, None, None]}
+        {"site": ["A"] * 5 + ["Quux"] * 6 + ["Zed"], "who": [*"abcde", *"f" * 6, "g"]}
     )
-    found = group_labels(table, schema_of(1), ["Site", "age"])
-    assert found["Site"].value_counts().to_dict() == {"A": 6, "B": 3, "(not recorded)": 3}
-    assert list(found["age"].categories) == ["21 to 23", "24 to 26", "27 to 29", "(not recorded)"]
+    found = group_labels(Dataset(table, person="who"), schema_of(1), ["site"])
+    assert found["site"].value_counts().to_dict() == {"A": 5, "(groups of under 5)": 7}
 
 
 def test_a_column_of_ids_is_refused_as_a_group():
     with pytest.raises(SominferError, match="would make 99 groups"):
-        group_labels(pd.DataFrame({"id": [f"p{i}" for i in range(99)]}), schema_of(1), ["id"])
+        group_labels(
+            Dataset(pd.DataFrame({"id": [f"p{i}" for i in range(99)]})), schema_of(1), ["id"]
+        )

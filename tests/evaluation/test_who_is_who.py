@@ -51,6 +51,11 @@ def train(*cohorts, **settings):
     assert main(["train", "e.yaml", "--out", "model"]) == 0
 
 
+def refusal(capsys, *source):
+    assert main(["evaluate", "model", *source, "--out", "report", "--folds=1"]) == 2
+    return capsys.readouterr().err
+
+
 def report(*source):
     assert main(["evaluate", "model", *source, "--out", "report", "--workers=1"]) == 0
     return json.loads(Path("report/report.json").read_text())
@@ -76,8 +81,9 @@ def in_a_copy(sites, tmp_path, monkeypatch):
 def test_another_night_of_a_training_person_is_known_by_the_saved_pattern():
     train("first")
     found = report("second.csv", "--signals", "second.zarr")
-    assert [row["id"] for row in found["tables"]["excluded"]] == [f"p{n}_n2" for n in range(3, 9)]
-    assert found["people"] == 6 and "trained on 6 of these 12" in found["flags"][0]
+    excluded = pd.read_csv("report/tables/excluded.csv")["id"]
+    assert excluded.tolist() == [f"p{n}_n2" for n in range(3, 9)]
+    assert found["people"] == 6 and "6 of 12 people are not scored" in found["flags"][0]
 
 
 def test_a_second_visit_in_the_same_population_is_left_out():
@@ -98,15 +104,15 @@ def test_an_external_cohort_with_the_same_numbers_is_scored(declared):
     assert [("labels.population" in flag) for flag in found["flags"]] == [True] * (not declared)
 
 
-def test_the_training_cohort_under_another_name_is_still_known_by_its_recordings():
+def test_the_training_cohort_under_another_name_is_still_known_by_its_recordings(capsys):
     train("north")
     Path("again.yaml").write_text(Path("north.yaml").read_text())
-    assert report("again.yaml")["design"] == "training people"
+    assert "nobody is left to score" in refusal(capsys, "again.yaml")
 
 
-def test_a_pooled_model_knows_each_cohorts_people():
+def test_a_pooled_model_knows_each_cohorts_people(capsys):
     train("north", "south")
-    assert report("south.csv", "--signals", "south.zarr")["design"] == "training people"
+    assert "nobody is left to score" in refusal(capsys, "south.csv", "--signals", "south.zarr")
     assert report("second.yaml")["people"] == 12
 
 

@@ -12,6 +12,7 @@ from cohort_files import write_edf
 
 import sominfer as si
 from sominfer.cli import main
+from sominfer.prediction.recognition import data_at_hand, with_ids
 from sominfer.prediction.saved.saving import load_model
 from sominfer.simulation.people import SCORES, draw_person
 from sominfer.study import train as training
@@ -92,9 +93,7 @@ def test_fit_names_a_wild_cell_and_a_persons_repeated_rows():
 def test_copies_stay_on_one_side_of_the_split_and_of_every_fold(capsys):
     train(pd.concat([noise(40)] * 3).sample(frac=1, random_state=0))
     assert "80 rows repeat another" in capsys.readouterr().err
-    people = load_model(Path("model")).record.people
-    assert (len(people["train"]), len(people["test"])) == (32, 8)
-    assert not set(people["train"]) & set(people["test"])
+    assert load_model(Path("model")).record.people == {"train": 32, "validation": 0, "test": 8}
     for options, expected in (([], (8, 24)), (["--folds", "2"], (40, 120))):
         found = report(*options)
         assert (found["people"], found["rows"]) == expected
@@ -102,13 +101,17 @@ def test_copies_stay_on_one_side_of_the_split_and_of_every_fold(capsys):
 
 
 @pytest.mark.slow
-def test_a_model_that_was_split_through_its_copies_is_not_scored_on_them(monkeypatch):
+def test_an_old_model_that_was_split_through_its_copies_is_not_scored_on_them(monkeypatch):
     monkeypatch.setattr(training, "looked_at", lambda data, _: data)
-    train(pd.concat([noise(60), noise(60)[:30]]))
-    found = report()
-    left_out = len(found["tables"]["excluded"])
-    assert left_out > 5 and found["rows"] + left_out == 18
-    assert "copy a training row" in found["flags"][0]
+    train(pd.concat([noise(60), noise(60)[:30]]).assign(id=range(90)), id="id")
+    model = si.load("model")
+    saved = model._model
+    # Like format 1, it knows ids, and has no split or tokens.
+    known = with_ids(saved.record, saved.schema, data_at_hand(saved.record, saved.folder))
+    saved.record = known.model_copy(update={"split": {}, "tokens": {}})
+    found = si.evaluate(model, workers=1)
+    left_out = len(found.tables["excluded"])
+    assert left_out > 5 and found.predictions["id"].nunique() + left_out == 18
 
 
 @pytest.mark.slow
@@ -116,8 +119,8 @@ def test_training_rows_under_new_ids_are_left_out_of_an_external_table():
     train(noise(40).assign(id=range(40)), id="id", split={"test": 0})
     other = pd.concat([noise(40)[:10], noise(20, seed=1)]).assign(id=range(100, 130))
     other.to_csv("other.csv", index=False)
-    excluded = report("other.csv")["tables"]["excluded"]
-    assert [row["id"] for row in excluded] == [str(n) for n in range(100, 110)]
+    report("other.csv")
+    assert pd.read_csv("report/tables/excluded.csv")["id"].tolist() == list(range(100, 110))
 
 
 @pytest.mark.slow
@@ -126,7 +129,9 @@ def test_the_report_names_a_wild_cell_and_another_coding_in_a_test_cohort(capsys
     test.loc[3, "a"] = 5230
     table = pd.concat([noise(40).assign(cohort="north"), test.assign(cohort="south")])
     train(table, split={"test_cohorts": ["south"]})
-    for said in (capsys.readouterr().err, " ".join(report()["flags"])):
+    in_training = capsys.readouterr().err
+    assert 'values of "a", "smoker" look like' in " ".join(report()["flags"])
+    for said in (in_training, " ".join(pd.read_csv("report/tables/warnings.csv")["warning"])):
         assert '"a" has an extreme value: "5230.0" in row 45' in said
         assert '"smoker" seems to have other codes or units in south' in said
 
@@ -138,7 +143,7 @@ def test_a_model_from_python_judges_an_external_table_by_what_it_keeps():
     other.to_csv("same.csv", index=False)
     assert report("same.csv")["flags"] == []
     other.assign(smoker=other["smoker"] + 1, b=other["b"] * 2.54).to_csv("other.csv", index=False)
-    assert [flag.split('"')[1] for flag in report("other.csv")["flags"]] == ["b", "smoker"]
+    assert 'values of "b", "smoker" look like' in report("other.csv")["flags"][-1]
 
 
 def test_levels_that_look_the_same_are_one(capsys):

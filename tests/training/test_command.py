@@ -9,8 +9,8 @@ from training_tools import SMALL, experiment, facts, finish, linear_table, start
 
 import sominfer as si
 from sominfer.cli import main
-from sominfer.prediction.record import recognise
-from sominfer.training import fit, record, settings
+from sominfer.prediction.recognition import recognise
+from sominfer.training import fit, settings
 
 
 @pytest.fixture
@@ -27,14 +27,13 @@ def table(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(fit, "fit_plan", lambda *_, **__: pytest.fail("training began"))
+    monkeypatch.setattr(fit, "training_run", lambda *_, **__: pytest.fail("training began"))
 
 
 def test_a_table_holds_out_a_fifth_of_its_people_unless_told_not_to(table, capsys):
     assert main([*table, "--person", "who", "--out", "m"]) == 0
     assert "on 40 rows; 0 for validation, 10 held out" in capsys.readouterr().out
-    people = facts("m")["people"]
-    assert (len(people["test"]), len({*people["train"], *people["test"]})) == (5, 25)
+    assert facts("m")["people"] == {"train": 20, "validation": 0, "test": 5}
     assert main([*table, "--test", "0", "--out", "m"]) == 0
     assert facts("m")["rows"] == {"train": 50, "validation": 0, "test": 0}
 
@@ -57,12 +56,10 @@ def test_test_rows_reach_neither_the_weights_nor_the_scaling(table):
 def test_the_recorded_experiment_follows_a_study_that_moves(table, tmp_path):
     main([*table, "--out", "out/m"])
     moved = shutil.copytree(tmp_path, tmp_path.with_name(tmp_path.name + "-moved"))
-    found = record.recorded_experiment(si.load(moved / "out/m")._model.record, moved / "out/m")
-    assert found.table == str(moved / "t.csv")
     alone = shutil.copytree("out/m", tmp_path / "far/away/m")
-    assert record.recorded_experiment(si.load(alone)._model.record, alone).table == str(
-        tmp_path / "t.csv"
-    )
+    for folder, study in ((moved / "out/m", moved), (alone, tmp_path)):
+        record = si.load(folder)._model.record
+        assert record.read_data(folder).origin == str(study / "t.csv")
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from training_tools import SMALL, linear_table, signalling
 
 import sominfer as si
-from sominfer.prediction.record import recognise
+from sominfer.prediction.recognition import recognise
 from sominfer.training.module import BINModule
 
 QUICK = {"model": SMALL, "training": {"epochs": 2}}

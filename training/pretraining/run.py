@@ -16,6 +16,7 @@ from sominfer.models.pretext import Pretext
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.pool import all_nights
 from sominfer.prediction.described import described_nights
+from sominfer.prediction.saved.data_source import absolute, portable
 from sominfer.prediction.saved.donor import PretrainingRecord, new_encoder, save_encoder
 from sominfer.prediction.saved.manifest import refuse_trained_model
 from sominfer.prediction.saved.saving import MODEL_FOLDER
@@ -124,11 +125,13 @@ def run_pretraining(
     rows = hold_out(data.people, VALIDATION_FRACTION, plan.seed, "validation")
     feed = NightsDataModule(source, *rows, with_defaults(plan.training), plan.seed, machine)
     feed.quiet = quiet
+    local = [one for one in plan.pretrain_on if "://" not in one]
     record = PretrainingRecord(
         width=plan.encoder_width,
         plan=plan.model_dump(mode="json", exclude={"pretrain_on"}),
         settings=asdict(feed.training),
         recordings=sorted({entry.signal_hash for entry in data.entries if entry}),
+        stores=[portable(absolute(one), absolute(out)) for one in local],
         simulated=data.simulated,
     )
     module = PretrainingModule(model, feed)

@@ -81,7 +81,7 @@ class Trained:
         self._spread = np.where(spread > 1e-6, spread, 1)
         self._owner = np.repeat(np.arange(len(self._codings)), [c.width for c in self._codings])
         indicator = np.array([coding.indicator for coding in self._codings])[self._owner]
-        validation = _validation(name, model, train, people, seed)
+        validation = _validation(name, model, train, people)
         task = Task(self._standard(context), values, self._owner, indicator, validation, seed)
         self._filler = FILLERS[name](task)
 
@@ -124,8 +124,9 @@ def _narrowed(
     return path, path.reduce(train.context, numbers % FOLDS).inputs
 
 
-def _validation(name: str, model: Model, train: Rows, people: np.ndarray, seed: int) -> np.ndarray:
+def _validation(name: str, model: Model, train: Rows, people: np.ndarray) -> np.ndarray:
     """With signals these are the model's own validation people, whom its encoder never fitted."""
+    seed = model.record.plan["split"]["seed"]
     _, held = hold_out(people, 0.15 if model.modalities else 0.25, seed, "validation")
     flags = np.isin(np.arange(len(train)), held)
     for part in (flags, ~flags):

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from sominfer.errors import SominferError, SominferWarning, count, warn
-from sominfer.evaluation.design import UNSAVED, Sources, choose_design
+from sominfer.evaluation.design import choose_design
 from sominfer.evaluation.explain.figure import reliance_files
 from sominfer.evaluation.explain.folder import EXPLANATION_FOLDER, PAGE, TABLE
 from sominfer.evaluation.explain.parts import ASPECTS
 from sominfer.evaluation.explain.reliance import RELIES, reliance_table
 from sominfer.evaluation.report.page import environment, framed, inline
+from sominfer.evaluation.sources import UNSAVED, Sources
 from sominfer.files import check_folder, replacing_folder
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
@@ -93,19 +94,19 @@ def explain(model: Model, sources: Sources, people: int) -> Explanation:
         )
     if people < 2:
         raise SominferError(f"people is {people}. Give 2 or more.")
-    design, seed = choose_design(model, sources, folds=1), int(str(model.record.plan["seed"]))
+    design = choose_design(model, sources, folds=1)
+    seed = model.record.plan["seed"]
     for flag in design.flags:
         warn(flag)
     data = design.test.take(design.test.seconds > 0)
     order = np.random.default_rng(seed).permutation(len(data))
     one_each = order[np.sort(np.unique(data.people[order], return_index=True)[1])]
-    data, unseen = data.take(np.sort(one_each[:people])), design.kind != "training people"
+    data = data.take(np.sort(one_each[:people]))
     with warnings.catch_warnings(action="ignore", category=SominferWarning):
-        table = reliance_table(model, data, seed, unseen)
+        table = reliance_table(model, data, seed)
     simulated = bool(data.simulated or model.record.simulated)
     nights = count(len(data), f"{'simulated ' * simulated}night")
-    scope = f"{nights} of {'held-out people' if unseen else 'people that it was trained on'}"
-    return Explanation(table, design.flags, scope, simulated)
+    return Explanation(table, design.flags, f"{nights} of held-out people", simulated)
 
 
 def explain_to(

@@ -16,8 +16,8 @@ from sominfer.errors import SominferError
 from sominfer.evaluation.ablations import donors
 from sominfer.evaluation.explain.parts import Part, parts_of
 from sominfer.evaluation.explain.swap import Pair
-from sominfer.evaluation.scoring.resampling import Draws, Floats, Resampler, divide
-from sominfer.evaluation.scoring.verdicts import FEWEST_PEOPLE_TO_JUDGE, NOT_JUDGED, TOO_FEW
+from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Draws, Floats, Resampler, divide
+from sominfer.evaluation.scoring.verdicts import FEWEST_PEOPLE_TO_JUDGE, TOO_FEW
 from sominfer.evaluation.survival.scores import status_weights
 from sominfer.featurize.night import Night
 from sominfer.pipeline.cohort.dataset import Dataset
@@ -33,7 +33,7 @@ RESAMPLES, SURVEYED = 2000, 30
 LEAST_RELIANCE = 0.01
 
 
-def reliance_table(model: Model, data: Dataset, seed: int, unseen: bool) -> pd.DataFrame:
+def reliance_table(model: Model, data: Dataset, seed: int) -> pd.DataFrame:
     """A row for each variable and part. Every row of `data` has a recording."""
     if len(set(data.people)) < 2:
         raise SominferError(f"{data.origin}: explaining takes the recordings of several people.")
@@ -70,8 +70,8 @@ def reliance_table(model: Model, data: Dataset, seed: int, unseen: bool) -> pd.D
             estimate = found.simultaneous(comparisons)
             shown = (estimate.low or 0) > 0 and (estimate.value or 0) >= LEAST_RELIANCE
             verdict = RELIES if shown else NOT_SHOWN
-            if not unseen or found.people < FEWEST_PEOPLE_TO_JUDGE:
-                verdict = TOO_FEW if unseen else NOT_JUDGED
+            if found.people < FEWEST_PEOPLE_TO_JUDGE:
+                verdict = TOO_FEW
             keys = {"variable": column.name, "aspect": "night" if part is WHOLE else part.aspect}
             keys |= {"part": part.name, "title": part.title}
             table.append(keys | asdict(estimate) | {"verdict": verdict})
@@ -94,7 +94,7 @@ def expected(answer: Answer) -> Floats:
 
 def _reliance(column: Column, truth: Floats, change: Floats, draws: Resampler) -> Draws:
     rows = np.flatnonzero(~np.isnan(truth))
-    if draws.people(rows) < 2:
+    if draws.people(rows) < FEWEST_PEOPLE:
         return Draws.none("too few people")
     truth, change = truth[rows], change[rows]
     if column.survival:

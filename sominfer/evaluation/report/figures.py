@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sominfer.errors import warn
-from sominfer.evaluation.report.panels import draw_panels
+from sominfer.evaluation.report.panels import draw_panels, draw_scatters
 from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, STYLE, WIDTHS_INCH
 from sominfer.evaluation.report.wording import METRICS, PERCENTAGES, Report, lead_metrics
 from sominfer.evaluation.scoring.results import Results
@@ -29,10 +29,17 @@ FORMATS = {
 
 
 def draw_figures(report: Report, results: Results) -> dict[str, dict[str, bytes]]:
-    """For each chart that has something to show, its file in each format."""
+    """For each of the page's charts that has something to show, its file in each format."""
     with journal_style():
         charts = {name: cast(Figure, axes.figure) for name, axes in _charts(report)}
         charts |= draw_panels(report, results)
+        return {name: files_of(figure, report["simulated"]) for name, figure in charts.items()}
+
+
+def draw_each_row(report: Report, results: Results) -> dict[str, dict[str, bytes]]:
+    """The charts that have a dot for each scored row, and so are not on the page."""
+    with journal_style():
+        charts = draw_scatters(report, results, in_groups=False)
         return {name: files_of(figure, report["simulated"]) for name, figure in charts.items()}
 
 

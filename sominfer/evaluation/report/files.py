@@ -17,6 +17,7 @@ PREDICTIONS = "predictions.csv"
 _TABLES = (
     "variables", "metrics", "gains", "subsets", "known", "reliability", "calibration", "coverage",
     "groups", "learning", "history", "excluded", "measures", "confounds", "survival", "risk_groups",
+    "warnings",
 )  # fmt: skip
 _PLOTS = tuple(f"plots/{name}.csv" for name in ("known", "calibration", "history"))
 
@@ -43,6 +44,7 @@ def write_report(
     report: Report,
     page: str,
     figures: Mapping[str, Mapping[str, bytes]],
+    tables: Mapping[str, pd.DataFrame],
     predictions: pd.DataFrame,
     folder: Path,
 ) -> None:
@@ -55,10 +57,8 @@ def write_report(
     with replacing_folder(folder, REPORT_FOLDER) as draft:
         for name, text in texts.items():
             (draft / name).write_text(text + "\n", "utf-8", "replace")
-        for name, records in report["tables"].items():
-            if records:
-                table = pd.DataFrame(records).assign(simulated=report["simulated"])
-                write_csv(table, draft / "tables" / f"{name}.csv")
+        for name, table in tables.items():
+            write_csv(table.assign(simulated=report["simulated"]), draft / "tables" / f"{name}.csv")
         for name, table in _plots(report).items():
             write_csv(table, draft / "plots" / f"{name}.csv")
         write_csv(predictions, draft / PREDICTIONS)
@@ -71,8 +71,6 @@ def write_report(
 def _metrics(report: Report) -> dict[str, Any]:
     """The means over variables: few enough for one line of `dvc metrics show`."""
     metrics = {"simulated": report["simulated"], "people": report["people"]}
-    if report["design"] == "training people":
-        metrics["on_training_people"] = True
     for row in report["tables"]["metrics"]:
         if row["variable"] is None and row["value"] is not None:
             metrics.setdefault(row["metric"], {})[row["method"]] = round(row["value"], 4)

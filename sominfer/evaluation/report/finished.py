@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from sominfer.evaluation.report import files, wording
-from sominfer.evaluation.report.figures import draw_figures
+from sominfer.evaluation.report.figures import draw_each_row, draw_figures
 from sominfer.evaluation.report.page import framed, render
 from sominfer.evaluation.scoring.results import Results
 
@@ -20,22 +20,31 @@ class Report:
     predictions : pandas.DataFrame
         What predictions.csv holds: every method's answer for each scored row and variable.
     tables : dict of pandas.DataFrame
-        What the folder tables/ holds, such as "metrics" and "gains".
+        What the folder tables/ holds, such as "metrics" and "gains". Of these, only "excluded"
+        and "warnings" name people.
     flags : list of str
         What a reader must know before trusting a figure.
     """
 
     def __init__(
-        self, content: wording.Report, results: Results, predictions: pd.DataFrame
+        self,
+        content: wording.Report,
+        results: Results,
+        predictions: pd.DataFrame,
+        personal_tables: dict[str, list[dict[str, str]]],
     ) -> None:
         self._content, self._results = content, results
         self.predictions = predictions
-        self.tables = {name: pd.DataFrame(rows) for name, rows in content["tables"].items() if rows}
+        tables = content["tables"] | personal_tables
+        self.tables = {name: pd.DataFrame(rows) for name, rows in tables.items() if rows}
         self.flags: list[str] = content["flags"]
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the page, tables, predictions and figures, as `sominfer evaluate --out` does."""
-        files.write_report(self._content, self._page, self._figures, self.predictions, Path(folder))
+        figures = self._figures | draw_each_row(self._content, self._results)
+        files.write_report(
+            self._content, self._page, figures, self.tables, self.predictions, Path(folder)
+        )
 
     @cached_property
     def _figures(self) -> dict[str, dict[str, bytes]]:

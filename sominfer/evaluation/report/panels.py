@@ -5,6 +5,7 @@ from string import ascii_lowercase
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -13,12 +14,13 @@ from sklearn.metrics import roc_curve
 
 from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, PLUM, TEAL, WIDTHS_INCH
 from sominfer.evaluation.report.wording import Report, method_name, number
-from sominfer.evaluation.scoring.metrics import Prediction
-from sominfer.evaluation.scoring.resampling import Floats
+from sominfer.evaluation.scoring.metrics import Positions, Prediction
+from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Floats
 from sominfer.evaluation.scoring.results import Results
 from sominfer.evaluation.scoring.tables import Record
 
 MOST_PANELS = 24
+MOST_GROUPS = 10
 MOST_VECTOR_POINTS = 1000
 AGREEMENT_SD = 1.96
 FALSE_RATES = np.linspace(0, 1, 1001)
@@ -33,39 +35,73 @@ LINES: dict[str, tuple[str, Literal["-", "--", ":", "-."]]] = {
 }
 
 
-def draw_panels(report: Report, results: Results) -> Iterator[tuple[str, Figure]]:
-    """Each chart by name. A variable whose metric is undefined has no panel."""
-    scores = {
+def _scores(report: Report) -> dict[tuple[str, str, str], float]:
+    """By variable, method and metric."""
+    return {
         (row["variable"], row["method"], row["metric"]): row["value"]
         for row in report["tables"]["metrics"]
         if row["value"] is not None
     }
 
-    def having(metric: str) -> list[str]:
-        return [n for n in results.schema.names if (n, "model", metric) in scores][:MOST_PANELS]
+
+def _having(report: Report, metric: str) -> list[str]:
+    """A variable whose metric is undefined has no panel."""
+    names = [name for name, *key in _scores(report) if name and key == ["model", metric]]
+    return names[:MOST_PANELS]
+
+
+def draw_scatters(report: Report, results: Results, in_groups: bool) -> dict[str, Figure]:
+    """Answers against the truth, with a dot for each row or for each group of people."""
+    scores, names = _scores(report), _having(report, "mae")
+    if not names:
+        return {}
+
+    def dots(axes: Axes, x: Floats, y: Floats, rows: Positions, by: Floats) -> None:
+        if in_groups:
+            _group_means(axes, x, y, _groups(by, results.draws.person[rows]))
+        else:
+            _points(axes, x, y)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
+
+    def predicted(axes: Axes, name: str) -> None:
+        answers = results.single("model", name)
+        rows = answers.labelled()
+        dots(axes, answers.truth[rows], answers.point[rows], rows, by=answers.point[rows])
+        r2, mae = (scores.get((name, "model", metric)) for metric in ("r2", "mae"))
+        _equality(axes, f"R² {number(r2, 'r2')}\nMAE {number(mae, 'mae')}".replace("-", "−"))
+
+    def agreement(axes: Axes, name: str) -> None:
+        answers = results.single("model", name)
+        rows = answers.labelled()
+        misses = answers.point[rows] - answers.truth[rows]
+        means = answers.truth[rows] + misses / 2
+        dots(axes, means, misses, rows, by=means)
+        _limits_of_agreement(axes, misses)
+
+    suffix = "_in_groups" if in_groups else ""
+    labels = "Mean of predicted and true", "Predicted − true"
+    return {
+        f"predicted{suffix}": _grid(names, predicted, "True", "Predicted"),
+        f"bland_altman{suffix}": _grid(names, agreement, *labels),
+    }
+
+
+def draw_panels(report: Report, results: Results) -> Iterator[tuple[str, Figure]]:
+    """Each of the page's charts by name."""
+    scores = _scores(report)
 
     def roc(axes: Axes, name: str) -> None:
         areas = {m: scores[name, m, "auroc"] for m in LINES if (name, m, "auroc") in scores}
         _roc(axes, results.answers(name), areas)
 
-    def predicted(axes: Axes, name: str) -> None:
-        r2, mae = (scores.get((name, "model", metric)) for metric in ("r2", "mae"))
-        note = f"R² {number(r2, 'r2')}\nMAE {number(mae, 'mae')}".replace("-", "−")
-        _predicted(axes, results.single("model", name), note)
-
-    def agreement(axes: Axes, name: str) -> None:
-        _bland_altman(axes, results.single("model", name))
-
-    if names := having("auroc"):
+    if names := _having(report, "auroc"):
         figure = _grid(names, roc, "1 − specificity", "Sensitivity")
         _legend(
             figure, {m: method_name(report, m) for m in LINES if (names[0], m, "auroc") in scores}
         )
         yield "roc", figure
-    if names := having("mae"):
-        yield "predicted", _grid(names, predicted, "True", "Predicted")
-        labels = "Mean of predicted and true", "Predicted − true"
-        yield "bland_altman", _grid(names, agreement, *labels)
+    yield from draw_scatters(report, results, in_groups=True).items()
     groups: dict[str, list[Record]] = {}
     for row in report["tables"]["risk_groups"]:
         groups.setdefault(f"{row['variable']} by {row['horizon']:g}", []).append(row)
@@ -135,13 +171,25 @@ def _points(axes: Axes, x: Floats, y: Floats) -> None:
     many = len(x) > MOST_VECTOR_POINTS
     size, alpha = (3, 0.25) if many else (9, 0.55)
     axes.scatter(x, y, size, BLUE, alpha=alpha, linewidths=0, rasterized=many)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
 
 
-def _predicted(axes: Axes, answers: Prediction, note: str) -> None:
-    rows = answers.labelled()
-    _points(axes, answers.truth[rows], answers.point[rows])
+def _groups(values: Floats, person: Positions) -> Positions:
+    """Each row's group, in the order of its person's mean value. Each has several people."""
+    means = pd.Series(values).groupby(person).mean()
+    count = min(len(means) // FEWEST_PEOPLE, MOST_GROUPS)
+    group_of_person = (means.rank(method="first") - 1) * count // len(means)
+    return np.asarray(group_of_person[person], np.intp)
+
+
+def _group_means(axes: Axes, x: Floats, y: Floats, groups: Positions) -> None:
+    by_group = pd.DataFrame({"x": x, "y": y}).groupby(groups)
+    means, spreads = by_group.mean(), by_group.std()
+    axes.errorbar(
+        means["x"], means["y"], spreads["y"], spreads["x"], "o", color=BLUE, ms=3.5, elinewidth=0.5
+    )
+
+
+def _equality(axes: Axes, note: str) -> None:
     limits = [*axes.get_xlim(), *axes.get_ylim()]
     ends = min(limits), max(limits)
     axes.plot(ends, ends, color=GREY, linewidth=0.6)
@@ -149,10 +197,7 @@ def _predicted(axes: Axes, answers: Prediction, note: str) -> None:
     axes.text(0.04, 0.97, note, transform=axes.transAxes, va="top")
 
 
-def _bland_altman(axes: Axes, answers: Prediction) -> None:
-    rows = answers.labelled()
-    misses = answers.point[rows] - answers.truth[rows]
-    _points(axes, answers.truth[rows] + misses / 2, misses)
+def _limits_of_agreement(axes: Axes, misses: Floats) -> None:
     bias, reach = misses.mean(), AGREEMENT_SD * misses.std(ddof=1)
     for level, dashes in ((bias, "-"), (bias - reach, "--"), (bias + reach, "--")):
         axes.axhline(level, color=INK, linestyle=dashes, linewidth=0.7)

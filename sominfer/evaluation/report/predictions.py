@@ -13,7 +13,7 @@ from sominfer.variables.columns import Column, Floats
 from sominfer.variables.survival import horizon_name
 
 
-def predictions(results: Results, ids: NDArray, people: NDArray) -> pd.DataFrame:
+def predictions(results: Results, ids: list[str], people: NDArray) -> pd.DataFrame:
     """`ids` and `people` name the rows of `results`. A method's columns are as `infer` has them."""
     parts = []
     for column in results.schema.variables:

@@ -85,8 +85,6 @@ def main_gains(report: Report) -> list[dict[str, Any]]:
 
 
 def headline(report: Report) -> str:
-    if report["design"] == "training people":
-        return "These figures are from the people that the model was trained on."
     gains, source = main_gains(report), SOURCES[report["context"] or "others"]
     if not gains:
         if report["two_sources"]:
@@ -97,8 +95,11 @@ def headline(report: Report) -> str:
     beyond = " to the other variables" if report["two_sources"] else ""
     adds = f"{source.capitalize()} add{beyond or ' information'}"
     if len(each) > 1 and counts[verdicts.ADDS]:
-        count = f"{counts[verdicts.ADDS]} of" if counts[verdicts.ADDS] < len(each) else "all"
-        return f"{adds} for {count} {len(each)} variables.".replace("all 2", "both", len(each) == 2)
+        if counts[verdicts.ADDS] < len(each):
+            return f"{adds} for {counts[verdicts.ADDS]} of {len(each)} variables."
+        if len(each) == 2:
+            return f"{adds} for both variables."
+        return f"{adds} for all {len(each)} variables."
     if gains[-1]["verdict"] == verdicts.ADDS:
         return f"{adds}." if len(each) == 1 else f"{adds} on average."
     if counts[verdicts.TOO_FEW] + counts[verdicts.NOT_JUDGED] == len(each):
@@ -145,7 +146,6 @@ def scope(report: Report) -> str:
     return {
         "held-out": f"{people} held out from training",
         "external": f"{people} from outside the training data{cohorts}",
-        "training people": f"{people} that the model was trained on",
         "cross-validation": f"{people}, in {settings['folds']}-fold cross-validation{repeats}",
     }[report["design"]]
 

@@ -40,12 +40,14 @@ def calibration_error(forecasts: Floats, outcomes: NDArray[np.bool_]) -> float:
 
 
 def reliability(results: Results) -> list[Record]:
-    """The observed frequency in each bin, over all discrete variables."""
+    """The observed frequency in each bin that has several people, over all discrete variables."""
     if "accuracy" not in results.leads:
         return []
     rows, forecasts, outcomes = _forecasts(results, results.leads["accuracy"])
     bins, table = _bins(forecasts), []
     for members in (bins == k for k in np.unique(bins)):
+        if results.draws.people(rows[members]) < FEWEST_PEOPLE:
+            continue
         observed = results.draws.mean(rows[members], outcomes[members]).estimate()
         predicted = float(forecasts[members].mean())
         table.append({"predicted": predicted, "answers": int(members.sum()), **asdict(observed)})

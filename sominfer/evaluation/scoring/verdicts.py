@@ -31,7 +31,7 @@ class Gain:
 
 
 def judge(
-    results: Results, context: str, two_sources: bool, unseen: bool, modalities: Sequence[str] = ()
+    results: Results, context: str, two_sources: bool, modalities: Sequence[str] = ()
 ) -> list[Gain]:
     """The context's gain, the other variables' gain, and each modality's.
 
@@ -41,7 +41,6 @@ def judge(
     signals as a whole add.
 
     two_sources: the model has other facts beside its context.
-    unseen: False if the model was trained on these people, so that nothing can be judged.
     """
 
     def against(baselines: dict[str, str]) -> list[Gain]:
@@ -50,7 +49,7 @@ def judge(
             for source, baseline in baselines.items()
             if baseline in results.methods
         }
-        return _gains(results, present, unseen)
+        return _gains(results, present)
 
     if not context:
         return against({"others": "nothing"}) if len(results.schema.names) > 1 else []
@@ -79,7 +78,7 @@ def against_measures(results: Results, two_sources: bool) -> list[Gain]:
     return found
 
 
-def _gains(results: Results, baselines: dict[str, str], unseen: bool) -> list[Gain]:
+def _gains(results: Results, baselines: dict[str, str]) -> list[Gain]:
     """Each source's gain against its baseline. All the intervals returned hold at once."""
     falls = {
         (source, name): fall
@@ -89,7 +88,7 @@ def _gains(results: Results, baselines: dict[str, str], unseen: bool) -> list[Ga
     found = []
     for (source, name), fall in falls.items():
         estimate = fall.simultaneous(len(falls))
-        verdict = _verdict(estimate, fall.people) if unseen else NOT_JUDGED
+        verdict = _verdict(estimate, fall.people)
         found.append(Gain(source, baselines[source], name, estimate, verdict))
     return found
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sominfer.evaluation.baselines.measures import COX
 from sominfer.evaluation.scoring.metrics import Prediction, measure
+from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE
 from sominfer.evaluation.scoring.results import Results
 from sominfer.evaluation.scoring.tables import Record
 from sominfer.evaluation.survival.scores import observed_risk
@@ -61,5 +62,6 @@ def risk_groups(results: Results) -> list[Record]:
         keys | group
         for keys, answers in _at_each_horizon(results)
         if keys["method"] != "nothing"
+        if results.draws.people(answers.labelled()) >= FEWEST_PEOPLE
         for group in _risk_groups(answers)
     ]

@@ -18,7 +18,10 @@ from sominfer.prediction.saved.untrusted import Allowance
 
 
 class PretrainingRecord(BaseModel):
-    """The `pretraining` block of model.json. `recordings` are hashes of their features."""
+    """The `pretraining` block of model.json.
+
+    recordings: hashes of their features. stores: where they were, as seen from the folder.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -26,6 +29,7 @@ class PretrainingRecord(BaseModel):
     plan: dict[str, JsonValue]
     settings: dict[str, float | int | None]
     recordings: list[str]
+    stores: list[str] = []
     simulated: bool
     history: list[Round] = []
     kept_epoch: int = 0

@@ -21,12 +21,13 @@ from sominfer.models.encoders.base import PlugIn
 from sominfer.models.spec import Architecture
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
+from sominfer.prediction.saved.data_source import is_trusted
 from sominfer.prediction.saved.format_1 import settings_of_format_1, weights_of_format_1
 from sominfer.prediction.saved.manifest import file_content, read_manifest, refuse_bare_encoder
-from sominfer.prediction.saved.untrusted import Allowance, is_trusted, refuse_own_code
+from sominfer.prediction.saved.untrusted import Allowance, refuse_own_code
 from sominfer.variables.schema import Schema
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, WEIGHTS, CARD, VALIDATION = MODEL_FILES
 _CHECKSUM = "manifest_sha256"
 
@@ -51,7 +52,7 @@ def save_model(model: Model, folder: Path) -> None:
         "modalities": model.modalities,
         "signals": model.recipe.rows(),
         "recipe": model.recipe.blocks(),
-        "training": model.record.model_dump(mode="json"),
+        "training": model.record.to_manifest(folder),
     }
     write_model(folder, description, model.network.state_dict(), model.card, model.validation)
 
@@ -75,11 +76,9 @@ def load_model(folder: Path, trust: bool = False) -> Model:
                 Architecture(**shape | {"hidden": tuple(shape["hidden"])}),
                 recipe.only(saved["modalities"]),
             )
+        model.record = TrainingRecord.from_manifest(saved, folder)
         if saved["sominfer_model"] == 1:
-            model.record = TrainingRecord.from_format_1(saved["training"], saved["channels"])
             weights = weights_of_format_1(weights, isinstance(model.network.encoder, PlugIn))
-        else:
-            model.record = TrainingRecord.model_validate(saved["training"])
         model.network.load_state_dict(weights)
     except SominferError:
         raise

@@ -2,7 +2,6 @@
 
 import importlib.util
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import PathFinder
@@ -14,21 +13,10 @@ from torch.overrides import TorchFunctionMode
 
 from sominfer.errors import SominferError
 from sominfer.file_kinds import MODEL_FILES
+from sominfer.prediction.saved.data_source import TRUSTED, lies_in
 
-TRUSTED = "SOMINFER_TRUSTED"
 # Building a network makes a few temporaries for each weight, and buffers that are not saved.
 VALUES_PER_WEIGHT, SPARE_VALUES = 8, 2**23
-
-
-def is_trusted(folder: Path) -> bool:
-    named = filter(None, os.environ.get(TRUSTED, "").split(os.pathsep))
-    return any(lies_in(folder, Path(one)) for one in named)
-
-
-def lies_in(path: Path, folder: Path) -> bool:
-    """Whether by its spelling or by where its links lead."""
-    steps = (path.absolute(), *Path(os.path.normpath(path.absolute())).parents)
-    return any(step.resolve().is_relative_to(folder.resolve()) for step in steps)
 
 
 def refuse_own_code(folder: Path, encoder: str) -> None:
