@@ -12,6 +12,7 @@ eeg:                    # Power density in dB re 1 µV²/Hz, one column a second
   disconnected_s: 5     #   for this long
   hum_fraction: 0.999   # masked: more of the variance is mains hum; 1: off
   movement_ratio: 4     # masked: fast, and this many times the usual size; 0: off
+  partial: true         # a slower lead gives the bins that it has
 
 ecg:                    # Power density in dB re 1 µV²/Hz, one column a second.
   low_hz: 0.5
@@ -25,6 +26,7 @@ ecg:                    # Power density in dB re 1 µV²/Hz, one column a second
   disconnected_s: 10
   hum_fraction: 0.999
   movement_ratio: 4
+  partial: true
 
 breathing:              # Traces of any sensor's make: minus the median, over the interquartile range.
   rate_hz: 10
@@ -41,6 +43,7 @@ spo2:                   # Each second's median in percent, with the oximeter's d
   max_step: 10          # The most true change in a second.
   ramp_step: 1.5        # The change a second beyond which a drop-out has a ramp.
   island_s: 30          # The longest dip between two jumps that is masked whole.
+  plateaus: true        # Whether a false plateau at a floor or a ceiling is masked.
 
 eog:                    # Power density in dB re 1 µV²/Hz, one column a second.
   low_hz: 0.5
@@ -54,6 +57,7 @@ eog:                    # Power density in dB re 1 µV²/Hz, one column a second
   disconnected_s: 5
   hum_fraction: 0.999
   movement_ratio: 4
+  partial: true
 
 emg:                    # Each second's RMS above about 10 Hz, in dB re 1 µV.
   flat_s: 30            # masked: one value for this long
@@ -63,11 +67,13 @@ heart:                  # An ECG lead's beats: their times, their shape, and the
   min_qrs_mv: 0.02      # The least QRS amplitude.
   min_qrs_fraction: 0.3 # The least QRS amplitude, over that of nearby beats.
   min_qrs_to_noise: 8   # The least amplitude of nearby beats, over the median absolute signal.
+  pacing: true          # Whether to look past a pacemaker's spikes.
 
 waves:                  # An EEG lead's spindles and slow waves, counted in each second.
   spindle_low_hz: 11    # The sigma band's lower edge.
   spindle_high_hz: 16   # Its upper edge.
   spindle_fraction: 0.4 # The least sigma power, over that at 4.5 to 30 Hz.
+  spindle_of_total: 0.2 # The same in the 2 s around, over that at 1 to 30 Hz.
   spindle_ratio: 2      # The least sigma RMS, over its median in the 30 s around.
   spindle_min_s: 0.5    # The shortest spindle.
   spindle_max_s: 2.5    # The longest spindle.
@@ -76,3 +82,4 @@ waves:                  # An EEG lead's spindles and slow waves, counted in each
   slow_max_uv: 350      # The most from trough to crest.
   slow_min_s: 0.3       # The shortest negative half-wave.
   slow_max_s: 1.5       # The longest negative half-wave.
+  either_polarity: true # Whether to invert a lead that then has more slow waves.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize import masks
-from sominfer.featurize.detectors import heart, waves
+from sominfer.featurize.detectors import heart, pacing, reasons, waves
 from sominfer.featurize.detectors.artefacts import gross_movement, mains_hum
 from sominfer.featurize.forms import (
     ECG_BAND,
@@ -27,13 +27,15 @@ from sominfer.featurize.forms import (
 from sominfer.featurize.masks import Extremes, Mask
 from sominfer.featurize.muscle import emg_amplitude
 from sominfer.featurize.night import Beats
-from sominfer.featurize.oximetry import spo2_by_second, spo2_dropouts
+from sominfer.featurize.oximetry import LIMIT_MARGIN, spo2_by_second, spo2_dropouts
 from sominfer.featurize.recording import Recording, Samples
 from sominfer.featurize.rules import HumRules, MovementRules
 from sominfer.featurize.spectrogram import power_db, window_starts
 from sominfer.featurize.waveform import Resampler, robust_scale
 
 F = TypeVar("F", bound=Form)
+# With its sign set, as the store takes a plain NaN for a missing chunk.
+ABSENT_BIN = np.copysign(np.nan, -1)
 
 
 class Mix(Protocol):
@@ -55,6 +57,7 @@ class Trace:
     amplitude: float  # the median peak-to-peak value in a usable second, in the signal's unit
     beats: Beats | None = None
     beyond_range_s: int = 0  # seconds with samples outside the range that the header gives
+    faults: tuple[str, ...] = ()  # the reasons to flag it
 
 
 class Source:
@@ -153,13 +156,16 @@ class SpectrogramBuilder(Builder[Spectrogram]):
     def __init__(self, source: Source, form: Spectrogram) -> None:
         super().__init__(source, form)
         self.margin_s = math.ceil(form.window_s)
-        self.power = np.empty((form.bins, self.seconds), np.float16)
+        self.band = form.up_to(float(self.rate_hz) / 2)
+        self.all_bins = np.empty((form.bins, self.seconds), np.float16)
+        self.all_bins[self.band.bins :] = ABSENT_BIN
+        self.power = self.all_bins[: self.band.bins]
         self.hum = source.watch_hum(form.hum_fraction)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         rate_hz = float(self.rate_hz)
         starts = window_starts(at.start, at.stop, rate_hz, self.form) - origin
-        self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.form)
+        self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.band)
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
         return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.form)
@@ -173,7 +179,7 @@ class SpectrogramBuilder(Builder[Spectrogram]):
         return found
 
     def values(self, usable: Mask) -> NDArray[np.floating]:
-        return self.power
+        return self.all_bins
 
 
 class WaveformBuilder(Builder[Waveform]):
@@ -220,13 +226,16 @@ class OximetryBuilder(Builder[Oximetry]):
         super().__init__(source, form)
         self.margin_s = max(2, math.ceil(1 / self.rate_hz))
         self.percent = np.empty(self.seconds, np.float32)
+        self.limits = np.array([0.0, 100.0])
+        if rails := self.channels[0].rails:
+            self.limits = np.sort(np.array(rails) * self.mix.weights[0] + self.mix.offset)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.percent[at] = spo2_by_second(signal, edges) * self.mix.weights[0] + self.mix.offset
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
-        missing = np.isnan(self.percent)
-        return {"missing": missing, "drop-out": spo2_dropouts(self.percent, self.form)}
+        dropped = spo2_dropouts(self.percent, self.form, tuple(self.limits))
+        return {"missing": np.isnan(self.percent), "drop-out": dropped}
 
     def values(self, usable: Mask) -> NDArray[np.floating]:
         return np.where(usable, self.percent, 0)[None]
@@ -236,7 +245,11 @@ class OximetryBuilder(Builder[Oximetry]):
         as_fraction = np.count_nonzero((self.percent > 0.5) & (self.percent <= 1.005))
         if as_fraction and not (self.percent > self.form.min_percent).any():
             self.percent *= 100
-        return super().finish()
+            self.limits *= 100
+        trace = super().finish()
+        if (self.percent[trace.usable] <= self.limits[0] + LIMIT_MARGIN).any():
+            return replace(trace, faults=(reasons.AT_FLOOR,))
+        return trace
 
 
 class MuscleBuilder(Builder[Muscle]):
@@ -305,12 +318,22 @@ class HeartBuilder(LeadBuilder[Heart]):
 
     def finish(self) -> Trace:
         lead = super().finish()
-        beats = heart.find_beats(self.lead(unit_uv=1000), lead.usable, self.form)
+        ecg_mv = self.lead(unit_uv=1000)
+        beats, is_paced = heart.find_beats(ecg_mv, lead.usable, self.form), False
+        if self.form.pacing:
+            beats, is_paced = pacing.past_spikes(ecg_mv, lead.usable, beats, self.form)
         bpm, usable = heart.heart_rate(beats, lead.usable)
-        irregular_s = int(np.count_nonzero(lead.usable & ~usable))
-        masked_s = lead.masked_s | ({"no normal beat": irregular_s} if irregular_s else {})
+        masked_s, faults = dict(lead.masked_s), []
+        if irregular_s := int(np.count_nonzero(lead.usable & ~usable)):
+            masked_s["no normal beat"] = irregular_s
+        if is_paced:
+            faults.append(reasons.PACED)
+        if irregular_s > np.count_nonzero(usable):
+            faults.append(reasons.FEW_NORMAL_BEATS)
         values = bpm.astype(np.float16)[None]
-        return replace(lead, values=values, usable=usable, masked_s=masked_s, beats=beats)
+        return replace(
+            lead, values=values, usable=usable, masked_s=masked_s, beats=beats, faults=tuple(faults)
+        )
 
 
 BUILDERS: dict[type[Form], type[Builder[Any]]] = {

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sominfer.errors import SominferError
 from sominfer.featurize.builders import BUILDERS, Builder, LeadBuilder, Mix, Source, Trace
 from sominfer.featurize.forms import Form
+from sominfer.featurize.masks import bridge_gaps
 from sominfer.featurize.recording import Recording, sample_at
+from sominfer.featurize.waveform import Resampler
 from sominfer.memory import reuse_freed_memory
 
 BLOCK_SAMPLES = 2**18
+LEAST_STAGED_HZ = 50
 
 
 def extract(recording: Recording, wanted: Mapping[str, tuple[Mix, Form]]) -> dict[str, Trace]:
@@ -31,11 +35,23 @@ def extract(recording: Recording, wanted: Mapping[str, tuple[Mix, Form]]) -> dic
 
 
 def whole_lead(recording: Recording, mix: Mix) -> NDArray[np.float32]:
-    """A lead in µV at 100 Hz."""
+    """A lead in µV at 100 Hz, for staging."""
     source = Source(recording, mix)
+    if source.rate_hz < LEAST_STAGED_HZ:
+        raise SominferError(
+            f"Its lead is sampled at {float(source.rate_hz):g} Hz, and {LEAST_STAGED_HZ} is needed."
+        )
     builder = LeadBuilder(source, Form())
     _feed(recording, {source: [builder]})
     return builder.lead()
+
+
+def excerpt(recording: Recording, mix: Mix, start_s: int, stop_s: int) -> NDArray[np.float32]:
+    """Some seconds of a lead in µV at 100 Hz, less their first sample."""
+    parts = recording.read(mix.indices, start_s, stop_s)
+    resampler = Resampler(float(recording.channels[mix.indices[0]].rate_hz), LeadBuilder.RATE_HZ)
+    resampler.add(bridge_gaps(np.array(mix.weights) @ np.array(parts)))
+    return resampler.finish(LeadBuilder.RATE_HZ * (stop_s - start_s))
 
 
 def _feed(recording: Recording, fed: Mapping[Source, Sequence[Builder[Any]]]) -> None:

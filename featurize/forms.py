@@ -24,19 +24,26 @@ class Form(Settings):
 
     derived: it is what a detector finds in a lead that has a signal of its own too.
     value_unit: of its array, where that is not the channel's.
-    optional_masks: settings that only mask more seconds, each with the value that turns it off.
-        A model accepts a store whatever they are.
+    repairs: settings that only change what is made of a faulty signal, each with the value that
+        turns it off. A model accepts a store whatever they are.
+    additions: the same for the other settings that an older store or model lacks.
     """
 
     view: ClassVar[View]
     derived: ClassVar[bool] = False
     value_unit: ClassVar[str] = ""
-    optional_masks: ClassVar[dict[str, float]] = {}
+    repairs: ClassVar[dict[str, float]] = {}
+    additions: ClassVar[dict[str, float]] = {}
 
     @property
     def least_hz(self) -> float:
         """The lowest sampling rate that it can be made from."""
         return 1.0
+
+    @property
+    def full_hz(self) -> float:
+        """The lowest sampling rate that gives all of it."""
+        return self.least_hz
 
     def shape(self, roles: int) -> Shape:
         return Shape(roles, 1, roles)
@@ -49,7 +56,7 @@ class Spectrogram(Form):
     """Power density in dB re 1 µV²/Hz, one column a second."""
 
     view = "spectrogram"
-    optional_masks: ClassVar[dict[str, float]] = {"hum_fraction": 1, "movement_ratio": 0}
+    repairs: ClassVar[dict[str, float]] = {"hum_fraction": 1, "movement_ratio": 0, "partial": False}
 
     low_hz: float = Field(default=0.5, gt=0)
     high_hz: float = Field(default=32.0, gt=0)
@@ -70,6 +77,7 @@ class Spectrogram(Form):
     movement_ratio: float = Field(
         default=4.0, ge=0, description="masked: fast, and this many times the usual size; 0: off"
     )
+    partial: bool = Field(default=True, description="a slower lead gives the bins that it has")
 
     @property
     def bins(self) -> int:
@@ -81,7 +89,21 @@ class Spectrogram(Form):
 
     @property
     def least_hz(self) -> float:
+        if not self.partial:
+            return self.full_hz
+        # A channel too slow to hold delta waves is an envelope or a trend.
+        return min(self.full_hz, max(8, 2 * self.low_hz))
+
+    @property
+    def full_hz(self) -> float:
         return 2 * self.high_hz
+
+    def up_to(self, nyquist_hz: float) -> Self:
+        """With only the bins that a lead can have."""
+        high_hz = max(hz for hz in self.frequencies_hz if hz <= nyquist_hz + 1e-6)
+        if high_hz == self.frequencies_hz[-1]:
+            return self
+        return self.model_copy(update={"high_hz": high_hz})
 
     def shape(self, roles: int) -> Shape:
         return Shape(self.bins, 1, 1)
@@ -141,6 +163,7 @@ class Oximetry(Form, OximetryRules):
     """Each second's median in percent, with the oximeter's drop-outs masked."""
 
     view = "level"
+    repairs: ClassVar[dict[str, float]] = {"plateaus": False}
 
     @property
     def least_hz(self) -> float:
@@ -171,6 +194,7 @@ class Heart(Form, BeatRules):
     view = "level"
     value_unit = "bpm"
     derived = True
+    repairs: ClassVar[dict[str, float]] = {"pacing": False}
 
     @property
     def least_hz(self) -> float:
@@ -186,6 +210,7 @@ class Waves(Form, WaveRules):
     view = "level"
     value_unit = "count"
     derived = True
+    additions: ClassVar[dict[str, float]] = {"spindle_of_total": 0, "either_polarity": False}
 
     @property
     def least_hz(self) -> float:

@@ -33,7 +33,8 @@ class Beats:
 class Night:
     """Features of `seconds` whole seconds, by signal. An absent signal is in neither mapping.
 
-    signals: (rows, rate * seconds), as each one's form says. All are finite.
+    signals: (rows, rate * seconds), as each one's form says. All are finite, but for the bins
+        of a spectrogram that its lead is too slow for, which are NaN throughout.
     masks: (traces, seconds), True where a second is real and usable.
         What a signal holds under a False mask means nothing.
     beats: for each signal of heartbeats, such as "heart".
@@ -50,6 +51,9 @@ class Night:
     @property
     def flags(self) -> tuple[Flag, ...]:
         return self.signal_flags + self.scoring.flags
+
+    def has_every_bin(self, name: str) -> bool:
+        return not np.isnan(self.signals[name][-1, :1]).any()
 
     def cut(self, start_s: int, stop_s: int) -> "Night":
         """These seconds, with every time counted from the first of them."""

@@ -60,7 +60,7 @@ class Recipe:
                     "not know. Upgrade sominfer."
                 )
             kind = FORMS[row["form"]]
-            form = validate(kind, kind.optional_masks | block, f"{origin}: {name}")
+            form = validate(kind, kind.repairs | kind.additions | block, f"{origin}: {name}")
             roles = tuple(map(Role, row["roles"]))
             kinds.append(SignalKind(name, row["title"], form, roles, row["unit"], row["prefixes"]))
         return cls(tuple(kinds))
@@ -129,7 +129,7 @@ class Recipe:
             for key, value in block.items()
             if name in theirs
             and value != theirs[name].get(key)
-            and key not in self.signals[name].form.optional_masks
+            and key not in self.signals[name].form.repairs
         ]
 
     def as_yaml(self) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sominfer.errors import SominferError
+from sominfer.featurize.flags import Flag
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -55,6 +56,7 @@ class Channel:
 class Recording(ABC):
     """Channels at their own rates, on one clock that starts at the first sample and spans gaps.
 
+    warnings: stores keep them, so they quote no text of a header but its channels' own.
     start: the local time of the first sample. If only the time of day is known, its date is
         UNKNOWN_DATE.
     annotated: its EDF+ and BDF+ files that have an annotation channel, each with the second of
@@ -67,6 +69,7 @@ class Recording(ABC):
     channels: tuple[Channel, ...]
     duration_s: Fraction
     warnings: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     start: datetime | None = None
     annotated: tuple[tuple[Path, float], ...] = ()
     notes: tuple[tuple[float, float, str], ...] = ()

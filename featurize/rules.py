@@ -24,6 +24,7 @@ class BeatRules(Settings):
         ge=0,
         description="The least amplitude of nearby beats, over the median absolute signal.",
     )
+    pacing: bool = Field(default=True, description="Whether to look past a pacemaker's spikes.")
 
 
 class IntervalRules(Settings):
@@ -52,6 +53,9 @@ class WaveRules(Settings):
     spindle_fraction: float = Field(
         default=0.4, gt=0, lt=1, description="The least sigma power, over that at 4.5 to 30 Hz."
     )
+    spindle_of_total: float = Field(
+        default=0.2, ge=0, lt=1, description="The same in the 2 s around, over that at 1 to 30 Hz."
+    )
     spindle_ratio: float = Field(
         default=2.0, ge=1, description="The least sigma RMS, over its median in the 30 s around."
     )
@@ -62,6 +66,9 @@ class WaveRules(Settings):
     slow_max_uv: float = Field(default=350.0, gt=0, description="The most from trough to crest.")
     slow_min_s: float = Field(default=0.3, gt=0, description="The shortest negative half-wave.")
     slow_max_s: float = Field(default=1.5, le=5, description="The longest negative half-wave.")
+    either_polarity: bool = Field(
+        default=True, description="Whether to invert a lead that then has more slow waves."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -114,6 +121,9 @@ class OximetryRules(Settings):
     )
     island_s: int = Field(
         default=30, ge=0, description="The longest dip between two jumps that is masked whole."
+    )
+    plateaus: bool = Field(
+        default=True, description="Whether a false plateau at a floor or a ceiling is masked."
     )
 
     @model_validator(mode="after")

@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 from demo_study import repro_here, study_environment
 
+import sominfer as si
 from sominfer.cli import main
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("release/*/script.py"))
@@ -75,6 +76,27 @@ def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
     repro_here(study, "--force", "qc-clinic", "evaluate-clinic")
     assert json.loads((study / "out/models/clinic/model.json").read_text())["sominfer_model"] > 1
     assert (study / "dvc.yaml").read_bytes() == stages
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
+@pytest.mark.parametrize("release", [path for path in RELEASES if path.name == "0.2.0"])
+def test_its_model_answers_from_a_new_store_only_if_waves_are_counted_its_way(study, tmp_path):
+    model = si.load(study / "out/models/clinic")
+    table = pd.DataFrame({"id": ["night-001"], "age": [63], "sex": ["F"]})
+    cohort = tmp_path / "cohort.yaml"
+    cohort.write_text(f"source: {study}/data/clinic/edf/night-001.edf\nfeatures: features.yaml")
+
+    def answers(features):
+        (tmp_path / "features.yaml").write_text(features)
+        return model.infer(si.Dataset(table, si.ingest(cohort, tmp_path / "new.zarr"), "id"))
+
+    with pytest.raises(si.SominferError, match=r"waves\.spindle_of_total is 0\.2, not 0"):
+        answers((study / "configs/features.yaml").read_text())
+    pd.testing.assert_frame_equal(
+        answers("waves: {spindle_of_total: 0, either_polarity: false}"),
+        model.infer(si.Dataset(table, study / "out/stores/clinic.zarr", "id")),
+    )
 
 
 @pytest.mark.parametrize("kind", ["cohorts", "experiments"])

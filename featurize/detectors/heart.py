@@ -41,6 +41,11 @@ def find_beats(ecg_mv: NDArray[np.float32], usable: Mask, rules: BeatRules) -> B
     A beat's time is that of the lead's dominant QRS deflection. Shapes are (ceil(seconds / 30),
     SHAPE_SAMPLES) at RATE_HZ, and keep the lead's polarity.
     """
+    times_s = beat_times(ecg_mv, usable, rules)
+    return Beats(times_s, median_shapes(ecg_mv, usable, times_s))
+
+
+def beat_times(ecg_mv: NDArray[np.float32], usable: Mask, rules: BeatRules) -> NDArray[np.float64]:
     found = [np.empty(0)]
     polarity = _polarity(ecg_mv, usable) if usable.any() else 1
     for run_start, run_stop in zip(*runs(usable), strict=True):
@@ -50,8 +55,7 @@ def find_beats(ecg_mv: NDArray[np.float32], usable: Mask, rules: BeatRules) -> B
             times_s = first + _detect(polarity * ecg_mv[first * RATE_HZ : last * RATE_HZ], rules)
             found.append(times_s[(times_s >= start) & (times_s < stop)])
     times_s = np.concatenate(found)
-    times_s = times_s[np.diff(times_s, prepend=-np.inf) >= REFRACTORY_S]
-    return Beats(times_s, _median_shapes(ecg_mv, usable, times_s))
+    return times_s[np.diff(times_s, prepend=-np.inf) >= REFRACTORY_S]
 
 
 @cache
@@ -74,11 +78,18 @@ def _qrs_band(ecg_mv: NDArray[np.float32]) -> NDArray[np.float32]:
     return sliding_window_view(padded, len(_qrs_filter()))[::RATE_HZ].copy() @ _qrs_filter()
 
 
-def _polarity(ecg_mv: NDArray[np.float32], usable: Mask) -> int:
-    """The sign of the dominant deflection. One serves all night, so that beats align alike."""
+def some_seconds(
+    ecg_mv: NDArray[np.float32], usable: Mask
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """At most 1,000 usable seconds, evenly spread, as (seconds, RATE_HZ): raw, then filtered."""
     seconds = np.flatnonzero(usable)
     rows = ecg_mv.reshape(-1, RATE_HZ)[seconds[:: 1 + seconds.size // 1000]]
-    band = np.pad(rows, ((0, 0), (FILTER_REACH, FILTER_REACH)), "edge") @ _qrs_filter()
+    return rows, np.pad(rows, ((0, 0), (FILTER_REACH, FILTER_REACH)), "edge") @ _qrs_filter()
+
+
+def _polarity(ecg_mv: NDArray[np.float32], usable: Mask) -> int:
+    """The sign of the dominant deflection. One serves all night, so that beats align alike."""
+    _, band = some_seconds(ecg_mv, usable)
     return 1 if np.median(band.max(axis=1) + band.min(axis=1)) >= 0 else -1
 
 
@@ -146,7 +157,7 @@ def _running_median(values: NDArray[np.floating], reach: int) -> NDArray[np.floa
     return np.sort(windows, axis=1)[:, reach]
 
 
-def _median_shapes(
+def median_shapes(
     ecg_mv: NDArray[np.float32], usable: Mask, times_s: NDArray[np.float64]
 ) -> NDArray[np.float16]:
     shapes = np.full((math.ceil(usable.size / EPOCH_S), SHAPE_SAMPLES), np.nan, np.float32)

@@ -1,6 +1,7 @@
 """Automatic sleep stages by YASA, for a night that has no hypnogram."""
 
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ from sominfer.featurize.scoring import EPOCH_S, Stage
 
 RATE_HZ = 100
 MIN_SECONDS = 300
-STAGES = {"W": Stage.WAKE, "N1": Stage.N1, "N2": Stage.N2, "N3": Stage.N3, "R": Stage.REM}
+PIECE_S = 5
+USUAL_UV = {"eeg": (8, 60), "eog": (5, 80), "emg": (0.3, 30)}  # the RMS of the median piece
 
 
 def check_installed() -> None:
@@ -50,15 +52,33 @@ def stage_night(
         if lead is not None:
             kept = _by_epoch(lead, epochs, RATE_HZ)[scored].ravel()
             if np.ptp(kept) > 0:
-                leads[kind] = kept
+                leads[kind] = _standardised(kept, USUAL_UV[kind])
     with _quiet():
         labels = _classify(leads)
-    _by_epoch(stages, epochs, 1)[scored] = [[STAGES[label]] for label in labels]
+    _by_epoch(stages, epochs, 1)[scored] = [[Stage[label]] for label in labels]
     return stages
 
 
 def _by_epoch(values: NDArray[np.generic], epochs: int, rate_hz: int) -> NDArray[np.generic]:
     return values[: epochs * EPOCH_S * rate_hz].reshape(epochs, EPOCH_S * rate_hz)
+
+
+def _standardised(
+    lead_uv: NDArray[np.float32], usual_uv: tuple[float, float]
+) -> NDArray[np.float32]:
+    """The lead in the polarity and of a size that YASA was trained on, as its stages follow both.
+
+    Within the usual range, a lead's size says something of the sleeper, and is kept.
+    """
+    pieces = lead_uv.reshape(-1, PIECE_S * RATE_HZ)
+    pieces = pieces - pieces.mean(axis=1, keepdims=True)
+    squares = np.square(pieces)
+    size_uv = np.sqrt(np.median(squares.mean(axis=1)))
+    # A slow wave's trough is sharper than its crest.
+    gain = -1.0 if np.median((squares * pieces).mean(axis=1)) > 0 else 1.0
+    if size_uv and not usual_uv[0] <= size_uv <= usual_uv[1]:
+        gain *= math.sqrt(math.prod(usual_uv)) / float(size_uv)
+    return gain * lead_uv
 
 
 def _classify(leads_uv: dict[str, NDArray[np.float32]]) -> list[str]:
@@ -67,16 +87,15 @@ def _classify(leads_uv: dict[str, NDArray[np.float32]]) -> list[str]:
     from threadpoolctl import threadpool_limits
 
     kinds = list(leads_uv)
+    # MNE refuses to pick a channel by a name that is also a type's.
+    names = {f"{kind}_name": f"{kind} lead" for kind in kinds}
     volts = np.stack(list(leads_uv.values()), dtype=np.float64)
     volts *= 1e-6
     with threadpool_limits(1), mne.use_log_level("critical"):
-        raw = mne.io.RawArray(volts, mne.create_info(kinds, RATE_HZ, kinds))
-        stager = yasa.SleepStaging(raw, **{f"{kind}_name": kind for kind in kinds})
+        raw = mne.io.RawArray(volts, mne.create_info(list(names.values()), RATE_HZ, kinds))
+        stager = yasa.SleepStaging(raw, **names)
         del raw, volts
-        features = stager.get_features()
-        # YASA's own `predict` runs on as many threads as its classifier was trained with.
-        classifier = stager._load_model("auto")
-        return list(classifier.predict(features[classifier.feature_name_], num_threads=1))
+        return list(stager.predict().hypno)
 
 
 @contextmanager

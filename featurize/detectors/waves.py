@@ -1,8 +1,8 @@
-"""Sleep spindles and slow waves in one EEG lead, counted by the second.
+"""Sleep spindles and slow waves in one EEG lead.
 
-No threshold comes from the whole night, so wake elsewhere in the recording changes no count.
-Spindles are judged as by Lacourse's A7, on relative sigma power and a local baseline. Slow waves
-are judged as by Massimini, on zero crossings and amplitudes, with YASA's band and limits.
+No threshold comes from the whole night. Spindles are judged as by Lacourse's A7, on relative sigma
+power and a local baseline, and must pass YASA's test of relative power too. Slow waves are judged
+as by Massimini, on zero crossings and amplitudes, with YASA's band and limits.
 """
 
 import math
@@ -25,14 +25,25 @@ MARGIN_S = 20  # covers half the baseline, and the filters' ringing
 MIN_SIGMA_UV = 0.5  # RMS. Rounding errors in a flat lead have a spectrum too
 MAX_CREST_S = 1.0
 EDGE_HZ = 1.5  # the width of the spindle filters' flanks
+DELTA_HZ = (1, 4.5)
+BROAD_HZ = (4.5, 30)
+
+Spectrum = NDArray[np.complex64]
+Events = NDArray[np.float64]
+"""(waves, 4): onset, duration and the time of the peak or trough in seconds; µV peak to peak."""
+ONSET, DURATION, PEAK, AMPLITUDE = range(4)
 
 
-def count_waves(eeg_uv: NDArray[np.float32], usable: Mask, rules: WaveRules) -> NDArray[np.uint8]:
-    """Counts, (2, seconds), of spindles by their peak and of slow waves by their trough.
+def find_waves(
+    eeg_uv: NDArray[np.float32], usable: Mask, rules: WaveRules
+) -> tuple[Events, Events]:
+    """The spindles and the slow waves of a lead, (RATE_HZ * seconds,), that touch no masked second.
 
-    `eeg_uv` is (RATE_HZ * seconds,). A wave that touches a masked second is not counted.
+    A header does not tell a lead's polarity. Slow waves fall before they rise, so the polarity in
+    which their amplitudes add up to more is taken as the true one.
     """
-    counts = np.zeros((len(ROWS), usable.size), np.uint8)
+    none = np.empty((0, 4))
+    spindles, upright, inverted = [none], [none], [none]
     by_second = eeg_uv.reshape(usable.size, RATE_HZ)
     for start in range(0, usable.size, CHUNK_S):
         stop = min(start + CHUNK_S, usable.size)
@@ -41,14 +52,27 @@ def count_waves(eeg_uv: NDArray[np.float32], usable: Mask, rules: WaveRules) -> 
         first, last = max(0, start - MARGIN_S), min(usable.size, stop + MARGIN_S)
         valid = usable[first:last]
         spectrum = _spectrum(_bridged(by_second[first:last], valid))
-        for row, find in enumerate((_spindles, _slow_waves)):
-            found = np.bincount(find(spectrum, valid, rules), minlength=valid.size)
-            counts[row, start:stop] = found[start - first : stop - first]
-    return counts
+        in_chunk = _spindles(spectrum, valid, rules), *_slow_waves(spectrum, valid, rules)
+        for found, events in zip((spindles, upright, inverted), in_chunk, strict=True):
+            events[:, [ONSET, PEAK]] += first
+            found.append(events[(events[:, PEAK] >= start) & (events[:, PEAK] < stop)])
+    slow_waves = np.concatenate(upright)
+    if rules.either_polarity:
+        polarities = slow_waves, np.concatenate(inverted)
+        slow_waves = max(polarities, key=lambda events: events[:, AMPLITUDE].sum())
+    return np.concatenate(spindles), slow_waves
+
+
+def count_waves(eeg_uv: NDArray[np.float32], usable: Mask, rules: WaveRules) -> NDArray[np.intp]:
+    """Counts, (2, seconds), of spindles by their peak and of slow waves by their trough."""
+    seconds = [events[:, PEAK].astype(np.intp) for events in find_waves(eeg_uv, usable, rules)]
+    return np.array([np.bincount(found, minlength=usable.size) for found in seconds])
 
 
 def _bridged(by_second: NDArray[np.float32], valid: Mask) -> NDArray[np.float32]:
     """The samples with a line through masked seconds, which would ring into their neighbours."""
+    if valid.all():
+        return by_second.ravel()
     chunk = by_second.flatten()
     for start, stop in RATE_HZ * np.transpose(runs(~valid)):
         ends = [chunk[at] for at in (start - 1, stop) if 0 <= at < chunk.size]
@@ -56,23 +80,24 @@ def _bridged(by_second: NDArray[np.float32], valid: Mask) -> NDArray[np.float32]
     return chunk
 
 
-def _spectrum(chunk: NDArray[np.float32]) -> NDArray[np.complexfloating]:
+def _spectrum(chunk: NDArray[np.float32]) -> Spectrum:
     """The chunk's Fourier transform, padded with a line from its last sample back to its first."""
     padded_s = 64 * (1 + (chunk.size // RATE_HZ + MARGIN_S) // 64)
     line = np.linspace(chunk[-1], chunk[0], padded_s * RATE_HZ - chunk.size, dtype=np.float32)
-    return np.fft.rfft(np.append(chunk, line) - chunk[0], norm="forward")
+    spectrum = np.fft.rfft(np.append(chunk, line) - chunk[0], norm="forward")
+    return spectrum.astype(np.complex64, copy=False)
 
 
 def _band(
-    spectrum: NDArray[np.complex64], low_hz: float, high_hz: float, edge_hz: float
-) -> tuple[NDArray[np.complex64], int]:
+    spectrum: Spectrum, low_hz: float, high_hz: float, edge_hz: float
+) -> tuple[Spectrum, int]:
     """The spectrum up to the band's end and zero below it, and the seconds that it spans."""
     padded_s = 2 * (spectrum.size - 1) // RATE_HZ
     gain = _gain(padded_s, low_hz, high_hz, edge_hz)
     return spectrum[: gain.size] * gain, padded_s
 
 
-@lru_cache(maxsize=12)
+@lru_cache(maxsize=16)
 def _gain(seconds: int, low_hz: float, high_hz: float, edge_hz: float) -> NDArray[np.float32]:
     """A half at each limit, on a raised cosine that is `edge_hz` wide."""
     hz = np.arange(round((high_hz + edge_hz / 2) * seconds)) / seconds
@@ -81,26 +106,26 @@ def _gain(seconds: int, low_hz: float, high_hz: float, edge_hz: float) -> NDArra
 
 
 def _frame_power(
-    spectrum: NDArray[np.complex64], low_hz: float, high_hz: float, seconds: int
+    spectrum: Spectrum, low_hz: float, high_hz: float, seconds: int
 ) -> NDArray[np.float32]:
     """A band's mean square. Moved down to 0 Hz, it has the same envelope in far fewer samples."""
     band, padded_s = _band(spectrum, low_hz, high_hz, EDGE_HZ)
     band = band[int((low_hz - EDGE_HZ / 2) * padded_s) :]
     in_frame = math.ceil(band.size / padded_s / FRAME_HZ)
     analytic = np.fft.ifft(band, padded_s * FRAME_HZ * in_frame, norm="forward")
-    rows = analytic.view(np.float32).reshape(-1, 2 * in_frame)[: seconds * FRAME_HZ]
-    power = np.einsum("ij,ij->i", rows, rows) * np.float32(2 / in_frame)
+    squares = np.square(analytic.view(np.float32)).reshape(-1, 2 * in_frame)[: seconds * FRAME_HZ]
+    power = squares @ np.full(2 * in_frame, 2 / in_frame, np.float32)
     return np.convolve(power, np.full(3, 1 / 3, np.float32), "same")
 
 
-def _spindles(spectrum: NDArray[np.complex64], valid: Mask, rules: WaveRules) -> NDArray[np.intp]:
-    """The second of each spindle's peak."""
+def _spindles(spectrum: Spectrum, valid: Mask, rules: WaveRules) -> Events:
     sigma = _frame_power(spectrum, rules.spindle_low_hz, rules.spindle_high_hz, valid.size)
-    broad = _frame_power(spectrum, 4.5, 30, valid.size)
+    broad = _frame_power(spectrum, *BROAD_HZ, valid.size)
     valid_frames = np.repeat(valid, FRAME_HZ)
     inside = (sigma > rules.spindle_fraction * broad) & (sigma > MIN_SIGMA_UV**2)
     usual = local_median(sigma, valid_frames, inside, BASELINE_S * FRAME_HZ, every=FRAME_HZ)
     inside &= sigma > rules.spindle_ratio**2 * usual
+
     # A spindle that wanes for a frame or two is still one spindle.
     starts, stops = runs(inside)
     apart = starts[1:] - stops[:-1] > 2
@@ -109,25 +134,45 @@ def _spindles(spectrum: NDArray[np.complex64], valid: Mask, rules: WaveRules) ->
     lengths_s = (stops - starts) / FRAME_HZ
     kept = (lengths_s >= rules.spindle_min_s) & (lengths_s <= rules.spindle_max_s)
     kept &= _all_valid(valid_frames, starts, stops)
-    peaks = [a + sigma[a:b].argmax() for a, b in zip(starts[kept], stops[kept], strict=True)]
-    return np.array(peaks, np.intp) // FRAME_HZ
+    starts, stops = starts[kept], stops[kept]
+    peaks = _peaks(sigma, starts, stops)
+
+    # In deep sleep all but delta is faint, so a ripple on a slow wave passes the tests above.
+    total = broad + _frame_power(spectrum, *DELTA_HZ, valid.size)
+    around = (peaks[:, None] + np.arange(-FRAME_HZ, FRAME_HZ + 1)).clip(0, sigma.size - 1)
+    kept = sigma[around].sum(axis=1) >= rules.spindle_of_total * total[around].sum(axis=1)
+    times_s = np.column_stack([starts, stops - starts, peaks]) / FRAME_HZ
+    return np.column_stack([times_s, np.sqrt(8 * sigma[peaks])])[kept]
 
 
-def _slow_waves(spectrum: NDArray[np.complex64], valid: Mask, rules: WaveRules) -> NDArray[np.intp]:
-    """The second of each slow wave's trough. A wave is a negative half-wave and the next crest."""
+def _slow_waves(spectrum: Spectrum, valid: Mask, rules: WaveRules) -> tuple[Events, Events]:
+    """Those of the lead as it is, and those of its inverse. A wave is a trough and then a crest."""
     band, padded_s = _band(spectrum, 0.2, 1.6, 0.2)
     slow = np.fft.irfft(band, padded_s * SLOW_RATE_HZ, norm="forward")[: valid.size * SLOW_RATE_HZ]
-    falls, rises = runs(slow < 0)
-    starts, middles, stops = falls[:-1], rises[:-1], falls[1:]
-    troughs = np.minimum.reduceat(slow, falls)[:-1]
-    amplitudes = np.maximum.reduceat(slow, falls)[:-1] - troughs
-    negative_s = (middles - starts) / SLOW_RATE_HZ
-    kept = (troughs <= -rules.slow_trough_uv) & (stops - middles <= MAX_CREST_S * SLOW_RATE_HZ)
+    is_negative, sizes = slow < 0, np.abs(slow)
+    crossings = np.append(0, np.flatnonzero(is_negative[1:] != is_negative[:-1]) + 1)
+    heights = np.maximum.reduceat(sizes, crossings)
+    starts, middles, stops = crossings[:-2], crossings[1:-1], crossings[2:]
+    depths, amplitudes = heights[:-2], heights[:-2] + heights[1:-1]
+    trough_s = (middles - starts) / SLOW_RATE_HZ
+    kept = (depths >= rules.slow_trough_uv) & (stops - middles <= MAX_CREST_S * SLOW_RATE_HZ)
     kept &= (amplitudes >= rules.slow_min_uv) & (amplitudes <= rules.slow_max_uv)
-    kept &= (negative_s >= rules.slow_min_s) & (negative_s <= rules.slow_max_s)
+    kept &= (trough_s >= rules.slow_min_s) & (trough_s <= rules.slow_max_s)
     kept &= _all_valid(np.repeat(valid, SLOW_RATE_HZ), starts, stops)
-    lowest = [a + slow[a:b].argmin() for a, b in zip(starts[kept], middles[kept], strict=True)]
-    return np.array(lowest, np.intp) // SLOW_RATE_HZ
+    starts, middles, stops = starts[kept], middles[kept], stops[kept]
+    troughs = _peaks(sizes, starts, middles)
+    times_s = np.column_stack([starts, stops - starts, troughs]) / SLOW_RATE_HZ
+    events = np.column_stack([times_s, amplitudes[kept]])
+    return events[is_negative[starts]], events[~is_negative[starts]]
+
+
+def _peaks(
+    values: NDArray[np.floating], starts: NDArray[np.intp], stops: NDArray[np.intp]
+) -> NDArray[np.intp]:
+    """Where the highest value of each stretch is."""
+    longest = (stops - starts).max(initial=1)
+    places = np.minimum(starts[:, None] + np.arange(longest), stops[:, None] - 1)
+    return starts + values[places].argmax(axis=1)
 
 
 def _all_valid(valid: Mask, starts: NDArray[np.intp], stops: NDArray[np.intp]) -> Mask:

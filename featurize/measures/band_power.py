@@ -1,6 +1,7 @@
 """EEG power in the usual bands, by stage."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,22 +25,27 @@ def band_power_measures(
     usable: Mask | None,
     scoring: Scoring,
     prefix: str,
+    spoilt: Collection[str] = (),
+    has_scale: bool = True,
 ) -> dict[str, float]:
     """Mean power in µV², and as a fraction of all five bands.
 
     power_db: (bins, seconds) in dB re 1 µV²/Hz, at evenly spaced frequencies. usable: (seconds,).
+    A band is NaN if it is `spoilt`, or where one of its bins is.
     """
     means = {period: dict.fromkeys(BANDS_HZ, math.nan) for period in PERIODS}
     if power_db is not None and frequencies_hz is not None and usable is not None:
         flags = periods(scoring, usable.size)
         for band, power_uv2 in _bands(power_db, np.asarray(frequencies_hz), usable).items():
+            if band in spoilt:
+                continue
             for period in PERIODS:
                 chosen = power_uv2[flags[period][usable]]
                 means[period][band] = ratio(chosen.sum(), chosen.size)
     measures = {}
     for period, bands in means.items():
         for band, mean_uv2 in bands.items():
-            measures[f"{prefix}_{band}_{period}_uv2"] = mean_uv2
+            measures[f"{prefix}_{band}_{period}_uv2"] = mean_uv2 if has_scale else math.nan
             measures[f"{prefix}_{band}_{period}_relative"] = ratio(mean_uv2, sum(bands.values()))
     return measures
 

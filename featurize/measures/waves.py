@@ -1,26 +1,38 @@
 """How often spindles and slow waves occur."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sominfer.featurize.detectors.waves import ROWS
 from sominfer.featurize.measures.periods import Mask, periods, ratio
 from sominfer.featurize.scoring import Scoring
 
-WAVES = ("spindles", "slow_waves")
 PERIODS = ("n2", "n3", "n2n3")
 
 
 def wave_measures(
-    counts: NDArray[np.number] | None, usable: Mask | None, scoring: Scoring, prefix: str
+    counts: NDArray[np.number] | None,
+    usable: Mask | None,
+    scoring: Scoring,
+    prefix: str,
+    spoilt: Collection[str] = (),
 ) -> dict[str, float]:
-    """Waves in a usable minute. counts: (2, seconds), of WAVES. usable: (seconds,)."""
-    names = [f"{prefix}_{wave}_{period}_per_min" for wave in WAVES for period in PERIODS]
+    """Waves in a usable minute, but for the `spoilt` ROWS. counts: (2, seconds)."""
+    measures = {
+        f"{prefix}_{wave}_{period}_per_min": math.nan for wave in ROWS for period in PERIODS
+    }
     if counts is None or usable is None:
-        return dict.fromkeys(names, math.nan)
+        return measures
     flags = periods(scoring, usable.size)
     flags["n2n3"] = flags["n2"] | flags["n3"]
-    chosen = [row[flags[period] & usable] for row in counts for period in PERIODS]
-    rates = [ratio(60 * seconds.sum(dtype=np.float64), seconds.size) for seconds in chosen]
-    return dict(zip(names, rates, strict=True))
+    for wave, row in zip(ROWS, counts, strict=True):
+        if wave in spoilt:
+            continue
+        for period in PERIODS:
+            seconds = row[flags[period] & usable]
+            rate = ratio(60 * seconds.sum(dtype=np.float64), seconds.size)
+            measures[f"{prefix}_{wave}_{period}_per_min"] = rate
+    return measures

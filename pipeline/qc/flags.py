@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sominfer.errors import duration, listing
+from sominfer.featurize.detectors import reasons
 from sominfer.featurize.forms import Heart
 from sominfer.featurize.signals import VOLTAGE, SignalKind
 from sominfer.pipeline.cohort.people import copies
@@ -15,7 +16,6 @@ from sominfer.pipeline.store.read import FeatureStore
 
 POOR_FRACTION = 0.8
 RARE_FRACTION = 0.1
-POOR_BEATS = 0.5  # of the lead's usable seconds. A short record loses some at either end
 # An outlier is both this many robust deviations from the median and this many times off, so that
 # a very uniform cohort does not flag trifles.
 DEVIATIONS = 4.0
@@ -77,14 +77,16 @@ def flags_of(store: FeatureStore, sleep: dict[str, Sleep]) -> dict[str, list[str
             others = [other for other in names[:5] if other != name]
             flags[name].append(f"same recording as {listing(others, 3)}")
     for name, entry in entries.items():
-        if entry.flags:
-            flags[name] += entry.flags
+        # How much of a signal is masked, and why, is said below.
+        if own := [flag for flag in entry.flags if not flag.endswith(reasons.MOSTLY_MASKED)]:
+            flags[name] += own
     lengths = {name: float(entry.seconds) for name, entry in entries.items()}
     for name, usual in _outliers(lengths, LENGTH_FACTOR).items():
         flags[name].append(f"lasts {duration(lengths[name])}, against a usual {duration(usual)}")
     found = []
     for role, kind in judged_traces(store).items():
-        found += _of_beats(entries, role) if kind.form.derived else _of_role(entries, role, kind)
+        if not kind.form.derived:
+            found += _of_role(entries, role, kind)
     for name, reason in found + sleep_flags(sleep):
         flags[name].append(reason)
     return dict(sorted(flags.items(), key=lambda item: (-len(item[1]), item[0])))
@@ -113,18 +115,6 @@ def _of_role(entries: dict[str, Entry], role: str, kind: SignalKind) -> list[tup
             own = f"{role} has an amplitude of {amplitudes[name]:,.4g} µV"
             reason = f"{own}, against a usual {usual:,.4g}"
             found.append((name, reason))
-    return found
-
-
-def _of_beats(entries: dict[str, Entry], trace: str) -> list[tuple[str, str]]:
-    """What is wrong with the lead itself is said of its spectrogram."""
-    found = []
-    for name, entry in entries.items():
-        if lost_s := entry.masked_s.get(trace, {}).get("no normal beat"):
-            fraction = lost_s / (lost_s + entry.usable[trace] * entry.seconds)
-            if fraction > POOR_BEATS:
-                what = f'"{entry.labels[trace]}" has no normal beats for {fraction:.0%} of the time'
-                found.append((name, f"{what}: noise, an arrhythmia or no ECG"))
     return found
 
 

@@ -131,6 +131,7 @@ def _spectrogram(
     image = _means(np.where(mask, power_db, 0)) / np.where(fraction > 0, fraction, np.nan)
     low, high = np.nanpercentile(image, (2, 99.5)) if mask.any() else (0, 1)
     extent = (0, end, band.low_hz - band.step_hz / 2, band.high_hz + band.step_hz / 2)
+    ax.set_facecolor((_MASKED, 0.6))  # shows through the bins that a slow lead lacks
     drawn = ax.imshow(image, extent=extent, origin="lower", aspect="auto", vmin=low, vmax=high)
     ax.figure.colorbar(drawn, cax=ax.inset_axes((1.008, 0, 0.012, 1)), label="dB")
 

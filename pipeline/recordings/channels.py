@@ -16,6 +16,7 @@ from sominfer.featurize.signals import VOLTAGE, Role, SignalKind
 from sominfer.pipeline.recordings.lookalikes import lookalike_warnings, roles_like
 from sominfer.pipeline.recordings.units import (
     SATURATION_UNITS,
+    Scale,
     microvolts,
     scale_to_microvolts,
     scale_to_percent,
@@ -112,6 +113,7 @@ class Pick:
     rate_hz: float
     unit: str
     warnings: tuple[str, ...]  # what was ambiguous or assumed
+    faults: tuple[str, ...]  # the reasons to flag it
 
 
 @dataclass(frozen=True)
@@ -153,10 +155,11 @@ def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> M
         if faults:
             match.refused[role] = " ".join(dict.fromkeys(faults))
         if picks:
-            # A voltage of known scale is better than one whose scale is assumed.
+            # A lead that gives every bin is better, and then one whose scale is known.
             doubtful = {i for i, channel in enumerate(header) if not channel.calibrated}
             last = doubtful if kind.unit == VOLTAGE and not any(x.unit for x in leads) else set()
             ranked = sorted(picks.values(), key=lambda pick: not last.isdisjoint(pick.indices))
+            ranked.sort(key=lambda pick: pick.rate_hz < kind.form.full_hz)
             match.candidates[role] = tuple(ranked)
         elif leads:
             absent = f'no channel for "{role}". Looked for: {listing(leads)}.'
@@ -250,21 +253,27 @@ def _pick(
                 f"it is sampled at {rate_hz:g} Hz, and the features need {least_hz:g} to "
                 f"{MAX_RATE_HZ} Hz. Name another lead, or change the features"
             )
-        weights, offset = [], 0.0
-        for part, sign in zip(parts, (-1, 1) if lead.invert else (1, -1), strict=False):
-            if kind.unit == VOLTAGE:
-                scale, assumed = scale_to_microvolts(part, lead.unit, role)
-            elif kind.unit == "%":
-                scale, assumed = scale_to_percent(part, lead.unit, role)
-            elif kind.unit:
-                scale, assumed = 1.0, ""
-            else:  # scaled night by night, so a unit matters only in a derivation
-                stated = stated_microvolts(lead.unit) if lead.unit else microvolts(part.unit)
-                scale, assumed = stated or 1.0, ""
-            offset += sign * scale * part.offset
-            weights.append(sign * scale * part.gain)
-            warnings += (assumed,) if assumed else ()
+        scales = [_scale(part, lead, role, kind) for part in parts]
     except ValueError as cause:
         raise ValueError(f'"{label}" cannot be the {role}: {cause}.') from None
+    signs = (-1, 1) if lead.invert else (1, -1)
+    weights, offset = [], 0.0
+    for part, scale, sign in zip(parts, scales, signs, strict=False):
+        weights.append(sign * scale.factor * part.gain)
+        offset += sign * scale.factor * part.offset
+    warnings += tuple(scale.warning for scale in scales if scale.warning)
+    faults = tuple(scale.fault for scale in scales if scale.fault)
     unit = lead.unit or parts[0].unit
-    return Pick(label, indices, tuple(weights), offset, rate_hz, unit, warnings)
+    return Pick(label, indices, tuple(weights), offset, rate_hz, unit, warnings, faults)
+
+
+def _scale(channel: Channel, lead: Lead, role: str, kind: SignalKind) -> Scale:
+    if kind.unit == VOLTAGE:
+        return scale_to_microvolts(channel, lead.unit, role)
+    if kind.unit == "%":
+        return scale_to_percent(channel, lead.unit, role)
+    if kind.unit:
+        return Scale(1.0)
+    # It is scaled night by night, so a unit matters only in a derivation.
+    stated = stated_microvolts(lead.unit) if lead.unit else microvolts(channel.unit)
+    return Scale(stated or 1.0)

@@ -30,7 +30,7 @@ class EdfRecording(Recording):
             # Found now, so that `check` refuses records out of order as `ingest` does.
             self._runs = self._find_runs(file) if paused_s else None
         self.channels, self.warnings = header.layout.channels, header.warnings
-        self.start = header.start
+        self.start, self.flags = header.start, header.flags
         self.annotated = ((path, 0.0),) if header.layout.clock else ()
         self.duration_s = header.records * header.layout.record_s + exact(paused_s)
         check_limits(self.name, self.duration_s, len(self.channels))

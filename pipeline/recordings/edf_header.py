@@ -11,6 +11,8 @@ from itertools import accumulate
 from typing import BinaryIO
 
 from sominfer.errors import SominferError
+from sominfer.featurize.detectors import reasons
+from sominfer.featurize.flags import Flag
 from sominfer.featurize.recording import (
     MAX_SECONDS,
     AnnotationsOnly,
@@ -49,6 +51,7 @@ class Header:
     discontinuous: bool
     warnings: tuple[str, ...]
     start: datetime | None  # of the first record
+    flags: tuple[Flag, ...]
 
 
 def read_header(file: BinaryIO, name: str) -> Header:
@@ -58,8 +61,7 @@ def read_header(file: BinaryIO, name: str) -> Header:
     if not size:
         raise SominferError(f"the file is empty. {AGAIN}", file=name)
     if not is_bdf and _text(fixed[:8]) != "0":
-        start = fixed[:24].decode("ascii", "replace")
-        raise SominferError(f"not an EDF or BDF file: it starts with {start!a}. {AGAIN}", file=name)
+        raise SominferError(f"not an EDF or BDF file, by its first bytes. {AGAIN}", file=name)
     try:
         count = _whole(fixed[252:256], "number of signals", least=1)
         check_limits(name, 0, count)
@@ -67,7 +69,7 @@ def read_header(file: BinaryIO, name: str) -> Header:
         if size < data_start:
             raise SominferError(f"the file ends inside its header. {AGAIN}", file=name)
         if _whole(fixed[184:192], "header length") != data_start:
-            raise ValueError(f"its length is given as {_text(fixed[184:192])}, not {data_start}")
+            raise ValueError(f"its length is not given as {data_start}")
         layout = _layout(file.read(256 * count), fixed[244:252], 3 if is_bdf else 2)
         claimed = _whole(fixed[236:244].strip() or b"-1", "number of records", least=-1)
     except SominferError:
@@ -90,7 +92,8 @@ def read_header(file: BinaryIO, name: str) -> Header:
             file=name,
         )
     records, warnings = _records(name, claimed, held)
-    return Header(layout, data_start, records, fixed[195:197] == b"+D", warnings, began)
+    flags = (Flag("recording", reasons.UNCOUNTED_RECORDS),) if held - records > _slack(held) else ()
+    return Header(layout, data_start, records, fixed[195:197] == b"+D", warnings, began, flags)
 
 
 def _start(file: BinaryIO, fixed: bytes, layout: Layout, data_start: int) -> datetime | None:
@@ -110,13 +113,18 @@ def _records(name: str, claimed: int, held: int) -> tuple[int, tuple[str, ...]]:
     if claimed <= 0 or claimed == held:
         return held, ()
     counts = f"the header counts {claimed:,} records and the file holds {held:,}"
-    if claimed - held > max(1, claimed // 100):
+    if claimed - held > _slack(claimed):
         raise SominferError(
             f"cut short: {counts}. {AGAIN} "
             "To use what there is, set the header's number of records to -1.",
             file=name,
         )
     return min(claimed, held), (f"{counts}; the first {min(claimed, held):,} are used.",)
+
+
+def _slack(records: int) -> int:
+    """So few records more or fewer change no measure."""
+    return max(1, records // 100)
 
 
 @lru_cache(maxsize=64)
@@ -178,12 +186,13 @@ def _number(field: bytes, what: str) -> float:
     except ValueError:
         value = math.nan
     if not abs(value) < 1e12:
-        raise ValueError(f"the {what} is {_text(field)!r}")
+        # The field is not quoted: in a header that has slipped, it may hold a name or a date.
+        raise ValueError(f"the {what} is not a number")
     return value
 
 
 def _whole(field: bytes, what: str, least: int = 0) -> int:
     value = _number(field, what)
     if value < least or not value.is_integer():
-        raise ValueError(f"the {what} is {_text(field)!r}")
+        raise ValueError(f"the {what} is not a whole number of {least} or more")
     return int(value)

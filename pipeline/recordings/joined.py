@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from sominfer.errors import SominferError, duration, listing
+from sominfer.featurize.detectors import reasons
+from sominfer.featurize.flags import Flag
 from sominfer.featurize.recording import Channel, Recording, Samples, check_limits, sample_at
 from sominfer.pipeline.recordings.clock import DAY_S, are_dated, offsets_s, seconds_between
 from sominfer.pipeline.recordings.parts import BOOKKEEPING, ROUNDING_S
@@ -62,6 +64,9 @@ class JoinedRecording(Recording):
     ) -> None:
         placed = _place(parts)
         warnings = _check_span(placed)
+        flags = [flag for part in parts for flag in part.flags]
+        if warnings:
+            flags.append(Flag("recording", reasons.LONG_GAP))
         first = placed[0][1]
         self.name, self.start = first.name, first.start
         self.duration_s = max(offset_s + part.duration_s for offset_s, part in placed)
@@ -87,7 +92,8 @@ class JoinedRecording(Recording):
                 self.annotated += ((file, _sidecar_offset_s(self.start, start)),)
             else:
                 warnings.append(f"{file.name} is left out: its start time is not known.")
-        self.warnings = tuple(warnings)
+                flags.append(Flag("events", reasons.UNPLACED_ANNOTATIONS))
+        self.warnings, self.flags = tuple(warnings), tuple(flags)
 
     def read(self, indices: Sequence[int], start_s: int, stop_s: int) -> list[Samples]:
         # Clipping is judged over a run of seconds, which must not depend on where a block ends.
@@ -213,7 +219,8 @@ def _join(pieces: list[_Piece]) -> tuple[Channel, list[_Piece]]:
         # Half a step inwards, so that rounding cannot bring a clipped sample back into range.
         inset = step / 2 if len(set(ranges)) > 1 else 0
         rails = min(low for low, _ in ranges) + inset, max(high for _, high in ranges) - inset
-    return replace(first, rails=rails, step=step), scaled
+    calibrated = all(piece.channel.calibrated for piece in pieces)
+    return replace(first, rails=rails, step=step, calibrated=calibrated), scaled
 
 
 def _mismatch(first: _Piece, piece: _Piece) -> str | None:

@@ -86,8 +86,12 @@ def open_with_mne(path: Path) -> MneRecording:
 
 
 def _refused(name: object, error: Exception) -> SominferError:
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    # MNE's own message may quote a header's names and dates, and a store keeps this one.
+    cause = type(error).__name__
+    if isinstance(error, OSError) and error.filename:
+        cause = f"{error.filename}: {error.strerror}"
     return SominferError(
-        f"MNE cannot read it as a recording ({cause}). Check the file, or export it as EDF.",
+        f"MNE cannot read it as a recording ({cause}). Open it with mne.io.read_raw to see why, "
+        "or export it as EDF.",
         file=name,
     )

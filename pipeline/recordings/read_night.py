@@ -1,22 +1,24 @@
 """From one recording to its features. Ingest and inference share this, so they always agree."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.builders import Trace
+from sominfer.featurize.detectors import reasons
 from sominfer.featurize.extract import extract
+from sominfer.featurize.flags import Flag
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Recording
 from sominfer.featurize.signals import VOLTAGE, SignalKind
 from sominfer.pipeline.recordings.channels import Channels, Match, Pick, match_channels
+from sominfer.pipeline.recordings.flags import CPAP, LIVE_FRACTION, is_split_night, role_flags
 from sominfer.pipeline.recordings.formats import unreadable
 
-# A lead that is usable for less than the first fraction gives way to one with at least the second.
-DEAD_FRACTION, LIVE_FRACTION = 0.1, 0.5
+DEAD_FRACTION = 0.1  # a lead that is usable for less gives way to one that is mostly usable
 MOST_STAND_INS = 3
 
 
@@ -68,8 +70,13 @@ def extract_night(
     warnings = [*recording.warnings, *match.refused.values(), *match.unused]
     # A role is judged by the first trace that is made from it.
     judged = {role: _trace_of(role, recipe) for role in picks}
+    flags = [*recording.flags]
+    for role in match.refused:
+        flags.append(Flag(role, reasons.STAND_IN if role in picks else reasons.REFUSED))
+    cpap_picks = match_channels(recording.channels, Channels(), CPAP).picks
     try:
-        traces = _traces(recording, picks, recipe)
+        traces = _traces(recording, picks | cpap_picks, recipe.joined([CPAP]))
+        cpap = {name: traces.pop(name) for name in cpap_picks}
         for role, name in judged.items():
             if traces[name].usable.mean() >= DEAD_FRACTION:
                 continue
@@ -80,7 +87,9 @@ def extract_night(
                     warnings.append(f'{verdict}, so "{pick.label}" is used.')
                     traces = {n: t for n, t in traces.items() if recipe.role_of(n) != role} | others
                     picks[role] = pick
+                    flags.append(Flag(role, reasons.STAND_IN))
                     break
+        flags += role_flags(recording, recipe, picks, traces)
     except OSError as error:
         raise unreadable(recording.name, error) from None
     traces = {name: traces[name] for name in recipe.traces if name in traces}
@@ -92,6 +101,18 @@ def extract_night(
         # An oximeter's code for a drop-out may lie anywhere.
         if traces[name].beyond_range_s and recipe.traces[name].unit != "%"
     ]
+    warnings += [
+        f'"{picks[role].label}": {reason}. State its true unit under channels.{role} in the cohort '
+        "YAML, such as `unit: 10 uV`."
+        for role, reason in flags
+        if reason in (reasons.TOO_LARGE, reasons.TOO_SMALL)
+    ]
+    if split := [cpap_picks[name].label for name in cpap if is_split_night(traces, cpap[name])]:
+        flags.append(Flag("recording", reasons.SPLIT_NIGHT))
+        warnings.append(
+            f'"{split[0]}" shows CPAP for only part of the night, so its measures mix treated and '
+            "untreated sleep. Give lights that enclose one part, to measure that alone."
+        )
     poor = [
         _verdict(name, recipe.traces[name], picks[role], traces[name]) + "."
         for role, name in judged.items()
@@ -105,9 +126,9 @@ def extract_night(
             file=recording.name,
         )
     by_trace = {name: picks[recipe.role_of(name)] for name in traces}
-    return Extracted(
-        _assemble(recording.seconds, traces, recipe), by_trace, traces, warnings + poor
-    )
+    night = _assemble(recording.seconds, traces, recipe)
+    night = replace(night, signal_flags=tuple(dict.fromkeys(flags)))
+    return Extracted(night, by_trace, traces, warnings + poor)
 
 
 def _trace_of(role: str, recipe: Recipe) -> str:

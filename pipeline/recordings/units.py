@@ -1,7 +1,9 @@
 """Units of voltage and of oxygen saturation, as headers spell them."""
 
 import re
+from typing import NamedTuple
 
+from sominfer.featurize.detectors import reasons
 from sominfer.featurize.recording import Channel
 
 SATURATION_UNITS = {"%": 1.0, "fraction": 100.0}
@@ -10,6 +12,14 @@ NO_VALUE = "NV"  # in capitals, it is how some exporters leave a unit blank
 _PREFIXES = {"": 1e6, "m": 1e3, "milli": 1e3, "n": 1e-3, "nano": 1e-3}
 _PREFIXES |= dict.fromkeys(("u", "μ", "micro", "mc", "\x83\xca".casefold()), 1.0)
 _VOLTAGE = re.compile(r"(.*?)v(?:o|ol|olt|olts)?")  # an EDF header cuts "microvolt" short
+
+
+class Scale(NamedTuple):
+    """If the factor is assumed, a warning says so. If it may be wrong, there is a fault too."""
+
+    factor: float
+    warning: str = ""
+    fault: str = ""
 
 
 def microvolts(unit: str) -> float | None:
@@ -25,16 +35,17 @@ def stated_microvolts(unit: str) -> float | None:
     return (float(found[1] or 1) * scale or None) if found and scale else None
 
 
-def scale_to_microvolts(channel: Channel, override: str | None, role: str) -> tuple[float, str]:
-    """The factor to µV, and a warning if it was assumed. Raises ValueError if it is unknown."""
+def scale_to_microvolts(channel: Channel, override: str | None, role: str) -> Scale:
+    """Raises ValueError if it is unknown."""
     scale = stated_microvolts(override) if override else microvolts(channel.unit)
     if scale and (override or channel.calibrated):
-        return scale, ""
+        return Scale(scale)
     if scale:
-        return scale, (
+        warning = (
             f'"{channel.label}" has no gain, so 200 counts are taken as 1 {channel.unit}, which is '
             f"WFDB's default. {_remedy(channel, role, channel.unit)}."
         )
+        return Scale(scale, warning, reasons.DEFAULT_GAIN)
     reach = abs(channel.gain) * (channel.rails[1] - channel.rails[0]) / 2 if channel.rails else 0
     remedy = _remedy(channel, role, "mV" if 0 < reach < 50 else "uV")
     unit = override or channel.unit
@@ -47,30 +58,32 @@ def scale_to_microvolts(channel: Channel, override: str | None, role: str) -> tu
         # Amplifiers' ranges span less than a factor of 1000, so at most one unit fits.
         for guess in ("uV", "mV", "V", *(["nV"] if unit else [])):
             if (scale := microvolts(guess)) and least_uv <= reach * scale <= 100 * least_uv:
-                return scale, (
+                warning = (
                     f'"{channel.label}" {lacks}. It is taken as {guess}, because its range is '
                     f"±{reach:g}. {_remedy(channel, role, guess)}."
                 )
+                return Scale(scale, warning, reasons.GUESSED_UNIT)
     raise ValueError(
         f"it {lacks}, and its range suggests none. {remedy}. For another scale, write what a "
         "value of 1 stands for, such as `unit: 100 uV`"
     )
 
 
-def scale_to_percent(channel: Channel, override: str | None, role: str) -> tuple[float, str]:
+def scale_to_percent(channel: Channel, override: str | None, role: str) -> Scale:
     """The same for a saturation. Exporters give it any unit, so its range is what counts."""
     if override in SATURATION_UNITS:
-        return SATURATION_UNITS[override], ""
+        return Scale(SATURATION_UNITS[override])
     if override or channel.unit.casefold() in ("bpm", "/min", "1/min", "mmhg", "kpa"):
         remedy = _remedy(channel, role, '"%"')
         raise ValueError(f'its unit, "{override or channel.unit}", is not % or fraction. {remedy}')
     top = max(rail * channel.gain + channel.offset for rail in channel.rails or (100,))
     if channel.rails and 0.9 <= top <= 1.3:
-        return 100.0, (
+        warning = (
             f'"{channel.label}" is taken as a fraction, because its range ends at {top:g}. '
             f"{_remedy(channel, role, 'fraction')}."
         )
-    return 1.0, ""
+        return Scale(100.0, warning)
+    return Scale(1.0)
 
 
 def _remedy(channel: Channel, role: str, unit: str) -> str:

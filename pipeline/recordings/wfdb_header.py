@@ -73,7 +73,7 @@ class Header:
 
 def read_header(path: Path) -> Header:
     lines = _lines(path)
-    record = _parse(_RECORD, lines[0] if lines else "", path)
+    record = _parse(_RECORD, lines[0] if lines else "", "its first line", path)
     rate_hz = float(record["rate"] or 250)
     if not 1e-6 <= rate_hz < 1e9:
         raise _damaged(path, f"the sampling rate is {record['rate']}")
@@ -87,9 +87,13 @@ def read_header(path: Path) -> Header:
     signals: list[Signal] = []
     segments: list[tuple[str, int]] = []
     if record["segments"]:
-        segments = [(p[1], int(p[2])) for p in (_parse(_SEGMENT, x, path) for x in announced)]
+        for number, line in enumerate(announced, 1):
+            name, length = _parse(_SEGMENT, line, f"the line of segment {number}", path).groups()
+            segments.append((name, int(length)))
     else:
-        signals = [_signal(_parse(_SIGNAL, line, path), frame_hz) for line in announced]
+        for number, line in enumerate(announced, 1):
+            fields = _parse(_SIGNAL, line, f"the line of signal {number}", path)
+            signals.append(_signal(fields, frame_hz))
         signals += _interleaved(path, frames, signals, further, frame_hz)
     used, has = len(signals or segments), len(lines) - 1
     doubts = (f"the header announces {count} lines and has {has}; {used} are used.",)
@@ -167,10 +171,11 @@ def _signal(line: re.Match[str], frame_hz: Fraction) -> Signal:
     )
 
 
-def _parse(pattern: re.Pattern[str], line: str, path: Path) -> re.Match[str]:
+def _parse(pattern: re.Pattern[str], line: str, what: str, path: Path) -> re.Match[str]:
     if len(line) < 1000 and (found := pattern.fullmatch(line)):
         return found
-    raise _damaged(path, f"it has the line {line[:60]!a}")
+    # The line is not quoted, as it may hold a date or a comment that lacks its "#".
+    raise _damaged(path, f"{what} cannot be read")
 
 
 def _damaged(path: Path, cause: str) -> SominferError:

@@ -33,7 +33,8 @@ def pad(
     """Stack nights, padded with masked zeros to a whole number of patches.
 
     Every modality in `shapes` is in the result, even if no night has it, so that every step uses
-    the same weights. None is a row without a recording.
+    the same weights. None is a row without a recording. A mask cannot hide single bins, so a
+    spectrogram that lacks some counts as absent.
     """
     seconds = padded_seconds(max((night.seconds for night in nights if night), default=0))
     signals = {}
@@ -47,7 +48,7 @@ def pad(
         mask = torch.zeros((len(nights), mask_rows, seconds), dtype=torch.bool, pin_memory=pinned)
         for night, values, usable in zip(nights, data.numpy(), mask.numpy(), strict=True):
             end = 0
-            if night and name in night.signals:
+            if night and name in night.signals and night.has_every_bin(name):
                 end = rate * night.seconds
                 values[:, :end] = night.signals[name]
                 usable[:, : night.seconds] = night.masks[name]

@@ -16,6 +16,7 @@ BAND_EDGES_HZ = (0, 2, 4, 8, 11, 16, 24, 48, math.inf)
 SPECTRUM_BINS = 32
 ENVELOPE_S = 5
 RATE_S = 31
+USUAL_EXPONENT = 1.7  # a sleeping EEG's power falls about as 1/f to this
 NEPERS_PER_DB = math.log(10) / 10
 
 
@@ -37,6 +38,17 @@ def spectrum_rows(input: SignalInput) -> list[slice]:
     """A spectrogram's rows in at most SPECTRUM_BINS runs."""
     step = math.ceil(input.shape.rows / SPECTRUM_BINS)
     return [slice(row, row + step) for row in range(0, input.shape.rows, step)]
+
+
+def gain_of(spectrum: Floats, input: SignalInput) -> np.float32:
+    """The mean of a log spectrum, (bins,), which an amplifier's gain shifts.
+
+    A slow lead has only the low, strong bins. Its mean is corrected by the usual slope, so that
+    its bands stay comparable with those of other nights.
+    """
+    known = ~np.isnan(spectrum)
+    usual = -USUAL_EXPONENT * np.log(input.frequencies_hz)
+    return spectrum[known].mean() + np.float32(usual.mean() - usual[known].mean())
 
 
 def as_float32(values: NDArray[np.float16]) -> Floats:

@@ -28,8 +28,9 @@ SEEDS = np.array(
 def find_states(bands: Floats) -> Stages:
     """A state for each second, from the log power in the EEG's bands (bands, seconds)."""
     bands = bands[: SEEDS.shape[1]]
+    bands = bands[~np.isnan(bands).all(axis=1)]  # a slow lead lacks the highest
     epochs = mean_of(in_blocks(bands, EPOCH_S), EPOCH_S // 3)
-    known = ~np.isnan(epochs[0])
+    known = np.isnan(epochs).sum(axis=0) < len(bands)
     states = np.full(len(known), Stage.UNSCORED, np.int8)
     if np.count_nonzero(known) >= LEAST_EPOCHS:
         points = (epochs - quantiles_of(epochs, (0.5,)).T).T[known]

@@ -17,6 +17,7 @@ from sominfer.models.summaries.series import (
     NEPERS_PER_DB,
     Floats,
     as_float32,
+    gain_of,
     in_blocks,
     mean_of,
     quantiles_of,
@@ -229,7 +230,7 @@ class _Night:
             if input.view == "spectrogram":
                 mean = values @ (usable[0] * np.float32(NEPERS_PER_DB / usable.sum()))
                 # An amplifier's gain moves one summary, the last of the spectrum, and no other.
-                gain = mean.mean()
+                gain = gain_of(mean, input)
                 self.series[name] -= gain
                 runs = [mean[run].mean() - gain for run in spectrum_rows(input)]
                 self._spectra[name] = np.array([*runs, gain])

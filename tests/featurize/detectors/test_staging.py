@@ -23,7 +23,7 @@ def test_a_short_flat_or_masked_lead_is_unscored(seconds, uv, usable):
 
 
 @pytest.mark.slow
-def test_stages_of_a_real_night_agree_with_its_scorer(shared):
+def test_stages_of_a_real_night_agree_with_its_scorer_at_any_scale_and_polarity(shared):
     import edfio
     from sklearn.metrics import cohen_kappa_score
 
@@ -37,4 +37,8 @@ def test_stages_of_a_real_night_agree_with_its_scorer(shared):
     assert (stages[~usable] == Stage.UNSCORED).all()
     kappa = cohen_kappa_score(scored, stages[usable][::30])
     print(f"kappa {kappa:.3f}")
-    assert kappa >= 0.6
+    assert kappa >= 0.78
+    assert (staging.stage_night(-eeg, None, None, usable) == stages).all()
+    for gain in (0.1, 10):
+        rescaled = staging.stage_night(gain * eeg, None, None, usable)
+        assert cohen_kappa_score(scored, rescaled[usable][::30]) >= 0.78

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sominfer.featurize.detectors.waves import count_waves
+from sominfer.featurize.detectors.waves import count_waves, find_waves
 from sominfer.featurize.rules import WaveRules
 
 SECONDS = 1250  # three chunks
@@ -47,6 +47,16 @@ def test_each_planted_spindle_is_counted_once_in_its_second(hz):
 
 def test_each_planted_slow_wave_is_counted_once_in_its_second():
     assert found(planted(slow_wave())) == [[], AT_S]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_each_wave_is_an_event_with_its_onset_and_duration(sign):
+    eeg = planted(burst(), [100, 569]) + planted(slow_wave(), [30, 570]) - background_uv()
+    spindles, slow_waves = find_waves(sign * eeg, np.ones(SECONDS, bool), WaveRules())
+    np.testing.assert_allclose([spindles[:, 3], slow_waves[:, 3]], [[50] * 2, [160] * 2], rtol=0.3)
+    spindles, slow_waves = spindles[:, :3], slow_waves[:, :3]
+    np.testing.assert_allclose(spindles, [[100, 1, 100.5], [569, 1, 569.5]], atol=0.25)
+    np.testing.assert_allclose(slow_waves, [[30.2, 1.2, 30.5], [570.2, 1.2, 570.5]], atol=0.3)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_faults_of_the_further_signals_and_the_hypnogram_are_flagged_once_each(t
     table = pd.read_csv(tmp_path / "qc/qc.csv", index_col="id")
     assert table["flags"].dropna().to_dict() == {
         "off": "spo2 is 50% masked, mostly drop-out",
-        "noise": '"ECG" has no normal beats for 100% of the time: noise, an arrhythmia or no ECG',
+        "noise": "ecg: most of it has no normal beats",
         "bare": "no hypnogram",
         "holes": "50% of its sleep window is unscored",
     }
