@@ -31,7 +31,7 @@ from sominfer.tables.table_format import Pattern, TableFormat
 if TYPE_CHECKING:
     from sominfer.pipeline.store.read import FeatureStore
 
-_BY_ROW = ("ids", "set_aside", "cohort_of", "persons", "people", "people_by_id", "lights")
+_BY_ROW = ("ids", "set_aside", "cohort_of", "persons", "people", "lights")
 
 
 class CohortRecord(Settings):
@@ -154,7 +154,6 @@ class Dataset:
         qualified = np.where(homes > 1, self.populations + ": " + self.persons, self.persons)
         contents = [entry and entry.signal_hash for entry in self.entries]
         self.people = np.array(merge_people(qualified.tolist(), contents), dtype=object)
-        self.people_by_id = self.people  # before any are joined for their equal values
         self.lights = np.full((len(table), 2), np.nan)
         for cohort, record in enumerate(self.cohorts):
             own = self.cohort_of == cohort
@@ -222,10 +221,8 @@ class Dataset:
         cells = pd.util.hash_pandas_object(self.table.astype(str), index=False).to_numpy()
         hashes = {
             "table": _digest([*self.table.columns, cells.tobytes().hex()]),
-            "people": _digest(self.people_by_id),
+            "people": _digest(self.people),
         }
-        if (self.people != self.people_by_id).any():
-            hashes["copies"] = _digest(self.people)
         if self._stores:
             hashes["signals"] = _digest([*(s.fingerprint for s in self._stores), *self.ids])
         return hashes

@@ -49,8 +49,9 @@ class Cells:
     def words(self) -> Objects:
         """Each cell that is no number, in one spelling. "" elsewhere."""
         words = np.full(len(self.series), "", object)
-        is_text = np.isnan(self.numbers) & self.series.notna().to_numpy()
-        words[is_text] = [plain_text(str(cell)) for cell in self.series[is_text]]
+        is_text = np.isnan(self.numbers) & pd.notna(self.series.array)
+        if is_text.any():
+            words[is_text] = [plain_text(str(cell)) for cell in self.series[is_text]]
         return words
 
     @cached_property

@@ -64,8 +64,8 @@ def _missing_codes(cells: Cells, column: Column, levels: Collection[float | str]
     if quantity and quantity.high < np.inf:
         highest = max(highest, quantity.high)
     far = (cells.numbers < lowest) | (cells.numbers > highest)
-    coded_words = np.isin(cells.words, list(WORD_CODES.difference(levels)))
-    return coded_words | (far & np.isin(cells.numbers, NUMBER_CODES))
+    words = WORD_CODES.intersection(cells.words).difference(levels)
+    return np.isin(cells.words, list(words)) | (far & np.isin(cells.numbers, NUMBER_CODES))
 
 
 def _respelt(cells: Cells, levels: dict[float | str, object]) -> pd.Series:

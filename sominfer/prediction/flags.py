@@ -1,7 +1,7 @@
 """What each row's answers rest on, and each reason to doubt them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from fractions import Fraction
 
 import numpy as np
@@ -12,7 +12,6 @@ from sominfer.featurize.flags import Flag
 from sominfer.featurize.night import Night
 from sominfer.featurize.recording import Channel
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.pipeline.cohort.lights import lights_columns
 from sominfer.pipeline.recordings.channels import Channels, match_channels
 from sominfer.pipeline.values.cells import Cells, Floats, Mask
 from sominfer.pipeline.values.codings import CHANCE, UNIT_RATIO
@@ -64,7 +63,7 @@ class Review:
             # A saturation, heartbeats or spindles that are far out are a disease, and no fault.
             if name in model.recipe.sources and model.recipe.signals[name].unit != "%":
                 flags.append(Flag(name, "it is unlike the training nights'"))
-        subjects = {*model.modalities, *model.traces}
+        subjects = {"recording", *model.modalities, *model.roles}
         if model.reads_scoring:
             subjects.update(_OF_SCORING)
             if night.scoring.stages is not None:
@@ -90,11 +89,11 @@ class Review:
             if not was_named and "eeg" not in match_channels(header, model.leads).candidates:
                 self.flags[row].append(Flag("eeg", "it is not a lead that training had"))
 
-    def add_facts(self, cells: pd.DataFrame, targets: Collection[str]) -> None:
-        """`cells` is the table before its levels were translated."""
+    def add_facts(self, asked: pd.DataFrame, targets: Collection[str]) -> None:
+        """`asked` is the table before its levels were translated."""
         schema, table = self._model.schema, self._data.table
         for name, column in schema.columns.items():
-            if name in targets or not set(column.headers).intersection(table):
+            if name in targets or column.headers[0] not in table:
                 continue
             if column.survival:
                 used = ~np.isnan(column.survival.codes(table, self._data.origin))
@@ -102,23 +101,13 @@ class Review:
                 used = self._add_values(column, Cells(table[name]))
             for row in np.flatnonzero(used):
                 self.given[row].append(name)
-            empty = np.ones(len(table), np.bool_)
-            for header in filter(cells.__contains__, column.headers):
-                own = Cells(cells[header])
-                self._flag_cells(own, own.filled & ~used, "is taken as unknown")
-                empty &= ~own.filled
+            if used.all():
+                continue
+            for header in column.headers:
+                cells = Cells(asked[header])
+                self._flag_cells(cells, cells.filled & ~used, "is taken as unknown")
             if name not in schema.names:
-                self.flag(empty, name, "this covariate is not given")
-
-    def add_lights(self) -> None:
-        """Flag a time of lights in the table that could not be placed in the recording."""
-        data = self._data
-        for how in self._model.record.formats if self._model.window == "sleep" else ():
-            for end, header in enumerate(lights_columns(data.table, how)):
-                if header:
-                    cells = Cells(data.table[header])
-                    unused = cells.filled & np.isnan(data.lights[:, end]) & (data.seconds > 0)
-                    self._flag_cells(cells, unused, "does not fit the recording, and is not used")
+                self.flag(~cells.filled, name, "this covariate is not given")
 
     def _add_values(self, column: Column, cells: Cells) -> Mask:
         """Returns the rows whose cell the network reads."""
@@ -135,18 +124,18 @@ class Review:
 
     def _flag_cells(self, cells: Cells, rows: Mask, reason: str) -> None:
         for row in np.flatnonzero(rows):
-            self.flags[row].append(
-                Flag(cells.name, f"{cell_text(cells.series.iloc[row])} {reason}")
-            )
+            cell = cell_text(cells.series.iloc[row])
+            self.flags[row].append(Flag(cells.name, f"{cell} {reason}"))
 
     def add_answers(self, answers: Mapping[str, Answer], table: pd.DataFrame) -> None:
         for name, answer in answers.items():
             if answer.rough is not None:
                 self.flag(answer.rough, "answers", "few draws fit the known facts")
-            # Training now refuses such a horizon, but a model of 0.2.0 may have one.
+            # Training refuses such a horizon, but a model of 0.2.0, with no `coding`, may have one.
             survival = self._model.schema.columns[name].survival
-            for horizon in survival.horizons if survival and not survival.coding else ():
-                if survival and horizon > survival.knots[-1]:
+            if survival and not survival.coding:
+                late = [horizon for horizon in survival.horizons if horizon > survival.knots[-1]]
+                for horizon in late:
                     asked = table[f"{name}_{horizon_name(horizon)}"].notna().to_numpy()
                     self.flag(asked, name, f"{horizon:g} is past the training rows' follow-up")
 
@@ -163,7 +152,7 @@ class Review:
 
 def _gaps(model: Model, night: Night) -> Iterator[Flag]:
     for name in model.recipe.sources:
-        traces: Sequence[str] = model.recipe.signals[name].traces
+        traces = model.recipe.signals[name].traces
         masks = night.masks.get(name, np.zeros((len(traces), 1)))
         for trace, fraction in zip(traces, masks.mean(1), strict=True):
             if trace not in model.traces:
@@ -192,8 +181,8 @@ def in_another_unit(column: Column, numbers: Floats) -> bool:
 
     Pounds and kilograms overlap, so that a single number often cannot tell.
     """
-    numbers = numbers[numbers > 0]
-    if not len(numbers):
+    numbers = numbers[~np.isnan(numbers)]
+    if not len(numbers) or np.median(numbers) <= 0:
         return False
     median = np.median(numbers, keepdims=True)
     quantity = quantity_of(column.name)

@@ -1,5 +1,6 @@
 """A trained model: its network, its schema and its recipe, and the questions that it answers."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from sominfer.errors import SominferError, choices, listing, warn
+from sominfer.errors import SominferError, SominferWarning, choices, listing, warn
 from sominfer.featurize.forms import Heart, Spectrogram
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
@@ -112,6 +113,11 @@ class Model:
         seen = self.record.traces
         return [trace for trace in self.recipe.traces if seen is None or trace in seen]
 
+    @property
+    def roles(self) -> list[str]:
+        """The channels that those traces are made from."""
+        return list(dict.fromkeys(map(self.recipe.role_of, self.traces)))
+
     @cached_property
     def leads(self) -> Channels:
         """For each role of the training stores, the leads of each cohort in turn."""
@@ -132,9 +138,10 @@ class Model:
 
     def check_cells(self, table: pd.DataFrame, origin: str) -> None:
         """Refuse a cell that is none of its column's levels, or no number that it can hold."""
-        for name, column in self.schema.columns.items():
-            if name in table and not column.survival:
-                column.codes(table[name], origin, strict=True)
+        with warnings.catch_warnings(action="ignore", category=SominferWarning):  # they come later
+            for name, column in self.schema.columns.items():
+                if name in table and not column.survival:
+                    column.codes(table[name], origin, strict=True)
 
     def prepare(self, data: pd.DataFrame | Dataset, review: NightReview | None = None) -> Rows:
         """Read the table and encode the signals. A user's own question has a `review`."""

@@ -152,7 +152,8 @@ def _naming(model: Model, question: Question, file: Path, recordings: Sequence[s
     """How the rows name their recordings: as `check` guesses, unless a training way pairs more."""
     file_format, table = open_like(file, model.record.formats, keep_empty=False)
     counts = {}
-    for how in () if question.id or question.pattern else model.record.formats:
+    is_stated = question.id or question.pattern
+    for how in [] if is_stated else model.record.formats:
         with suppress(ValueError):
             labels = Labels(table=str(file), id=how.id, pattern=how.pattern)
             counts[labels.id, labels.pattern] = len(match_rows(table, labels, recordings).rows)
@@ -171,27 +172,26 @@ def _paired(model: Model, labels: Labels | None, store: "FeatureStore", cohort: 
 
     cohort: the name of the YAML that gave `labels`, and so has its own codes and people.
     """
-    names: list[str | None] = [*store.ids, *store.set_aside]
-    table = saved = pd.DataFrame({"id": names})
+    recordings = [*store.ids, *store.set_aside]
+    names: Sequence[str | None] = recordings
+    table = saved = pd.DataFrame({"id": recordings})
     how, origin, persons = _BY_ID, "the recordings", None
     if labels:
         how, origin = labels.table_format, labels.table
         table = read_labels(labels)
-        match = match_rows(table, labels, [*store.ids, *store.set_aside])
+        match = match_rows(table, labels, recordings)
         match.refuse_if_empty(labels)
         positions, names = match.outer_join()
+        listed = len(positions) - len(match.without_row)
+        formats = model.record.formats
         if cohort:
-            listed = table.iloc[[position for position in positions if position >= 0]]
-            persons = [*(people_of(listed, how, names[: len(listed)], origin) or ())]
+            formats = [how]
+            persons = people_of(table.iloc[positions[:listed]], how, names[:listed], origin) or []
             persons += match.without_row
         saved = _rows_at(as_saved(table, origin, how), positions)
-        table = _rows_at(
-            recode(table, [how] if cohort else model.record.formats, origin), positions
-        )
-        if how.pattern == "{id}" and match.without_row:
-            saved.loc[len(saved) - len(match.without_row) :, find_column(saved, how.id)] = (
-                match.without_row
-            )
+        table = _rows_at(recode(table, formats, origin), positions)
+        if how.pattern == "{id}":
+            saved.loc[listed:, find_column(saved, how.id)] = match.without_row
     if RECORDING in saved and saved[RECORDING].tolist() != names:
         saved = saved.rename(columns={RECORDING: f"{RECORDING}_in_table"})
 

@@ -109,7 +109,7 @@ def survey_folder(model: Model, question: Question, temporary: Path) -> Survey:
     survey = survey_headers(validate(Cohort, content, "infer"))
 
     say(f"{question.path}: {count(len(survey.usable), 'recording')} to read.")
-    for lines in montages(survey, _roles(model)):
+    for lines in montages(survey, model.roles):
         say(*lines)
     say(*causes("Set aside", survey.set_aside), *causes("Skipped", survey.skipped))
     if model.reads_scoring:
@@ -167,12 +167,8 @@ def _named_leads(model: Model, question: Question) -> dict[str, str]:
     return by_name(question.channels, list(model.recipe.roles), "channel")
 
 
-def _roles(model: Model) -> list[str]:
-    return list(dict.fromkeys(map(model.recipe.role_of, model.traces)))
-
-
 def _check_leads(model: Model, question: Question, filled: Collection[str], labels: str) -> None:
-    roles = _roles(model)
+    roles = model.roles
     for role, label in _named_leads(model, question).items():
         if role not in filled:
             raise SominferError(f'There is no usable channel "{label}" for {role}. {labels}')

@@ -91,7 +91,6 @@ def _prepare(model: Model, data: Dataset, targets: Sequence[str]) -> tuple[Datas
     review = Review(model, data)
     rows = model.prepare(data, review.add_night)
     review.add_leads()
-    review.add_lights()
     review.add_facts(cells, targets)
     return data, rows, review
 

@@ -112,6 +112,15 @@ def test_a_covariate_of_two_codes_takes_yes_and_no_and_refuses_a_third(model):
         model.infer(table.assign(male=[1, 2]))
 
 
+@pytest.mark.parametrize("kind", ["variables", "covariates"])
+def test_a_clean_column_that_is_mostly_zero_is_not_flagged(kind):
+    table = people(600, 0).assign(dose=lambda t: (t.age > 68) * t.pain)
+    names = {"variables": ["height"], "covariates": []}
+    names[kind] = [*names[kind], "dose"]
+    model = si.fit(table[:300], **names, **QUICK)
+    assert model.infer(table[300:], method="forward")["flags"].isna().all()
+
+
 def test_a_level_that_training_pooled_is_flagged():
     table = people(60, 0).assign(site=["a", "b"] * 29 + ["c", "d"])
     model = si.fit(table, ["pain"], ["site"], **QUICK)

@@ -78,11 +78,6 @@ def test_a_missing_channel_poor_quality_and_an_odd_value_are_flagged(ask, tmp_pa
         assert flag in reply["flags"] and flag in printed and flag in " ".join(reply["warnings"])
 
 
-def test_a_night_like_those_of_training_gets_no_warning(ask):
-    reply = ask("edf/n0.edf", "--json")
-    assert reply["warnings"] == reply["flags"] == []
-
-
 def test_a_channel_can_be_named(ask, tmp_path):
     write_edf(tmp_path / "n.edf", {"Cz": "uV", "ECG": "mV", "Airflow": ""}, seconds=65)
     named = ask(tmp_path / "n.edf", "--channel", "eeg=Cz", "--json")

@@ -177,18 +177,29 @@ def test_a_bare_stage_code_means_nothing_until_the_user_says_what(lab, tmp_path)
     codes = [f"{code}={stage}" for code, stage in MEANINGS.items()]
     reply = json.loads(command(lab, night, "--known", "age=50", "--stages", *codes, "--json"))
     assert reply["answers"]["pulse"]["value"] == pytest.approx(spelt_out.pulse.item())
+    assert reply["warnings"] == reply["flags"] == []
+
+
+def test_lights_that_do_not_fit_the_night_are_flagged(lab, tmp_path):
+    model = si.load(lab / "model")
+    vars(model._model.record.formats[0])["lights_off"] = "off"
+    night = write_night(tmp_path / "x.edf", 77, 66, 55)  # from 22:00 to 22:08
+    assert model.infer(night, known={"age": 50, "off": "22:01"})["flags"].item() is None
+    flags = model.infer(night, known={"age": 50, "off": "23:30"})["flags"].item()
+    assert flags.startswith("lights: ")
 
 
 def test_a_nights_own_flags_reach_its_row_if_the_model_reads_that_part(lab, tmp_path):
     store = shutil.copytree(lab / "out/stores/c.zarr", tmp_path / "store")
     catalog = json.loads((store / "zarr.json").read_text())
     entry = catalog["attributes"]["sominfer"]["entries"]["n0"]
-    entry["signal_flags"] = ["eeg: planted", "thorax: never read"]
+    entry["signal_flags"] = ["eeg: planted", "recording: planted", "thorax: never read"]
     entry["scoring"] |= {"flags": ["lights: planted", "events: never read"], "automatic": True}
     (store / "zarr.json").write_text(json.dumps(catalog))
     flags = si.load(lab / "model").infer(lab / "labels.csv", signals=store)["flags"]
     assert set(flags.iloc[0].split("; ")) == {
         "eeg: planted",
+        "recording: planted",
         "lights: planted",
         "stages: they are automatic, not a scorer's",
     }
