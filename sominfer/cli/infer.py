@@ -185,9 +185,8 @@ def _describe(result: "Reply", narrowed: str | None) -> str:
     lines += [f"Flagged: {flag}." for flag in result["flags"]]
     if result["trained_on"] == "yes":
         lines.append("The model was trained on this person, which flatters its answers.")
-    if result["simulated"]:
-        lines.append("The model was trained on simulated data.")
-    return "\n".join([*lines, "For research, not for diagnosis."])
+    origin = "The model was trained on simulated data. " if result["simulated"] else ""
+    return "\n".join([*lines, f"{origin}For research, not for diagnosis."])
 
 
 def _short(value: object) -> str:
