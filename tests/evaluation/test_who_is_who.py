@@ -130,8 +130,9 @@ def test_a_test_cohort_is_the_reports_external_validation_without_its_peoples_ot
 def test_a_pooled_model_reads_each_cohorts_lead_from_a_raw_file(site):
     train("north", "south")
     model = si.load("model")
-    stored = model.infer(si.Dataset(pd.DataFrame({"id": ["3"]}), f"{site}.zarr", "id"), ["bmi"])
-    pd.testing.assert_frame_equal(model.infer(f"{site}/3.edf", ["bmi"]), stored)
+    sources = si.Dataset(pd.DataFrame({"id": ["3"]}), f"{site}.zarr", "id"), f"{site}/3.edf"
+    stored, raw = (model.infer(source, ["bmi"], mark_trained=False) for source in sources)
+    pd.testing.assert_frame_equal(raw, stored)
 
 
 @pytest.mark.parametrize("form", ["encoding", "sheet"])
