@@ -25,7 +25,7 @@ from sominfer.prediction.recognition import (
     with_ids,
     with_saved_people,
 )
-from sominfer.prediction.record import MAYBE_TRAINED, TRAINED
+from sominfer.prediction.record import MAYBE_TRAINED, TRAINED, UNSURE
 from sominfer.tables.names import find_column
 from sominfer.training.experiment import Plan
 from sominfer.training.splits import Split, person_folds
@@ -35,6 +35,7 @@ Kind = Literal["held-out", "external", "cross-validation"]
 SMALL_COHORT, FOLDS = 150, 5
 UNLABELLED = "no value for any variable"
 IN_TRAINING = "in the training data"
+MAYBE_IN_TRAINING = "perhaps in the training data"
 MET_BY_ENCODER = "met by the encoder before this model was trained"
 IN_VALIDATION = "in the validation rows, by which settings are chosen"
 
@@ -150,7 +151,6 @@ def _held_out(model: Model, data: Dataset, met: Mask, is_named: bool) -> Design:
             "others, or cross-validate with `sominfer evaluate --folds 5`."
         )
     splits = recognise(model.record, model.schema, data).splits
-    trained = np.isin(splits, MAYBE_TRAINED)
     candidates = splits == "test"
     kind: Kind = "held-out"
     if test_cohorts := model.record.plan["split"].get("test_cohorts"):
@@ -158,24 +158,22 @@ def _held_out(model: Model, data: Dataset, met: Mask, is_named: bool) -> Design:
         # Formats 1 and 2 say whose rows were held out, and not which.
         candidates &= data.table["cohort"].isin(test_cohorts).to_numpy()
     if is_named or not candidates.any():
-        candidates |= trained
-    barred = {IN_TRAINING: trained, MET_BY_ENCODER: met}
-    design, _ = _leaving_out(kind, model, data, candidates, barred)
+        candidates |= np.isin(splits, MAYBE_TRAINED)
+    design, _ = _leaving_out(kind, model, data, candidates, _barred(splits, met))
     design.train = _training_rows(data, splits)
     return design
 
 
 def _other_people(model: Model, data: Dataset, met: Mask, training: Dataset | None) -> Design:
     found = recognise(model.record, model.schema, data)
-    trained = np.isin(found.splits, MAYBE_TRAINED)
+    barred = _barred(found.splits, met)
     train = None
     if training is not None and not changes(model, training):
         training, _ = _with_copies_joined(model, training)
         train = _training_rows(training, recognise(model.record, model.schema, training).splits)
     if train:
-        trained |= copies_of_training_rows(model.schema, data, train)
+        barred[IN_TRAINING] |= copies_of_training_rows(model.schema, data, train)
     everyone = np.ones(len(data), np.bool_)
-    barred = {IN_TRAINING: trained, MET_BY_ENCODER: met}
     design, scored = _leaving_out("external", model, data, everyone, barred)
     design.train = train
     if (found.splits[scored] == "test").all():
@@ -192,6 +190,15 @@ def _other_people(model: Model, data: Dataset, met: Mask, training: Dataset | No
             "trained on is left out only if their recording or their finely measured values say so."
         )
     return design
+
+
+def _barred(splits: Splits, met: Mask) -> dict[str, Mask]:
+    """The rows that the saved model may not be scored on, for each reason."""
+    return {
+        IN_TRAINING: np.isin(splits, TRAINED),
+        MAYBE_IN_TRAINING: splits == UNSURE,
+        MET_BY_ENCODER: met,
+    }
 
 
 def _training_rows(data: Dataset, splits: Splits) -> Dataset | None:
@@ -214,8 +221,8 @@ def _leaving_out(
     if not scored.any():
         raise SominferError(
             f"{data.origin}: nobody is left to score. {' '.join(flags)} Name a table of other "
-            "people. If these are others with the same ids, give their cohort its own "
-            "labels.population."
+            "people, or train again. If these are others with the same ids, give their cohort its "
+            "own labels.population."
         )
     labelled = _is_labelled(model, data)
     excluded += [(name, UNLABELLED) for name in row_names(data.take(scored & ~labelled))]

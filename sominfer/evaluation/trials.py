@@ -112,7 +112,9 @@ class Examiner:
             return Trial(failures={method: str(error)})
         trial = Trial(trained_on={method: len(set(ablation.data.people))})
         sets = self.questions.singles + self.questions.curve * (method == "others")
-        _ask(trial, method, model, model, model.prepare(test.data), sets)
+        # Fewer training rows may take other cells for slips, but every method has the same truth.
+        truth = whole.schema.codes(test.data.table, origin=test.data.origin)
+        _ask(trial, method, model, model, model.prepare(test.data), sets, truth)
         return trial
 
     def _measures(self, fold: int, method: str) -> Trial:

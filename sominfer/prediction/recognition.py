@@ -46,13 +46,13 @@ _PRECEDENCE = ("test", UNSURE, "validation", "train")
 class Recognised(NamedTuple):
     """splits: for each row, the split that it or its person was in, or "".
 
-    by_id: the rows that only their id places there.
+    proven: the rows that were trained on, going by more than their id.
     namesakes: the other rows whose id was trained on in another population, unless both
         populations were declared.
     """
 
     splits: Splits
-    by_id: Mask
+    proven: Mask
     namesakes: Mask
 
 
@@ -122,22 +122,24 @@ def with_saved_people(record: TrainingRecord, data: Dataset) -> Dataset:
 
 def recognise(record: TrainingRecord, schema: Schema, data: Dataset) -> Recognised:
     splits = np.full(len(data), "", object)
-    by_id, namesakes = np.zeros((2, len(data)), np.bool_)
+    proven, namesakes = np.zeros((2, len(data)), np.bool_)
     if has_split_of(record, data):
         places = _places(data)
         for split, saved in record.split.items():
             splits[np.isin(places, saved)] = split
-        return Recognised(splits, by_id, namesakes)
+        return Recognised(splits, np.isin(splits, TRAINED), namesakes)
 
     recordings, same_token = _recordings(data), matching_tokens(record, schema, data)
     same_id, namesakes = _compare_ids(record, schema, data)
     for name in _PRECEDENCE:
         same_data = _among(recordings, record.recordings.get(name, ()))
         same_data |= same_token.get(name, False)
-        found = same_data | same_id[name]
-        splits[found] = name
-        by_id[found] = ~same_data[found] & record.names_people
-    return Recognised(splits, by_id, namesakes & (splits == ""))
+        if not record.names_people:
+            same_data |= same_id[name]
+        splits[same_data | same_id[name]] = name
+        if name in TRAINED:
+            proven |= same_data
+    return Recognised(splits, proven, namesakes & (splits == ""))
 
 
 def _compare_ids(

@@ -21,7 +21,6 @@ from sominfer.settings import validate
 from sominfer.tables.table_format import TableFormat
 
 Split = Literal["train", "validation", "test"]
-SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 TRAINED: tuple[Split, ...] = ("train", "validation")
 # In place of a split, for a row that may have been trained on.
 UNSURE = "unsure"

@@ -45,7 +45,7 @@ def trained_on(model: Model, data: Dataset, saved: pd.DataFrame | None, by_id: s
         is_open = marks != "yes"
         marks[is_open & (found.namesakes | (found.splits == UNSURE))] = "maybe"
         marks[is_open & is_trained] = by_id
-        marks[is_trained & ~found.by_id] = "yes"
+        marks[found.proven] = "yes"
     return pd.Series(marks, data.table.index, object, TRAINED_ON)
 
 

@@ -140,6 +140,14 @@ def test_the_tables_that_are_for_ids_and_cells_have_them(made):
     assert 'values of "age"' in json.loads((made / "report/report.json").read_text())["flags"][0]
 
 
+def test_every_method_is_scored_on_the_same_rows_whatever_it_would_take_for_a_slip(made):
+    answers = pd.read_csv(made / "report/predictions.csv")
+    errors = pd.read_csv(made / "report/tables/metrics.csv").query("metric == 'mae'")
+    assert BMI in answers["truth"].tolist()
+    for method, error in zip(errors["method"], errors["value"], strict=True):
+        assert error == pytest.approx((answers[method] - answers["truth"]).abs().mean())
+
+
 def test_the_page_draws_groups_of_people_and_the_figure_each_row(made):
     def dots(text):
         return len(re.findall(r'<use xlink:href="#[mC]\w+"', text))
