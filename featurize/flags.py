@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 class Flag(NamedTuple):
     """A fault of one part of a night.
 
-    subject: "stages", "events", "lights", or the name of a signal or a trace.
+    subject: "recording", "annotations", "stages", "events", "lights", a signal or a trace.
     reason: one of the product's fixed phrases. It never quotes a file, since flags are stored.
     """
 

@@ -132,6 +132,16 @@ class Recipe:
             and key not in self.signals[name].form.repairs
         ]
 
+    def redefined_since(self, older: "Recipe") -> set[str]:
+        """The signals that this one finds by a rule which the older one's release did not have."""
+        theirs = older.blocks()
+        return {
+            name
+            for name, block in self.blocks().items()
+            for key, off in self.signals[name].form.additions.items()
+            if name in theirs and theirs[name][key] == off != block[key]
+        }
+
     def as_yaml(self) -> str:
         """A features file, with a form's comments beside its first block."""
         lines = ["# How samples become features. A change here ingests every recording again."]

@@ -81,7 +81,7 @@ def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
 @pytest.mark.parametrize("release", [path for path in RELEASES if path.name == "0.2.0"])
-def test_its_model_answers_from_a_new_store_only_if_waves_are_counted_its_way(study, tmp_path):
+def test_its_model_answers_from_a_new_store_without_the_waves_counted_anew(study, tmp_path):
     model = si.load(study / "out/models/clinic")
     table = pd.DataFrame({"id": ["night-001"], "age": [63], "sex": ["F"]})
     cohort = tmp_path / "cohort.yaml"
@@ -91,8 +91,9 @@ def test_its_model_answers_from_a_new_store_only_if_waves_are_counted_its_way(st
         (tmp_path / "features.yaml").write_text(features)
         return model.infer(si.Dataset(table, si.ingest(cohort, tmp_path / "new.zarr"), "id"))
 
-    with pytest.raises(si.SominferError, match=r"waves\.spindle_of_total is 0\.2, not 0"):
-        answers((study / "configs/features.yaml").read_text())
+    anew = answers((study / "configs/features.yaml").read_text()).iloc[0]
+    assert "waves: not used" in anew["flags"]
+    assert "eeg" in anew["given"] and "waves" not in anew["given"]
     pd.testing.assert_frame_equal(
         answers("waves: {spindle_of_total: 0, either_polarity: false}"),
         model.infer(si.Dataset(table, study / "out/stores/clinic.zarr", "id")),

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sominfer.errors import SominferError, listing
+from sominfer.featurize.flags import Flag
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.window import in_sleep_window
@@ -105,6 +106,7 @@ class Dataset:
     origin: str  # what a message calls the table
     excluded: Sequence[tuple[str, str]] = ()
     truth: str | None = None
+    _redefined: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -231,6 +233,22 @@ class Dataset:
         """The settings in which any store differs from a recipe, for the signals that both have."""
         return [found for store in self._stores for found in store.recipe.differences(recipe)]
 
+    def as_read_by(self, recipe: Recipe) -> Self:
+        """For a model with this recipe. A signal that has changed its meaning since is left out."""
+        redefined = {
+            name for store in self._stores for name in store.recipe.redefined_since(recipe)
+        }
+        if differences := self.differences(recipe.only(recipe.signals.keys() - redefined)):
+            raise SominferError(
+                "The store was made with another feature recipe than the model's: "
+                f"{listing(differences)}. Ingest the recordings again with the model's settings."
+            )
+        if not redefined:
+            return self
+        other = copy.copy(self)
+        other._redefined, other.described = frozenset(redefined), {}
+        return other
+
     def night(
         self, position: int, modalities: Collection[str] | None = None, window: str = "recording"
     ) -> Night | None:
@@ -239,6 +257,12 @@ class Dataset:
             return None
         store = self._stores[self.cohort_of[position]]
         night = store.load(name, modalities)
+        if left_out := sorted(self._redefined.intersection(night.signals)):
+            flags = [
+                Flag(signal, "not used, as the model has an older rule") for signal in left_out
+            ]
+            night = night.only(night.signals.keys() - left_out)
+            night = replace(night, signal_flags=(*night.signal_flags, *flags))
         night = replace(night, scoring=with_lights(night.scoring, self.lights[position]))
         return in_sleep_window(night, store.recipe) if window == "sleep" else night
 

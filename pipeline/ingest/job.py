@@ -77,7 +77,7 @@ def run_job(job: Job, order: Order) -> Outcome:
     except SominferError as error:
         return Outcome(job.id, reason=str(error), out_of_reach=_is_away(job, error))
     except Exception as error:  # one file, however odd, must not end a run of thousands
-        cause = f"reading it failed unexpectedly ({error!r})"
+        cause = f"reading it failed unexpectedly ({type(error).__name__})"
         reason = f"{job.source}: {cause}. Please report this, with the file."
         return Outcome(job.id, reason=reason, out_of_reach=_is_away(job, error))
     stamp = stamp and stamp_of(files) | stamp
@@ -135,10 +135,10 @@ def _read(job: Job, order: Order) -> tuple[tuple[Path, ...], Entry, dict[str, "A
     if needs_stages:
         read = night.with_automatic_stages(read, recording, result)
     arrays = night_arrays(result.night, order.recipe)
-    return recording.files, _entry(result, content_hash(arrays), recording.start), arrays, read
+    return recording.files, entry_of(result, content_hash(arrays), recording.start), arrays, read
 
 
-def _entry(result: "Extracted", signal_hash: str, start: datetime | None) -> Entry:
+def entry_of(result: "Extracted", signal_hash: str, start: datetime | None) -> Entry:
     picks, traces = result.picks.items(), result.traces.items()
     return Entry(
         seconds=result.night.seconds,

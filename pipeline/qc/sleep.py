@@ -8,7 +8,6 @@ from sominfer.featurize.scoring import Stage
 from sominfer.featurize.window import sleep_window
 from sominfer.pipeline.store.read import FeatureStore
 
-MOST_UNSCORED = 0.2
 LEAST_NIGHT_S = 3600  # a shorter recording may well be all wake
 
 
@@ -54,8 +53,6 @@ def sleep_flags(sleep: dict[str, Sleep]) -> list[tuple[str, str]]:
             found.append((name, "no hypnogram"))
         if one.stages == "automatic" and mostly_scored:
             found.append((name, "its stages are automatic, and most others' are a scorer's"))
-        if one.unscored_s and one.unscored_s > MOST_UNSCORED * window_s:
-            found.append((name, f"{one.unscored_s / window_s:.0%} of its sleep window is unscored"))
-        elif one.sleep_s == 0 and window_s >= LEAST_NIGHT_S:
+        if one.sleep_s == 0 and window_s >= LEAST_NIGHT_S:
             found.append((name, "its hypnogram has no sleep"))
     return found

@@ -8,7 +8,7 @@ from sominfer.errors import SominferError, listing, warn
 from sominfer.models.batch import signals_on
 from sominfer.models.spec import SignalShape
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.prediction.rows import by_length, check_recipe, only_traces
+from sominfer.prediction.rows import by_length, only_traces
 from sominfer.prediction.saved.donor import Donor
 from sominfer.progress import Progress
 
@@ -19,7 +19,7 @@ def embed(donor: Donor, data: Dataset, device: torch.device) -> pd.DataFrame:
     encoder, recipe = donor.encoder, donor.recipe
     if encoder is None:
         raise SominferError("The model was trained without signals, so it has no embedding.")
-    check_recipe(data, recipe)
+    data = data.as_read_by(recipe)
     if not set(recipe.signals) & set(data.modalities):
         raise SominferError(
             f"{data.origin}: has none of the encoder's signals, {listing(recipe.signals)}."

@@ -33,7 +33,7 @@ from sominfer.prediction import answers
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.described import described_nights
 from sominfer.prediction.record import TrainingRecord
-from sominfer.prediction.rows import Nights, Rows, by_length, check_recipe, only_traces
+from sominfer.prediction.rows import Nights, Rows, by_length, only_traces
 from sominfer.progress import Progress, tracked
 from sominfer.variables.columns import Column, Floats
 from sominfer.variables.schema import Schema
@@ -146,7 +146,7 @@ class Model:
     def prepare(self, data: pd.DataFrame | Dataset, review: NightReview | None = None) -> Rows:
         """Read the table and encode the signals. A user's own question has a `review`."""
         data = as_dataset(data).with_lights_as(self.record.formats)
-        check_recipe(data, self.recipe)
+        data = data.as_read_by(self.recipe)
         load = partial(data.night, modalities=self.modalities, window=self.window)
         nights = Nights(data.seconds, load, data.origin)
         if review:

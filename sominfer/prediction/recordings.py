@@ -29,7 +29,7 @@ from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.check.survey import Survey, survey_headers
 from sominfer.pipeline.check.text import causes, montages, printable
 from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort, load_preset
-from sominfer.pipeline.ingest.job import _entry
+from sominfer.pipeline.ingest.job import entry_of
 from sominfer.pipeline.recordings.channels import Channels, Lead, match_channels
 from sominfer.pipeline.recordings.find import stem
 from sominfer.pipeline.recordings.formats import open_recording
@@ -85,7 +85,7 @@ def read_night(model: Model, question: Question) -> NightInMemory:
         warn(f"{recording.name}: {warning}")
 
     checksum = content_hash(night_arrays(extracted.night, recipe))
-    entries = {id: _entry(extracted, checksum, recording.start)}
+    entries = {id: entry_of(extracted, checksum, recording.start)}
     return NightInMemory(replace(extracted.night, scoring=read.scoring), recipe, channels, entries)
 
 

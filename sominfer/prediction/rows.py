@@ -9,10 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sominfer.errors import SominferError, listing
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
-from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.described import Described
 from sominfer.tables.names import UNNAMED
 from sominfer.variables.cells import Floats
@@ -57,14 +55,6 @@ def by_length(seconds: NDArray[np.int_]) -> Iterator[list[int]]:
         batch.append(position)
     if batch:
         yield batch
-
-
-def check_recipe(data: Dataset, recipe: Recipe) -> None:
-    if differences := data.differences(recipe):
-        raise SominferError(
-            "The store was made with another feature recipe than the model's: "
-            f"{listing(differences)}. Ingest the recordings again with the model's settings."
-        )
 
 
 def only_traces(night: Night | None, recipe: Recipe, traces: Collection[str]) -> Night | None:

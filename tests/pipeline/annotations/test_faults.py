@@ -3,6 +3,8 @@
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from subprocess import CompletedProcess
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -208,3 +210,17 @@ def test_a_table_of_events_past_the_limit_is_refused_before_it_is_parsed(monkeyp
     Path("edf/p1_events.csv").write_text("onset,duration,event\n" + "1,9,Arousal\n" * 500_001)
     with pytest.warns(si.SominferWarning, match="500,000 entries"):
         measure()
+
+
+@pytest.mark.slow
+def test_the_cases_from_public_reports_come_out_right(bench, tmp_path, monkeypatch, capsys):
+    cases = bench("scoring_cases")
+
+    def in_this_process(command, cwd, **_):
+        monkeypatch.chdir(cwd)
+        status = main(command[1:])
+        return CompletedProcess(command, status, *capsys.readouterr())
+
+    monkeypatch.setattr(cases, "subprocess", SimpleNamespace(run=in_this_process))
+    wrong = [case.__name__ for case in cases.CASES if not case(tmp_path / case.__name__)]
+    assert wrong == []

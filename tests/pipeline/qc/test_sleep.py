@@ -48,7 +48,7 @@ def test_faults_of_the_further_signals_and_the_hypnogram_are_flagged_once_each(t
         "off": "spo2 is 50% masked, mostly drop-out",
         "noise": "ecg: most of it has no normal beats",
         "bare": "no hypnogram",
-        "holes": "50% of its sleep window is unscored",
+        "holes": "stages: over a tenth of the night is unscored",
     }
     columns = ["stages", "sleep_s", "window", "window_start_s", "window_stop_s", "emg_channel"]
     assert table.loc["usual", columns].tolist() == ["scorer", 120, "sleep", 30, 150, "Chin"]
