@@ -21,7 +21,7 @@ import pandas as pd
 import torch
 
 import sominfer as si
-from sominfer.models.point_inference import estimate
+from sominfer.models.bin.point_inference import estimate
 from sominfer.simulation.people import SCORES, TRAITS, draw_person
 from sominfer.simulation.write import simulate
 

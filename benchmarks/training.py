@@ -24,7 +24,7 @@ from torch._dynamo.utils import counters
 import sominfer as si
 from sominfer.models.padding import padded_seconds
 from sominfer.pipeline.store.read import FeatureStore
-from sominfer.prediction import described
+from sominfer.prediction import feature_cache
 from sominfer.simulation.oracle import Oracle
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
@@ -77,7 +77,7 @@ def stored_nights(work: Path, nights: int) -> tuple[Source, FeatureStore]:
 
 
 def streaming(work: Path) -> None:
-    """What a cohort pays in every epoch once its descriptions no longer fit in memory."""
+    """What a cohort pays in every epoch once its features no longer fit in memory."""
     source, store = stored_nights(work, 64)
     for kind in ("summary", "patch"):
         loader = parts.make_module(source, Training(epochs=1), CPU, kind).data.train_dataloader()
@@ -120,7 +120,7 @@ def memory(work: Path) -> None:
 
 def peak_of(work: Path, nights: int) -> None:
     """The same 500 nights' worth of steps whatever the cohort's size, 8 nights in each."""
-    described.MOST_KEPT_BYTES = 2**23  # so that even the smaller cohort streams
+    feature_cache.MAX_CACHE_BYTES = 2**23  # so that even the smaller cohort streams
     training = Training(epochs=500 // nights, batch_rows=8)
     run(parts.make_module(stored_nights(work, nights)[0], training, CPU))
     # Not getrusage, whose peak a process inherits from the one that started it.

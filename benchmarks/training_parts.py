@@ -9,13 +9,13 @@ import torch
 
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.scoring import EPOCH_S, Scoring
+from sominfer.models.bin.ensemble import BIN
+from sominfer.models.bin.linear_path import FOLDS
+from sominfer.models.bin.spec import Architecture, Composite, Node, SignalInput, SignalShape
 from sominfer.models.encoders.build import build_encoder
-from sominfer.models.ensemble import BIN
-from sominfer.models.linear_path import FOLDS
+from sominfer.models.encoders.summaries.shapes import BEAT_SAMPLES
 from sominfer.models.pretext import Pretext
-from sominfer.models.spec import Architecture, Composite, Node, SignalInput, SignalShape
-from sominfer.models.summaries.shapes import BEAT_SAMPLES
-from sominfer.prediction.described import Described
+from sominfer.prediction.feature_cache import FeatureCache
 from sominfer.training.feed.datamodule import NightsDataModule, Piece, Source
 from sominfer.training.loop import NightsModule
 from sominfer.training.module import BINModule
@@ -77,9 +77,9 @@ def make_module(
     rows = np.arange(len(source.values))
     architecture = Architecture(encoder="summary" if kind == "pretraining" else kind)
     encoder = build_encoder(architecture, PAPER if kind in ("patch", "fine") else INPUTS)
-    if encoder.describer:
+    if encoder.extractor:
         keys = [0] * len(rows) if alike else rows.tolist()
-        source = replace(source, described=Described(encoder.describer, source.night, keys))
+        source = replace(source, feature_cache=FeatureCache(encoder.extractor, source.night, keys))
     data = NightsDataModule(source, rows, rows[:0], training, 0, machine)
     if kind == "pretraining":
         return PretrainingModule(Pretext(encoder, architecture.encoder_width), data)

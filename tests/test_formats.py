@@ -15,7 +15,7 @@ from sominfer.pipeline.store import layout
 from sominfer.pipeline.store.group import content_hash, night_arrays
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.prediction.saved import saving
-from sominfer.prediction.saved.donor import load_donor
+from sominfer.prediction.saved.pretrained import load_pretrained
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -76,6 +76,6 @@ def test_an_old_model_that_is_saved_again_answers_as_it_did_and_keeps_no_hash_of
 
 def test_a_saved_encoder_opens_whole():
     """A model that starts from an encoder keeps a fixed copy of it."""
-    encoder = load_donor(FORMATS / "2/encoder").encoder
+    encoder = load_pretrained(FORMATS / "2/encoder").encoder
     copy = saving.load_model(FORMATS / "2/models/tggm-pretrained").network.encoder.fixed
     assert_close(encoder.learnt.state_dict(), copy.state_dict(), rtol=0, atol=0)

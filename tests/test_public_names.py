@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import sominfer as si
-from sominfer.models.spec import Architecture, Composite
+from sominfer.models.bin.spec import Architecture, Composite
 from sominfer.simulation.write import simulate
 from sominfer.training import options
 from sominfer.training.experiment import Plan

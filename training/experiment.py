@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sominfer.models.spec import Architecture, Composite
+from sominfer.models.bin.spec import Architecture, Composite
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.recognition import Met, met_by
 from sominfer.prediction.saved.data_source import DataSource, load_data

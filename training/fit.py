@@ -16,18 +16,18 @@ import torch
 from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
 from sominfer.featurize.signals import PAPER
+from sominfer.models.bin.loss import subset_masks
 from sominfer.models.encoders.build import BUILT_IN
-from sominfer.models.loss import subset_masks
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, as_dataset
 from sominfer.pipeline.cohort.people import warn_of_repeated_people
 from sominfer.pipeline.values.findings import looked_at
-from sominfer.prediction.described import described_nights
+from sominfer.prediction.feature_cache import feature_cache_for
 from sominfer.prediction.model import Model
 from sominfer.prediction.predictor import Predictor
 from sominfer.prediction.recognition import describe_split
 from sominfer.prediction.record import Split, TrainingRecord, checksums
 from sominfer.prediction.saved.data_source import absolute, with_paths
-from sominfer.prediction.saved.donor import Donor, load_donor
+from sominfer.prediction.saved.pretrained import PretrainedEncoder, load_pretrained
 from sominfer.prediction.saved.saving import packed_weights
 from sominfer.settings import validate
 from sominfer.tables.names import find_column
@@ -221,8 +221,8 @@ def _common_modalities(data: Dataset) -> list[str]:
     return [name for name in people if name not in rare]
 
 
-def _load_encoder(folder: str, data: Dataset, modalities: list[str]) -> Donor:
-    pretrained = load_donor(Path(folder))
+def _load_encoder(folder: str, data: Dataset, modalities: list[str]) -> PretrainedEncoder:
+    pretrained = load_pretrained(Path(folder))
     if not set(pretrained.recipe.signals) & set(modalities):
         raise SominferError(
             f"{folder}: its encoder was not trained on any of {listing(modalities)}. "
@@ -247,7 +247,7 @@ def _source(data: Dataset, model: Model, window: str) -> Source:
         shapes=model.shapes,
         night=lambda row: data.night(row, model.modalities, window),
         name=name,
-        described=described_nights(data, model.network.encoder, window),
+        feature_cache=feature_cache_for(data, model.network.encoder, window),
     )
 
 

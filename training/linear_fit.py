@@ -20,7 +20,7 @@ from sklearn.linear_model import enet_path
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from sominfer.models.linear_path import FOLDS, RANK, LinearPath
+from sominfer.models.bin.linear_path import FOLDS, RANK, LinearPath
 from sominfer.variables.anonymity import FEWEST_PEOPLE
 
 Floats = NDArray[np.float64]

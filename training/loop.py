@@ -10,8 +10,8 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from sominfer.errors import SominferError, listing
-from sominfer.models.ensemble import BIN
-from sominfer.models.loss import RowLoss
+from sominfer.models.bin.ensemble import BIN
+from sominfer.models.bin.loss import RowLoss
 from sominfer.models.pretext import Pretext
 from sominfer.training.feed.datamodule import NightsDataModule, Piece, Place
 from sominfer.training.feed.sampler import Positions

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from sominfer.errors import SominferError
 from sominfer.models.batch import Batch
-from sominfer.models.ensemble import BIN
-from sominfer.models.linear_path import FOLDS, number_people
-from sominfer.models.loss import GapDraws, RowLoss, check_stable, gap_draws, loss_given
-from sominfer.models.spec import Composite
+from sominfer.models.bin.ensemble import BIN
+from sominfer.models.bin.linear_path import FOLDS, number_people
+from sominfer.models.bin.loss import GapDraws, RowLoss, check_stable, gap_draws, loss_given
+from sominfer.models.bin.spec import Composite
 from sominfer.training.feed.datamodule import NightsDataModule, Piece
 from sominfer.training.loop import NightsModule
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sominfer.models.spec import Block
+from sominfer.models.bin.spec import Block
 
 # A Gaussian prior on the weights: the penalty on the mean loss is this divided by the rows.
 # An encoder is free to memorise nights, so with signals the prior is tighter.

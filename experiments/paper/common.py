@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
-from sominfer.models.loss import row_loss
-from sominfer.models.spec import Architecture, Composite
+from sominfer.models.bin.loss import row_loss
+from sominfer.models.bin.spec import Architecture, Composite
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
 

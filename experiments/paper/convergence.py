@@ -14,8 +14,8 @@ from common import PAPER, mean_and_error, parser_for, trained_further, write_res
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from sominfer.models.point_inference import Descent, forward_fill
-from sominfer.models.spec import Composite
+from sominfer.models.bin.point_inference import Descent, forward_fill
+from sominfer.models.bin.spec import Composite
 from sominfer.prediction.model import Model
 from sominfer.simulation.people import SCORES, TRAITS, draw_person
 from sominfer.variables.schema import Schema

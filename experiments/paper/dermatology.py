@@ -10,7 +10,7 @@ from sklearn.model_selection import RepeatedKFold
 from tqdm import tqdm
 
 from sominfer.evaluation.baselines import NAMES, Baseline, fit_baseline
-from sominfer.models.spec import Composite
+from sominfer.models.bin.spec import Composite
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows

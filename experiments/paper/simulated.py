@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from sominfer.evaluation.baselines import NAMES, Baseline, fit_baseline
 from sominfer.featurize.signals import PAPER as PAPERS_SIGNALS
-from sominfer.models.spec import Architecture, Composite
+from sominfer.models.bin.spec import Architecture, Composite
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.prediction.model import Model

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from scipy.signal import find_peaks
 from tqdm import tqdm
 
-from sominfer.models.spec import Composite
+from sominfer.models.bin.spec import Composite
 from sominfer.prediction.model import Model
 from sominfer.variables.columns import Floats
 from sominfer.variables.schema import Schema

@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 from sominfer.files import replacing
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.prediction.described import described_nights
+from sominfer.prediction.feature_cache import feature_cache_for
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Nights
 from sominfer.training.experiment import Plan
@@ -28,8 +28,8 @@ Folds = Sequence[tuple[NDArray[np.intp], NDArray[np.intp]]]
 COVERAGE = 0.9
 
 
-def arguments(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+def arguments(features: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(features=features)
     parser.add_argument("store", type=Path)
     parser.add_argument("folder", type=Path, help="the cohort's folder, with labels.csv")
     parser.add_argument("--seeds", type=int, default=3)
@@ -48,9 +48,9 @@ def train(data: Dataset, seed: int, **plan: object) -> Model:
 
 def from_signals(model: Model, data: Dataset, without: Collection[str] = ()) -> pd.DataFrame:
     """Answers with every label hidden, and `without` these signals or the hypnogram, "stages"."""
-    described = described_nights(data, model.network.encoder, model.window)
-    assert described is not None
-    nights = Nights(data.seconds, described.night, "", replace(described, hidden=without))
+    feature_cache = feature_cache_for(data, model.network.encoder, model.window)
+    assert feature_cache is not None
+    nights = Nights(data.seconds, feature_cache.night, "", replace(feature_cache, hidden=without))
     rows = model.prepare_nights(data.table, data.origin, nights, strict=False)
     return model.tabulate(rows, model.schema.names, "posterior", COVERAGE)
 

@@ -17,7 +17,7 @@ stages:
         - ${data}/uci-regression/${item.set}.npz
         - experiments/tggm/regression.py
         - experiments/tggm/protocol.py
-        - sominfer/models/factors/truncated.py
+        - sominfer/models/bin/factors/truncated.py
         - sominfer/tggm/mean_field.py
         - sominfer/tggm/networks.py
         - sominfer/tggm/training.py
@@ -56,7 +56,7 @@ stages:
         - ${classification.file}
         - experiments/tggm/classification.py
         - experiments/tggm/protocol.py
-        - sominfer/models/factors/truncated.py
+        - sominfer/models/bin/factors/truncated.py
         - sominfer/tggm/mean_field.py
         - sominfer/tggm/networks.py
         - sominfer/tggm/probit.py

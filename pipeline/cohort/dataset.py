@@ -139,7 +139,7 @@ class Dataset:
         self.table, self.origin = table, origin
         self.cohorts = tuple(map(_with_annotations, parts))
         self._stores = [part.store for part in parts if part.store]
-        self.described: dict[Hashable, Any] = {}  # of its nights, shared with every part of it
+        self.feature_caches: dict[Hashable, Any] = {}  # of its nights, shared with every part of it
         self.simulated = any(store.simulated for store in self._stores)
         self.cohort_of = np.repeat(np.arange(len(parts)), [len(part.recordings) for part in parts])
         self.ids = np.array([name for part in parts for name in part.recordings], dtype=object)
@@ -246,7 +246,7 @@ class Dataset:
         if not redefined:
             return self
         other = copy.copy(self)
-        other._redefined, other.described = frozenset(redefined), {}
+        other._redefined, other.feature_caches = frozenset(redefined), {}
         return other
 
     def night(

@@ -27,7 +27,7 @@ from sominfer.pipeline.store.layout import DEPTHS, EVENTS, METADATA, STAGES, Cat
 from sominfer.pipeline.store.remote import open_url
 
 # zarr takes longer to open a short night's arrays than a training step takes to use them.
-MOST_KEPT_BYTES = 2**28
+MAX_CACHE_BYTES = 2**28
 
 
 class FeatureStore:
@@ -189,7 +189,7 @@ class FeatureStore:
         self._unconfirmed.add(id)
         for name, values in zip(new, sync(together()), strict=True):
             found[name] = self._checked(id, name, values)
-            if self._kept_bytes + values.nbytes <= MOST_KEPT_BYTES:
+            if self._kept_bytes + values.nbytes <= MAX_CACHE_BYTES:
                 self._kept[id, name] = values
                 self._kept_bytes += values.nbytes
         return found

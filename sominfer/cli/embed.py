@@ -35,11 +35,11 @@ def run(args: argparse.Namespace) -> None:
 
     from sominfer.prediction.embedding import embed
     from sominfer.prediction.model import device_named
-    from sominfer.prediction.saved.donor import load_donor
+    from sominfer.prediction.saved.pretrained import load_pretrained
     from sominfer.tables.write import write_csv
 
-    donor = load_donor(args.model)
-    table = embed(donor, data, device_named(args.accelerator))
+    pretrained = load_pretrained(args.model)
+    table = embed(pretrained, data, device_named(args.accelerator))
     write_csv(table, args.out or sys.stdout)
     if args.out:
         print(f"{args.out}: {count(len(table), 'recording')}, {table.shape[1] - 1:,} dimensions")

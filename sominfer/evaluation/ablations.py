@@ -155,19 +155,19 @@ def swapped(model: Model, rows: Rows, people: np.ndarray, seed: int) -> Rows:
     """The rows, each with the signals (or else the covariates) of another person."""
     context = rows.context.clone()
     width = context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
-    context[:, :width] = rows.context[donors(people, seed), :width]
+    context[:, :width] = rows.context[other_people(people, seed), :width]
     return replace(rows, context=context)
 
 
 def swapped_others(model: Model, rows: Rows, people: np.ndarray, seed: int) -> Rows:
     """The rows, each with all that `swapped` leaves in place taken from another person."""
-    theirs, context = rows.take(donors(people, seed)), rows.context.clone()
+    theirs, context = rows.take(other_people(people, seed)), rows.context.clone()
     width = context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
     context[:, width:] = theirs.context[:, width:]
     return replace(rows, codes=theirs.codes, context=context)
 
 
-def donors(people: np.ndarray, seed: int) -> np.ndarray:
+def other_people(people: np.ndarray, seed: int) -> np.ndarray:
     """For each row, one of another person."""
     names, person = np.unique(people, return_inverse=True)
     order = np.argsort(np.random.default_rng(seed).permutation(len(names))[person], kind="stable")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
-from sominfer.models.spec import SignalShape
+from sominfer.models.bin.spec import SignalShape
 
 PATCH_SECONDS = 30
 

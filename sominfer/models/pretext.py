@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from sominfer.models.bin.loss import RowLoss
 from sominfer.models.encoders.base import Signals
 from sominfer.models.encoders.summary import SummaryEncoder
-from sominfer.models.loss import RowLoss
 
 
 class Pretext(nn.Module):

@@ -6,17 +6,17 @@ import torch
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.models.batch import signals_on
-from sominfer.models.spec import SignalShape
+from sominfer.models.bin.spec import SignalShape
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.rows import by_length, only_traces
-from sominfer.prediction.saved.donor import Donor
+from sominfer.prediction.saved.pretrained import PretrainedEncoder
 from sominfer.progress import Progress
 
 
 @torch.no_grad()
-def embed(donor: Donor, data: Dataset, device: torch.device) -> pd.DataFrame:
+def embed(pretrained: PretrainedEncoder, data: Dataset, device: torch.device) -> pd.DataFrame:
     """`id`, then `e1` and so on. What a night lacks is 0, which is the training nights' mean."""
-    encoder, recipe = donor.encoder, donor.recipe
+    encoder, recipe = pretrained.encoder, pretrained.recipe
     if encoder is None:
         raise SominferError("The model was trained without signals, so it has no embedding.")
     data = data.as_read_by(recipe)
@@ -31,8 +31,10 @@ def embed(donor: Donor, data: Dataset, device: torch.device) -> pd.DataFrame:
     encoder, found = encoder.to(device).eval(), np.empty((len(data), encoder.width), np.float32)
     with Progress("Embedding", len(data), "nights") as progress:
         for at in by_length(data.seconds):
-            nights = [data.night(row, list(recipe.signals), donor.window) for row in at]
-            signals = encoder.read([only_traces(n, recipe, donor.traces) for n in nights], shapes)
+            nights = [data.night(row, list(recipe.signals), pretrained.window) for row in at]
+            signals = encoder.read(
+                [only_traces(n, recipe, pretrained.traces) for n in nights], shapes
+            )
             found[at] = encoder(signals_on(device, signals)).nan_to_num(0).cpu().numpy()
             progress.advance(len(at))
     found = found[:, encoder.informative().cpu().numpy()]

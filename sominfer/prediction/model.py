@@ -19,19 +19,19 @@ from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.signals import SignalKind
 from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
+from sominfer.models.bin.ensemble import BIN
+from sominfer.models.bin.point_inference import Mode, estimate
+from sominfer.models.bin.posterior import DRAWS, Particles, posterior
+from sominfer.models.bin.proposal import effective_size
+from sominfer.models.bin.risks import risks
+from sominfer.models.bin.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.encoders.summary import SummaryEncoder
-from sominfer.models.ensemble import BIN
-from sominfer.models.point_inference import Mode, estimate
-from sominfer.models.posterior import DRAWS, Particles, posterior
-from sominfer.models.proposal import effective_size
-from sominfer.models.risks import risks
-from sominfer.models.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.pipeline.recordings.channels import Channels, Lead
 from sominfer.prediction import answers
 from sominfer.prediction.answers import Answer
-from sominfer.prediction.described import described_nights
+from sominfer.prediction.feature_cache import feature_cache_for
 from sominfer.prediction.record import TrainingRecord
 from sominfer.prediction.rows import Nights, Rows, by_length, only_traces
 from sominfer.progress import Progress, tracked
@@ -152,8 +152,8 @@ class Model:
         if review:
             self.check_cells(data.table, data.origin)
         else:
-            described = described_nights(data, self.network.encoder, self.window)
-            nights = nights._replace(described=described)
+            feature_cache = feature_cache_for(data, self.network.encoder, self.window)
+            nights = nights._replace(feature_cache=feature_cache)
         return self.prepare_nights(data.table, data.origin, nights, bool(review), review)
 
     @torch.no_grad()
@@ -173,15 +173,17 @@ class Model:
         batches = list(by_length(nights.seconds)) if encoder else [list(range(len(table)))]
         for at in tracked(batches, "Reading the nights", "batches", quiet=self.quiet):
             signals = {}
-            if nights.described:
-                signals = nights.described.describer.stack([nights.described[i] for i in at])
+            if nights.feature_cache:
+                signals = nights.feature_cache.extractor.stack(
+                    [nights.feature_cache[i] for i in at]
+                )
             elif encoder:
                 own = [only_traces(nights.load(i), self.recipe, self.traces) for i in at]
                 signals = dict(encoder.read(own, self.shapes))
             batch = Batch(signals, covariates[at], torch.empty(0), torch.tensor(at)).to(self.device)
             context[at] = self.network.context(batch).cpu()
             if review and encoder:
-                outliers = encoder.strangers(batch.signals)
+                outliers = encoder.outliers(batch.signals)
                 for place, (row, night) in enumerate(zip(at, own, strict=True)):
                     review(row, night, [name for name in outliers if outliers[name][place]])
         return Rows(codes, context, table, origin)

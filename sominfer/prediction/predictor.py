@@ -16,7 +16,7 @@ from sominfer.prediction.embedding import embed
 from sominfer.prediction.model import Method, Model
 from sominfer.prediction.one_night import person_of
 from sominfer.prediction.question import File, Question, Source
-from sominfer.prediction.saved.donor import donor_of
+from sominfer.prediction.saved.pretrained import as_pretrained
 from sominfer.prediction.saved.saving import load_model, save_model
 from sominfer.prediction.table import answer, prepare_rows, with_numbers
 
@@ -175,7 +175,7 @@ class Predictor:
 
         model = self._model
         data = nights if isinstance(nights, Dataset) else all_nights([str(nights)])
-        return embed(donor_of(model), data.with_lights_as(model.record.formats), model.device)
+        return embed(as_pretrained(model), data.with_lights_as(model.record.formats), model.device)
 
     def explain(
         self,

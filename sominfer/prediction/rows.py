@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
-from sominfer.prediction.described import Described
+from sominfer.prediction.feature_cache import FeatureCache
 from sominfer.tables.names import UNNAMED
 from sominfer.variables.cells import Floats
 
@@ -42,7 +42,7 @@ class Nights(NamedTuple):
     seconds: NDArray[np.int_]
     load: Callable[[int], Night | None]
     origin: str
-    described: Described | None = None
+    feature_cache: FeatureCache | None = None
 
 
 def by_length(seconds: NDArray[np.int_]) -> Iterator[list[int]]:

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from sominfer.errors import SominferError
-from sominfer.models.factors.base import Moments
+from sominfer.models.bin.factors.base import Moments
 from sominfer.settings import Settings, validate
 from sominfer.tggm import probit
 from sominfer.tggm.networks import Backprop, MaximumLikelihood

@@ -13,8 +13,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sominfer.models.factors import truncated
-from sominfer.models.factors.base import Moments
+from sominfer.models.bin.factors import truncated
+from sominfer.models.bin.factors.base import Moments
 
 
 def sweep(mean: Tensor, a: Tensor, sd: Tensor, coupling: Tensor, target: Tensor) -> Moments:

@@ -11,8 +11,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from sominfer.models.factors import truncated
-from sominfer.models.factors.base import Moments
+from sominfer.models.bin.factors import truncated
+from sominfer.models.bin.factors.base import Moments
 from sominfer.tggm import probit
 from sominfer.tggm.mean_field import sweep
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sominfer.models.factors import truncated
+from sominfer.models.bin.factors import truncated
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(10)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sominfer.errors import SominferError
 from sominfer.memory import reuse_freed_memory
-from sominfer.models.factors.base import Moments
+from sominfer.models.bin.factors.base import Moments
 from sominfer.tggm.networks import Backprop
 
 Scale = Literal["each", "shared", "whiten"]

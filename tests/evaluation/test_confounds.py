@@ -11,7 +11,7 @@ from sominfer.cli import main
 from sominfer.evaluation.scoring import confounds
 from sominfer.evaluation.scoring.metrics import Prediction
 from sominfer.evaluation.scoring.results import Results, Trial
-from sominfer.models.spec import Architecture
+from sominfer.models.bin.spec import Architecture
 from sominfer.prediction.model import Model
 from sominfer.variables.schema import Schema
 

@@ -8,13 +8,13 @@ import torch
 from scipy import special, stats
 
 from sominfer.errors import SominferError
-from sominfer.models import posterior as sampler
-from sominfer.models.ensemble import BIN, NOISE_PACE
-from sominfer.models.factors.base import Factor, Moments, Prepared
-from sominfer.models.loss import check_stable, row_loss, subset_masks
-from sominfer.models.point_inference import estimate, propagate
-from sominfer.models.posterior import posterior, sweep
-from sominfer.models.spec import Architecture, Composite, Node
+from sominfer.models.bin import posterior as sampler
+from sominfer.models.bin.ensemble import BIN, NOISE_PACE
+from sominfer.models.bin.factors.base import Factor, Moments, Prepared
+from sominfer.models.bin.loss import check_stable, row_loss, subset_masks
+from sominfer.models.bin.point_inference import estimate, propagate
+from sominfer.models.bin.posterior import posterior, sweep
+from sominfer.models.bin.spec import Architecture, Composite, Node
 
 CHAIN = [(), (0,), (0, 1), (0, 1, 2), (0, 1, 2, 3)]
 DAG = [(), (), (0, 1), (2,), (1,)]

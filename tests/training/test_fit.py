@@ -150,14 +150,14 @@ def test_a_store_at_a_url_trains_the_same_model(study):
 
 @pytest.mark.slow
 def test_a_frozen_encoder_stays_as_it_was_trained(study, tmp_path):
-    donor = si.fit(nights(study), ["energy"], **QUICK)
-    donor.save(tmp_path / "donor")
-    frozen = {"frozen_encoder": str(tmp_path / "donor"), "training": {"epochs": 2}}
+    pretrained = si.fit(nights(study), ["energy"], **QUICK)
+    pretrained.save(tmp_path / "pretrained")
+    frozen = {"frozen_encoder": str(tmp_path / "pretrained"), "training": {"epochs": 2}}
     model = si.fit(nights(study).take(range(12)), ["pain"], seed=1, **frozen)
     model.save(tmp_path / "model")
-    shutil.rmtree(tmp_path / "donor")
+    shutil.rmtree(tmp_path / "pretrained")
     kept = si.load(tmp_path / "model")._model.network.encoder
-    given = donor._model.network.encoder.learnt.state_dict()
+    given = pretrained._model.network.encoder.learnt.state_dict()
     for path in (kept.learnt, kept.fixed):
         assert_close(path.state_dict(), given, rtol=0, atol=0)
 

@@ -7,7 +7,7 @@ from training_tools import SMALL, experiment
 
 import sominfer as si
 from sominfer.cli import main
-from sominfer.models.factors.tggm import TGGM
+from sominfer.models.bin.factors.tggm import TGGM
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sominfer.featurize.night import Night
-from sominfer.models.encoders.patch_describer import kept_signals
+from sominfer.models.encoders.patch_extractor import kept_signals
 from sominfer.training.settings import Training
 
 

@@ -19,9 +19,9 @@ from pytorch_lightning import LightningDataModule
 from sominfer.errors import warn
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Batch, Signal
+from sominfer.models.bin.spec import SignalShape
 from sominfer.models.padding import pad
-from sominfer.models.spec import SignalShape
-from sominfer.prediction.described import Described, Description
+from sominfer.prediction.feature_cache import FeatureCache, Features
 from sominfer.progress import Progress
 from sominfer.training.feed.augment import augment, random_crop
 from sominfer.training.feed.sampler import Positions, Sampler, share
@@ -39,7 +39,7 @@ T = TypeVar("T")
 class Source:
     """Every row, encoded, with its night a call away. `shapes` is empty for a plain table.
 
-    described: for an encoder that reads descriptions of the nights.
+    feature_cache: for an encoder that reads fixed features.
     """
 
     values: NDArray[np.float32]
@@ -48,7 +48,7 @@ class Source:
     shapes: Mapping[str, SignalShape]
     night: Callable[[int], Night | None]
     name: Callable[[int], str]
-    described: Described | None = None
+    feature_cache: FeatureCache | None = None
 
 
 class Place(NamedTuple):
@@ -149,7 +149,7 @@ class NightsDataModule(LightningDataModule):
         recorded = self.train.rows[self.train.seconds > 0]
         rows = np.random.default_rng(self.seed).permutation(recorded)
         # Every night must be described anyway, and a signal that few have is then not missed.
-        rows = rows if self.source.described else rows[:CALIBRATION_NIGHTS]
+        rows = rows if self.source.feature_cache else rows[:CALIBRATION_NIGHTS]
         steps = Sampler(rows, self.source.seconds[rows], 32, 8 * 3600, 0).in_order()
         with Progress("Reading the nights", len(rows), "nights", quiet=self.quiet) as progress:
             batches = self._ahead(partial(self._signals, step, None) for step in steps)
@@ -197,24 +197,24 @@ class NightsDataModule(LightningDataModule):
         return Batch(signals, *(one.pin_memory() if self.pinned else one for one in tensors))
 
     def _signals(self, rows: Positions, epoch: int | None) -> dict[str, Signal]:
-        if described := self.source.described:
-            found = [self._description(described, row, epoch) for row in rows.tolist()]
-            signals = described.describer.stack(found or [described.describer(None)])
+        if feature_cache := self.source.feature_cache:
+            found = [self._features(feature_cache, row, epoch) for row in rows.tolist()]
+            signals = feature_cache.extractor.stack(found or [feature_cache.extractor(None)])
             if not self.pinned:
                 return signals
             return {k: Signal(*(part.pin_memory() for part in one)) for k, one in signals.items()}
         nights = [self._night(row, epoch) for row in rows.tolist()] or [None]
         return pad(nights, self.source.shapes, self.pinned)
 
-    def _description(self, described: Described, row: int, epoch: int | None) -> Description:
+    def _features(self, feature_cache: FeatureCache, row: int, epoch: int | None) -> Features:
         if epoch is None:
-            return described[row]
+            return feature_cache[row]
         random, longest = self._random(row, epoch), self.training.crop_seconds
         if longest and self.source.seconds[row] > longest and (night := self.source.night(row)):
-            description = described.describer(random_crop(night, longest, random))
+            features = feature_cache.extractor(random_crop(night, longest, random))
         else:
-            description = described[row]
-        return described.describer.vary(description, self.training.modality_dropout, random)
+            features = feature_cache[row]
+        return feature_cache.extractor.vary(features, self.training.modality_dropout, random)
 
     def _random(self, row: int, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, epoch, row, 1])
@@ -230,9 +230,13 @@ class NightsDataModule(LightningDataModule):
         workers = self.machine.loader_workers
         if workers is None:
             workers = GPU_LOADER_WORKERS if self.pinned else 1
-        # Kept descriptions are stacked in Python, where a thread would only fight for the GIL.
-        described = self.source.described
-        ready = described and described.is_kept and not (self.pinned or self.training.crop_seconds)
+        # Cached features are stacked in Python, where a thread would only fight for the GIL.
+        feature_cache = self.source.feature_cache
+        ready = (
+            feature_cache
+            and feature_cache.is_kept
+            and not (self.pinned or self.training.crop_seconds)
+        )
         if ready or not (workers and self.source.shapes):
             yield from (job() for job in jobs)
             return

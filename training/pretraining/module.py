@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from sominfer.models.bin.loss import RowLoss
 from sominfer.models.encoders.base import Signals
-from sominfer.models.loss import RowLoss
 from sominfer.models.pretext import Pretext
 from sominfer.training.feed.datamodule import NightsDataModule, Piece
 from sominfer.training.loop import NightsModule
@@ -25,7 +25,7 @@ class PretrainingModule(NightsModule):
 
     def __init__(self, model: Pretext, data: NightsDataModule) -> None:
         super().__init__(model, data)
-        model.encoder.describer.strength = STRENGTH
+        model.encoder.extractor.strength = STRENGTH
 
     def phase(self, epoch: int) -> str:
         return "pretraining"

@@ -15,10 +15,10 @@ from sominfer.files import check_folder
 from sominfer.models.pretext import Pretext
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.pool import all_nights
-from sominfer.prediction.described import described_nights
+from sominfer.prediction.feature_cache import feature_cache_for
 from sominfer.prediction.saved.data_source import absolute, portable
-from sominfer.prediction.saved.donor import PretrainingRecord, new_encoder, save_encoder
 from sominfer.prediction.saved.manifest import refuse_trained_model
+from sominfer.prediction.saved.pretrained import PretrainingRecord, new_encoder, save_encoder
 from sominfer.prediction.saved.saving import MODEL_FOLDER
 from sominfer.settings import validate
 from sominfer.training.cluster.machine import one_device
@@ -116,11 +116,17 @@ def run_pretraining(
         torch.default_generator.manual_seed(plan.seed)
         model = Pretext(new_encoder(recipe, plan.encoder_width), plan.encoder_width)
     nothing = np.empty((len(data), 0), np.float32)
-    described = described_nights(data, model.encoder, plan.window)
-    assert described is not None
+    feature_cache = feature_cache_for(data, model.encoder, plan.window)
+    assert feature_cache is not None
     shapes = {name: one.shape for name, one in model.encoder.summariser.inputs.items()}
     source = Source(
-        nothing, nothing, data.seconds, shapes, described.night, data.ids.__getitem__, described
+        nothing,
+        nothing,
+        data.seconds,
+        shapes,
+        feature_cache.night,
+        data.ids.__getitem__,
+        feature_cache,
     )
     rows = hold_out(data.people, VALIDATION_FRACTION, plan.seed, "validation")
     feed = NightsDataModule(source, *rows, with_defaults(plan.training), plan.seed, machine)

@@ -7,8 +7,8 @@ from torch import Tensor
 from sominfer.evaluation.baselines.generative import VARIANCE_FLOOR, gaussian_nll
 from sominfer.evaluation.baselines.task import Array, Flags, Task
 from sominfer.evaluation.baselines.tuning import HIDDEN_UNITS, MEMBERS, Candidates, Tuned, tune
-from sominfer.models.factors.base import Moments
-from sominfer.models.factors.npn import NPN
+from sominfer.models.bin.factors.base import Moments
+from sominfer.models.bin.factors.npn import NPN
 
 
 class _Direct(Candidates):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from sominfer.models.point_inference import estimate
+from sominfer.models.bin.point_inference import estimate
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows

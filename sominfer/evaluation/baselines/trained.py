@@ -14,7 +14,7 @@ from sominfer.evaluation.baselines.generative import Dnade, Svae
 from sominfer.evaluation.baselines.retrain import Retrain
 from sominfer.evaluation.baselines.task import Array, Filler, Task
 from sominfer.evaluation.baselines.tuning import tune
-from sominfer.models.linear_path import FOLDS, LinearPath, number_people
+from sominfer.models.bin.linear_path import FOLDS, LinearPath, number_people
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.model import Model

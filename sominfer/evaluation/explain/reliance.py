@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from sominfer.errors import SominferError
-from sominfer.evaluation.ablations import donors
+from sominfer.evaluation.ablations import other_people
 from sominfer.evaluation.explain.parts import Part, parts_of
 from sominfer.evaluation.explain.swap import Pair
 from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Draws, Floats, Resampler, divide
@@ -48,12 +48,12 @@ def reliance_table(model: Model, data: Dataset, seed: int) -> pd.DataFrame:
 
     surveyed = range(0, len(data), -(-len(data) // SURVEYED))
     parts = parts_of(model.recipe, [night(row) for row in surveyed])
-    silent, lenders, contexts = replace(model, quiet=True), donors(data.people, seed), []
+    silent, lenders, contexts = replace(model, quiet=True), other_people(data.people, seed), []
     for row in tracked(
         range(len(data)), "Swapping parts of each night", "nights", quiet=model.quiet
     ):
         pair = Pair(night(row), night(lenders[row]), model.recipe)
-        versions = [pair.own, pair.donor, *map(pair.swapped, parts)]
+        versions = [pair.own, pair.other, *map(pair.swapped, parts)]
         contexts.append(encoded(silent, data.table.iloc[[row]], versions).context)
     codes = model.schema.codes(data.table, origin=data.origin)
     by_version = torch.stack(contexts, 1)

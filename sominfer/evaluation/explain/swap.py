@@ -16,19 +16,19 @@ Seconds = NDArray[np.intp]
 
 
 class Pair:
-    """A night and its donor. Both have at least a second."""
+    """A night, and another person's. Both have at least a second."""
 
-    def __init__(self, own: Night, donor: Night, recipe: Recipe) -> None:
-        self.own, self.donor, self.recipe = own, donor, recipe
+    def __init__(self, own: Night, other: Night, recipe: Recipe) -> None:
+        self.own, self.other, self.recipe = own, other, recipe
 
     @cached_property
     def twin(self) -> Night:
-        return on_stages_of(self.own, self.donor)
+        return on_stages_of(self.own, self.other)
 
     def swapped(self, part: Part) -> Night:
         own = self.own
         if part.name == HYPNOGRAM and part.aspect == "signal":
-            return own if own.scoring.stages is None else on_stages_of(self.donor, own)
+            return own if own.scoring.stages is None else on_stages_of(self.other, own)
         if part.aspect == "band":
             return replace(own, signals=own.signals | self._with_band(part.name))
         if part.aspect != "signal":

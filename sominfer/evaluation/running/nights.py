@@ -1,4 +1,4 @@
-"""One pass over the nights, for what every job of a report shares: measures and descriptions."""
+"""One pass over the nights, for what every job of a report shares: measures and features."""
 
 from functools import partial
 
@@ -9,11 +9,11 @@ from sominfer.evaluation.baselines.measures import Measured, signals_to_measure,
 from sominfer.evaluation.running.jobs import Job, run_jobs
 from sominfer.evaluation.running.pools import Pool
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.prediction.described import MOST_KEPT_BYTES, Description, described_nights, size_of
+from sominfer.prediction.feature_cache import MAX_CACHE_BYTES, Features, feature_cache_for, size_of
 from sominfer.prediction.model import Model
 
 FEWEST_NIGHTS_A_JOB, MOST_JOBS = 32, 64
-Read = tuple[dict[str, float], Description | None]
+Read = tuple[dict[str, float], Features | None]
 
 
 def read_nights(pool: Pool, model: Model, data: Dataset, title: str | None) -> Measured:
@@ -22,10 +22,10 @@ def read_nights(pool: Pool, model: Model, data: Dataset, title: str | None) -> M
     jobs = [Job("", partial(_read, rows=rows)) for rows in parts]
     found = run_jobs(pool, (model, data), jobs, title)
     nights = [night for part in found for night in part]
-    if described := described_nights(data, model.network.encoder, model.window):
-        for row, (_, description) in enumerate(nights):
-            if description is not None:
-                described.keep(row, description)
+    if feature_cache := feature_cache_for(data, model.network.encoder, model.window):
+        for row, (_, features) in enumerate(nights):
+            if features is not None:
+                feature_cache.keep(row, features)
     return Measured(data, pd.DataFrame([measures for measures, _ in nights]))
 
 
@@ -33,12 +33,12 @@ def _read(shared: tuple[Model, Dataset], rows: np.ndarray) -> list[Read]:
     model, data = shared
     recipe = data.recipe
     signals = signals_to_measure(recipe, model.recipe)
-    described, found = described_nights(data, model.network.encoder, model.window), []
+    feature_cache, found = feature_cache_for(data, model.network.encoder, model.window), []
     for row in rows:
-        description = described[row] if described else None
+        features = feature_cache[row] if feature_cache else None
         # All of them must fit in memory, or it is better that each job streams them.
-        fits = description and size_of(description) * len(data) <= MOST_KEPT_BYTES
+        fits = features and size_of(features) * len(data) <= MAX_CACHE_BYTES
         found.append(
-            (unscored_measures(data.night(row, signals), recipe), description if fits else None)
+            (unscored_measures(data.night(row, signals), recipe), features if fits else None)
         )
     return found

@@ -10,18 +10,18 @@ from torch import Tensor, nn
 
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
+from sominfer.models.bin.spec import SignalShape
 from sominfer.models.padding import pad
-from sominfer.models.spec import SignalShape
 
 Signals = Mapping[str, Signal]
 
 
-class Describer(ABC):
-    """Makes the fixed descriptions that an encoder reads, so that each night's is made once.
+class FeatureExtractor(ABC):
+    """Makes the fixed nights that an encoder reads, so that each night's is made once.
 
-    A description is a tuple of arrays.
+    A features is a tuple of arrays.
 
-    signals: those that it is made from. key: equal for describers that describe alike.
+    signals: those that it is made from. key: equal for extractors that describe alike.
     """
 
     signals: Sequence[str]
@@ -31,15 +31,15 @@ class Describer(ABC):
     def __call__(self, night: Night | None) -> Any: ...
 
     @abstractmethod
-    def stack(self, descriptions: Sequence[Any]) -> dict[str, Signal]:
+    def stack(self, nights: Sequence[Any]) -> dict[str, Signal]:
         """What the encoder's `forward` takes."""
 
     @abstractmethod
-    def without(self, description: Any, sources: Collection[str]) -> Any:
+    def without(self, features: Any, sources: Collection[str]) -> Any:
         """As if the night lacked these signals."""
 
     @abstractmethod
-    def vary(self, description: Any, chance: float | None, random: np.random.Generator) -> Any:
+    def vary(self, features: Any, chance: float | None, random: np.random.Generator) -> Any:
         """A training night as it is shown in one epoch. `chance` is `modality_dropout`."""
 
 
@@ -49,7 +49,7 @@ class Encoder(nn.Module, ABC):
     Only `forward` must be written. The other methods have defaults that do nothing.
 
     steady: it draws no random numbers, and uses every weight in every step.
-    describer: if it can read fixed descriptions of nights, what makes them. Training keeps them.
+    extractor: if it can read fixed nights of nights, what makes them. Training keeps them.
     summary_blocks: if the last columns of its output are fixed summaries of the night, the
         width of each block of them. A block holds those that are absent together, as with one
         signal. An absent summary is NaN. Summaries reach the factors by `LinearPath`.
@@ -58,7 +58,7 @@ class Encoder(nn.Module, ABC):
     width: int
     steady = False
     needs_calibration = True
-    describer: Describer | None = None
+    extractor: FeatureExtractor | None = None
     summary_blocks: tuple[int, ...] = ()
 
     @abstractmethod
@@ -68,9 +68,9 @@ class Encoder(nn.Module, ABC):
         """What `forward` takes for these nights. None is a row without a recording."""
         return pad(nights, shapes)
 
-    def adopt(self, donor: Self) -> None:
+    def adopt(self, pretrained: Self) -> None:
         """Take the weights of an encoder of this kind, which may read more signals."""
-        self.load_state_dict(donor.state_dict(), strict=False)
+        self.load_state_dict(pretrained.state_dict(), strict=False)
         self.needs_calibration = False
 
     def summaries(self, signals: Signals) -> Tensor:
@@ -88,7 +88,7 @@ class Encoder(nn.Module, ABC):
         """(width,): False for an output that is the same for every night."""
         return torch.ones(self.width, dtype=torch.bool)
 
-    def strangers(self, signals: Signals) -> dict[str, Tensor]:
+    def outliers(self, signals: Signals) -> dict[str, Tensor]:
         """For each signal, (B,): whether a night is unlike those of training."""
         return {}
 

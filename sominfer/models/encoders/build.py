@@ -7,10 +7,10 @@ from functools import partial
 from torch import nn
 
 from sominfer.errors import SominferError, choices
+from sominfer.models.bin.spec import Architecture, SignalInput
 from sominfer.models.encoders.base import Encoder, PlugIn
 from sominfer.models.encoders.patch import PatchEncoder
 from sominfer.models.encoders.summary import SummaryEncoder
-from sominfer.models.spec import Architecture, SignalInput
 
 BUILT_IN: dict[str, Callable[[Mapping[str, SignalInput], int], Encoder]] = {
     "summary": SummaryEncoder,

@@ -9,9 +9,9 @@ from torch.nn.functional import gelu
 
 from sominfer.models.encoders.base import Signals
 from sominfer.models.encoders.layers import MaskedConvolution, Standardise
-from sominfer.models.summaries.shapes import BEAT_SAMPLES, BEAT_SCALE_MV
-from sominfer.models.summaries.statistics import INTERVALS
-from sominfer.models.summaries.summarise import Summariser
+from sominfer.models.encoders.summaries.shapes import BEAT_SAMPLES, BEAT_SCALE_MV
+from sominfer.models.encoders.summaries.statistics import INTERVALS
+from sominfer.models.encoders.summaries.summarise import Summariser
 
 CHANNELS = 32
 # Epochs are averaged in runs of this many before they are mixed, which saves most of the work.
@@ -115,13 +115,13 @@ class LearntPath(nn.Module):
             sums[self.timing_scale] = Standardise.sums(intervals)
         return sums
 
-    def adopt(self, donor: Self) -> None:
-        """The donor may read more signals. It then answers as it would without those."""
-        weights, channels = donor.state_dict(), _places(self.channels, donor.channels)
+    def adopt(self, pretrained: Self) -> None:
+        """The pretrained may read more signals. It then answers as it would without those."""
+        weights, channels = pretrained.state_dict(), _places(self.channels, pretrained.channels)
         for name in ("seen", "epochs.scale.centre", "epochs.scale.scale", "epochs.embed.weight"):
             weights[name] = weights[name][..., channels]
         if self.leads:
-            kept = torch.tensor([lead in self.leads for lead in donor.leads])
+            kept = torch.tensor([lead in self.leads for lead in pretrained.leads])
             for name in ("timing_scale.centre", "timing_scale.scale", "timing.weight"):
                 weights[name] = weights[name][..., kept.repeat_interleave(len(INTERVALS))]
             taps = weights["beats.first.mix.weight"].unflatten(1, (2, len(kept), -1))

@@ -8,24 +8,24 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 
 from sominfer.models.batch import Signal
+from sominfer.models.bin.factors.base import sum_of_squares
+from sominfer.models.bin.spec import SignalInput
 from sominfer.models.encoders.base import Encoder, Signals
-from sominfer.models.encoders.descriptions import (
-    Steps,
-    describe_patches,
-    describe_seconds,
-    patch_width,
-)
 from sominfer.models.encoders.layers import Attention, BothWays, MaskedConvolution, Standardise
-from sominfer.models.encoders.patch_describer import PATCHES, PatchDescriber
-from sominfer.models.factors.base import sum_of_squares
+from sominfer.models.encoders.patch_extractor import PATCHES, PatchExtractor
+from sominfer.models.encoders.patch_features import (
+    Steps,
+    patch_features,
+    patch_width,
+    second_features,
+)
 from sominfer.models.padding import PATCH_SECONDS
-from sominfer.models.spec import SignalInput
 
 CHANNELS = 32
 # Scales the night's mean against the weight penalty. Chosen on a simulated development cohort.
 MEAN_GAIN = 0.4
 # In deviations of the training patches. A training night's mean patch is typically within one.
-STRANGE = 3.0
+OUTLIER_DEVIATIONS = 3.0
 
 
 class Branch(nn.Module):
@@ -73,9 +73,9 @@ class Branch(nn.Module):
             data = pad(signal.data, (0, extra * self.input.shape.rate))
             signal = Signal(data, pad(signal.mask, (0, extra)))
         with torch.autocast(signal.data.device.type, enabled=False):
-            described = [(self.patches, describe_patches(signal, self.input))]
+            described = [(self.patches, patch_features(signal, self.input))]
             if self.seconds is not None:
-                described.append((self.seconds, describe_seconds(signal, self.input)))
+                described.append((self.seconds, second_features(signal, self.input)))
         return described
 
 
@@ -91,7 +91,7 @@ class PatchEncoder(Encoder):
 
     def __init__(self, inputs: Mapping[str, SignalInput], width: int, fine: bool) -> None:
         super().__init__()
-        self.width, self.describer = width, None if fine else PatchDescriber(inputs)
+        self.width, self.extractor = width, None if fine else PatchExtractor(inputs)
         self.branches = nn.ModuleDict(
             {name: Branch(name, one, width, fine) for name, one in inputs.items()}
         )
@@ -99,13 +99,13 @@ class PatchEncoder(Encoder):
     def forward(self, signals: Signals) -> Tensor:
         return torch.stack([branch(signals).float() for branch in self.branches.values()]).sum(0)
 
-    def strangers(self, signals: Signals) -> dict[str, Tensor]:
+    def outliers(self, signals: Signals) -> dict[str, Tensor]:
         """For each modality, (B,): whether a night's mean patch is far from the training ones."""
         found = {}
         for name, branch in self._branches.items():
             layer, steps = branch.describe(signals)[0]
             mean = _mean_patch(layer(steps.values, steps.usable), steps.fraction)
-            found[name] = mean.square().mean(1) > STRANGE**2
+            found[name] = mean.square().mean(1) > OUTLIER_DEVIATIONS**2
         return found
 
     def penalty(self) -> Tensor:

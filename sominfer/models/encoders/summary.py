@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from sominfer.featurize.night import Night
+from sominfer.models.bin.factors.base import sum_of_squares
+from sominfer.models.bin.spec import SignalInput, SignalShape
 from sominfer.models.encoders.base import Encoder, Signals
 from sominfer.models.encoders.layers import Standardise
 from sominfer.models.encoders.learnt import LearntPath
-from sominfer.models.encoders.summary_describer import SummaryDescriber
-from sominfer.models.factors.base import sum_of_squares
-from sominfer.models.spec import SignalInput, SignalShape
-from sominfer.models.summaries.summarise import HYPNOGRAM, Summariser
+from sominfer.models.encoders.summaries.summarise import HYPNOGRAM, Summariser
+from sominfer.models.encoders.summary_extractor import SummaryExtractor
 
 # In deviations of the training nights, over all of a signal's summaries. Their own is about one.
-STRANGE = 3.0
+OUTLIER_DEVIATIONS = 3.0
 # The learnt path's share of the weight penalty.
 PENALTY = 0.002
 # The learnt path's output grows from nothing to its whole between these numbers of nights.
@@ -36,7 +36,7 @@ class SummaryEncoder(Encoder):
     """
 
     steady = True
-    describer: SummaryDescriber
+    extractor: SummaryExtractor
     needs: Tensor
     seen: Tensor
     gain: Tensor
@@ -46,7 +46,7 @@ class SummaryEncoder(Encoder):
     ) -> None:
         super().__init__()
         self.summariser = own = Summariser(inputs)
-        self.describer = SummaryDescriber(own)
+        self.extractor = SummaryExtractor(own)
         self.summary_blocks = own.group_sizes + (width,) * pretrained
         self.width = width + sum(self.summary_blocks)
         self.scale = Standardise(own.width)
@@ -60,7 +60,7 @@ class SummaryEncoder(Encoder):
         self.register_buffer("gain", torch.ones(()))
 
     def read(self, nights: Sequence[Night | None], shapes: Mapping[str, SignalShape]) -> Signals:
-        return self.describer.stack([self.describer(night) for night in nights])
+        return self.extractor.stack([self.extractor(night) for night in nights])
 
     def forward(self, signals: Signals) -> Tensor:
         return torch.cat([self.gain * self.learnt(signals).float(), self.summaries(signals)], 1)
@@ -87,10 +87,10 @@ class SummaryEncoder(Encoder):
         flags[learnt : learnt + len(self.seen)] = self.seen
         return flags
 
-    def strangers(self, signals: Signals) -> dict[str, Tensor]:
+    def outliers(self, signals: Signals) -> dict[str, Tensor]:
         squares, alone = self._standardised(signals).square(), self.needs.sum(0) == 1
         return {
-            name: squares[:, alone & (needs > 0)].nanmean(1) > STRANGE**2
+            name: squares[:, alone & (needs > 0)].nanmean(1) > OUTLIER_DEVIATIONS**2
             for name, needs in zip(self.summariser.sources, self.needs, strict=True)
             if name != HYPNOGRAM
         }
@@ -112,7 +112,7 @@ class SummaryEncoder(Encoder):
         if self.learnt.epochs.scale in sums:
             self.learnt.seen.copy_(sums[self.learnt.epochs.scale][0] > 0)
 
-    def adopt(self, donor: Self) -> None:
+    def adopt(self, pretrained: Self) -> None:
         assert self.fixed is not None
-        self.learnt.adopt(donor.learnt)
-        self.fixed.adopt(donor.learnt)
+        self.learnt.adopt(pretrained.learnt)
+        self.fixed.adopt(pretrained.learnt)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from sominfer.models.ensemble import stacked
+from sominfer.models.bin.ensemble import stacked
 
 _MODEL = {"wide_covariates": False, "guided_posterior": False}
 

@@ -17,8 +17,8 @@ from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
 from sominfer.file_kinds import MODEL_FILES
 from sominfer.files import FolderKind, Written, replacing_folder
+from sominfer.models.bin.spec import Architecture
 from sominfer.models.encoders.base import PlugIn
-from sominfer.models.spec import Architecture
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
 from sominfer.prediction.saved.data_source import is_trusted

@@ -8,10 +8,10 @@ from torch.testing import assert_close
 from sominfer.errors import SominferError
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
-from sominfer.models.encoders import descriptions, layers
+from sominfer.models.bin.spec import Architecture, SignalInput, SignalShape
+from sominfer.models.encoders import layers, patch_features
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.padding import pad
-from sominfer.models.spec import Architecture, SignalInput, SignalShape
 
 INPUTS = {
     "eeg": SignalInput(SignalShape(8, 1, 1), "spectrogram"),
@@ -98,7 +98,7 @@ def test_a_flat_or_wild_signal_gives_a_finite_context(encoder, value):
 
 def test_working_in_parts_changes_nothing(encoder, monkeypatch):
     whole = encode(encoder, night(200), night(100, 1), night(150, 2))
-    monkeypatch.setattr(descriptions, "CACHED_VALUES", 500)
+    monkeypatch.setattr(patch_features, "CACHED_VALUES", 500)
     monkeypatch.setattr(layers, "LONGEST_STRETCH", 47)
     assert_close(encode(encoder, night(200), night(100, 1), night(150, 2)), whole)
 
@@ -107,9 +107,9 @@ def test_a_patch_holds_the_mean_log_power_and_the_lift_of_bursts():
     own = night(30)
     nepers = own.signals["eeg"][:, own.masks["eeg"][0]].astype(float) * np.log(10) / 10
     lift = np.log(np.exp(nepers).mean(1)) - nepers.mean(1)
-    described = descriptions.describe_patches(pad([own], SHAPES)["eeg"], INPUTS["eeg"])
+    features = patch_features.patch_features(pad([own], SHAPES)["eeg"], INPUTS["eeg"])
     expected = np.r_[nepers.mean(1) - nepers.mean(), lift]
-    np.testing.assert_allclose(described.values[0, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(features.values[0, 0], expected, atol=1e-5)
 
 
 def test_a_breathing_rate_and_a_pause_show_in_their_patch():
@@ -117,9 +117,9 @@ def test_a_breathing_rate_and_a_pause_show_in_their_patch():
     own.signals["breathing"][:] = np.sin(2 * np.pi * 0.3 * np.arange(900) / 10)
     own.signals["breathing"][:, 380:520] = 0
     signal = pad([own], SHAPES)["breathing"]
-    airflow = descriptions.describe_patches(signal, INPUTS["breathing"]).values[0]
-    assert (airflow[0, : descriptions.WAVE_BINS].argmax() + 1) / 30 == pytest.approx(0.3)
-    least = airflow[:, descriptions.WAVE_BINS + 1]
+    airflow = patch_features.patch_features(signal, INPUTS["breathing"]).values[0]
+    assert (airflow[0, : patch_features.WAVE_BINS].argmax() + 1) / 30 == pytest.approx(0.3)
+    least = airflow[:, patch_features.WAVE_BINS + 1]
     assert least[1] < least[[0, 2]].min() - 4
 
 
@@ -128,7 +128,7 @@ def test_a_waveforms_spectrum_is_numpys_at_any_rate(rate):
     shape = SignalShape(3, rate, 3)
     waves = np.random.default_rng(0).normal(size=(3, 30 * rate)).astype(np.float16)
     own = Night(30, {"breathing": waves}, {"breathing": np.ones((3, 30), bool)})
-    values = descriptions.describe_patches(
+    values = patch_features.patch_features(
         pad([own], {"breathing": shape})["breathing"], SignalInput(shape, "waveform")
     ).values
     power = np.abs(np.fft.fft(waves.astype(float))[:, 1:21]) ** 2 / (30 * rate**2)
@@ -155,6 +155,6 @@ def test_a_level_keeps_its_value(encoder):
     low.signals["spo2"][:] -= 2
     assert not torch.allclose(encode(encoder, high), encode(encoder, low), atol=1e-2)
     values = high.signals["spo2"][0, :30][high.masks["spo2"][0, :30]].astype(float)
-    described = descriptions.describe_patches(pad([high], SHAPES)["spo2"], INPUTS["spo2"])
+    features = patch_features.patch_features(pad([high], SHAPES)["spo2"], INPUTS["spo2"])
     expected = [values.mean(), values.std(), values.min(), values.max()]
-    np.testing.assert_allclose(described.values[0, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(features.values[0, 0], expected, atol=1e-5)

@@ -11,10 +11,10 @@ from torch.testing import assert_close
 
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.scoring import Scoring, Stage
+from sominfer.models.bin.spec import SignalInput, SignalShape
+from sominfer.models.encoders.summaries.series import quantiles_of
+from sominfer.models.encoders.summaries.summarise import Summariser
 from sominfer.models.encoders.summary import SummaryEncoder
-from sominfer.models.spec import SignalInput, SignalShape
-from sominfer.models.summaries.series import quantiles_of
-from sominfer.models.summaries.summarise import Summariser
 from sominfer.training.feed.augment import random_crop
 
 HZ = tuple(np.arange(1, 33.0))
@@ -87,7 +87,7 @@ def test_to_hide_a_source_is_to_record_the_night_without_it(encoder, source):
         without = replace(own, scoring=Scoring())
     whole = SUMMARISER(own)
     hidden = whole._replace(present=np.not_equal(SUMMARISER.sources, source))
-    assert_same(encoder(encoder.describer.stack([hidden])), encode(encoder, without))
+    assert_same(encoder(encoder.extractor.stack([hidden])), encode(encoder, without))
 
 
 def test_a_row_without_a_recording_has_no_summary(encoder):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from sominfer.models.ensemble import factor_type
+from sominfer.models.bin.ensemble import factor_type
 
 SEES = torch.tensor([[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 1, 0]], dtype=torch.bool)
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch.nn.functional import softplus
 
-from sominfer.models.factors.base import Moments
-from sominfer.models.factors.npn import NPN, relu_moments
-from sominfer.models.likelihood import Binary, Categorical, Gamma, Ordered, Relaxed
-from sominfer.models.spec import Node
+from sominfer.models.bin.factors.base import Moments
+from sominfer.models.bin.factors.npn import NPN, relu_moments
+from sominfer.models.bin.likelihood import Binary, Categorical, Gamma, Ordered, Relaxed
+from sominfer.models.bin.spec import Node
 
 
 def moments(mean, var):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
-from sominfer.models.factors.tggm import TGGM
+from sominfer.models.bin.factors.tggm import TGGM
 
 DRAWS = 40_000
 

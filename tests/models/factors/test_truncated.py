@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sominfer.models.factors import truncated
+from sominfer.models.bin.factors import truncated
 
 RATIOS = np.concatenate([np.linspace(-40, 40, 321), [-2.501, -2.499, -9.001, -8.999]])
 # Relative error allowed in the mean, the variance and the variance's slope.

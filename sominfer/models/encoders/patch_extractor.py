@@ -1,4 +1,4 @@
-"""The patch encoder's descriptions: a twelfth of the size of the features that they stand for."""
+"""The patch encoder's nights: a twelfth of the size of the features that they stand for."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
-from sominfer.models.encoders.base import Describer
-from sominfer.models.encoders.descriptions import describe_patches, patch_width
+from sominfer.models.bin.spec import SignalInput
+from sominfer.models.encoders.base import FeatureExtractor
+from sominfer.models.encoders.patch_features import patch_features, patch_width
 from sominfer.models.padding import pad, pad_steps
-from sominfer.models.spec import SignalInput
 
 Patches = tuple[NDArray[np.float16], ...]
 """For each signal, (patches, 1 + values): how much of a patch is usable, then NaN or its values."""
@@ -26,7 +26,7 @@ def kept_signals(names: Collection[str], chance: float, random: np.random.Genera
     return kept or [names[draws.argmax()]]
 
 
-class PatchDescriber(Describer):
+class PatchExtractor(FeatureExtractor):
     def __init__(self, inputs: Mapping[str, SignalInput]) -> None:
         self.inputs, self.signals, self.key = inputs, list(inputs), f"patch {inputs}"
 
@@ -36,29 +36,27 @@ class PatchDescriber(Describer):
             if night is None or name not in night.signals:
                 found.append(np.empty((0, 1 + patch_width(input)), np.float16))
                 continue
-            steps = describe_patches(pad([night], {name: input.shape})[name], input)
+            steps = patch_features(pad([night], {name: input.shape})[name], input)
             assert steps.usable is not None
             values = torch.where(steps.usable, steps.values, torch.nan)
             found.append(torch.cat([steps.fraction, values], -1)[0].half().numpy())
         return tuple(found)
 
-    def stack(self, descriptions: Sequence[Patches]) -> dict[str, Signal]:
+    def stack(self, nights: Sequence[Patches]) -> dict[str, Signal]:
         """A signal's mask is the usable fraction of each patch, (B, patches, 1)."""
         signals = {}
-        for name, own in zip(self.signals, zip(*descriptions, strict=True), strict=True):
+        for name, own in zip(self.signals, zip(*nights, strict=True), strict=True):
             values = pad_steps([patches[:, 1:] for patches in own], np.nan)
             fraction = pad_steps([patches[:, :1] for patches in own], 0).astype(np.float32)
             signals[PATCHES.format(name)] = Signal(*map(torch.from_numpy, (values, fraction)))
         return signals
 
-    def without(self, description: Patches, sources: Collection[str]) -> Patches:
-        pairs = zip(self.signals, description, strict=True)
+    def without(self, features: Patches, sources: Collection[str]) -> Patches:
+        pairs = zip(self.signals, features, strict=True)
         return tuple(patches[:0] if name in sources else patches for name, patches in pairs)
 
-    def vary(
-        self, description: Patches, chance: float | None, random: np.random.Generator
-    ) -> Patches:
-        there = {name for name, own in zip(self.signals, description, strict=True) if len(own)}
+    def vary(self, features: Patches, chance: float | None, random: np.random.Generator) -> Patches:
+        there = {name for name, own in zip(self.signals, features, strict=True) if len(own)}
         if not (chance and there):
-            return description
-        return self.without(description, there.difference(kept_signals(there, chance, random)))
+            return features
+        return self.without(features, there.difference(kept_signals(there, chance, random)))

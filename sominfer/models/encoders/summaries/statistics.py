@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize.scoring import EPOCH_S, Stage
-from sominfer.models.summaries.series import Floats, in_blocks, mean_of, quantiles_of
+from sominfer.models.encoders.summaries.series import Floats, in_blocks, mean_of, quantiles_of
 
 Stages = NDArray[np.int8]
 

@@ -1,4 +1,4 @@
-"""A night's description: its summaries, its epochs and its median beats."""
+"""A night's features: its summaries, its epochs and its median beats."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from sominfer.featurize.night import Night
 from sominfer.featurize.scoring import EPOCH_S
-from sominfer.models.spec import SignalInput
-from sominfer.models.summaries import statistics as stats
-from sominfer.models.summaries.series import (
+from sominfer.models.bin.spec import SignalInput
+from sominfer.models.encoders.summaries import statistics as stats
+from sominfer.models.encoders.summaries.series import (
     NEPERS_PER_DB,
     Floats,
     as_float32,
@@ -25,7 +25,7 @@ from sominfer.models.summaries.series import (
     series_of,
     spectrum_rows,
 )
-from sominfer.models.summaries.shapes import (
+from sominfer.models.encoders.summaries.shapes import (
     BEAT_SAMPLES,
     FILTERS,
     PAIR_RESPONSES,
@@ -33,12 +33,12 @@ from sominfer.models.summaries.shapes import (
     pair_responses,
     shape_responses,
 )
-from sominfer.models.summaries.states import LEAST_EPOCHS, find_states
+from sominfer.models.encoders.summaries.states import LEAST_EPOCHS, find_states
 
 HYPNOGRAM = "stages"
 
 
-class Description(NamedTuple):
+class NightFeatures(NamedTuple):
     """All that the summary encoder reads of a night. NaN means "not known".
 
     summaries: (columns,), block after block.
@@ -113,7 +113,7 @@ class Summariser:
             for cell in product(block.rows, block.columns)
         ]
 
-    def __call__(self, night: Night | None) -> Description:
+    def __call__(self, night: Night | None) -> NightFeatures:
         parts = _Night(night or Night(0, {}, {}), self)
         present = {*parts.series, *([HYPNOGRAM] if (parts.stages >= 0).any() else [])}
         summaries, start = np.full(self.width, np.nan, np.float32), 0
@@ -123,7 +123,7 @@ class Summariser:
             start += block.size
         beats = np.array([parts.beat(name) for name in self.leads], np.float32)
         intervals = np.array([parts.intervals(name) for name in self.leads], np.float32)
-        return Description(
+        return NightFeatures(
             summaries,
             self._epochs(parts),
             beats.reshape(-1, BEAT_SAMPLES),

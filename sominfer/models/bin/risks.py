@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from sominfer.censoring import CENSORED
-from sominfer.models.likelihood import Survival, is_censored
-from sominfer.models.network import Network, Step
-from sominfer.models.posterior import Particles
+from sominfer.models.bin.likelihood import Survival, is_censored
+from sominfer.models.bin.network import Network, Step
+from sominfer.models.bin.posterior import Particles
 
 
 @torch.no_grad()

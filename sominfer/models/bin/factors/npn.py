@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from sominfer.models.factors.base import Factor, Moments, Prepared, sum_of_squares
+from sominfer.models.bin.factors.base import Factor, Moments, Prepared, sum_of_squares
 
 _PEAK = 0.5 / math.sqrt(math.pi)
 

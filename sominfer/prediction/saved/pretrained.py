@@ -35,7 +35,7 @@ class PretrainingRecord(BaseModel):
     kept_epoch: int = 0
 
 
-class Donor(NamedTuple):
+class PretrainedEncoder(NamedTuple):
     """name, width: as `model.encoder` and `model.encoder_width`. recordings: those it has met.
 
     window, traces: as a `Model` has them.
@@ -50,11 +50,13 @@ class Donor(NamedTuple):
     traces: list[str]
 
 
-def donor_of(model: Model) -> Donor:
+def as_pretrained(model: Model) -> PretrainedEncoder:
     shape, seen = model.architecture, model.record.recordings
     met = [*seen.get("train", ()), *seen.get("validation", ()), *model.record.pretrained_on]
     kind = shape.encoder, shape.encoder_width
-    return Donor(model.network.encoder, *kind, model.recipe, met, model.window, model.traces)
+    return PretrainedEncoder(
+        model.network.encoder, *kind, model.recipe, met, model.window, model.traces
+    )
 
 
 def new_encoder(recipe: Recipe, width: int) -> SummaryEncoder:
@@ -79,9 +81,9 @@ def save_encoder(
     write_model(folder, description, encoder.state_dict(), card)
 
 
-def load_donor(folder: Path) -> Donor:
+def load_pretrained(folder: Path) -> PretrainedEncoder:
     if PRETRAINING not in read_manifest(folder):
-        return donor_of(load_model(folder))
+        return as_pretrained(load_model(folder))
     saved, weights, _ = read_model(folder)
     try:
         record = PretrainingRecord.model_validate(saved[PRETRAINING])
@@ -96,4 +98,4 @@ def load_donor(folder: Path) -> Donor:
             "Restore the file as it was saved."
         ) from error
     reading = str(record.plan["window"]), list(recipe.traces)
-    return Donor(encoder, "summary", record.width, recipe, record.recordings, *reading)
+    return PretrainedEncoder(encoder, "summary", record.width, recipe, record.recordings, *reading)

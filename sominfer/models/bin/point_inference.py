@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sominfer.models.factors.base import Moments, Prepared
-from sominfer.models.network import Network
-from sominfer.models.posterior import best_values
+from sominfer.models.bin.factors.base import Moments, Prepared
+from sominfer.models.bin.network import Network
+from sominfer.models.bin.posterior import best_values
 
 Mode = Literal["map", "joint", "forward"]
 

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sominfer.errors import SominferError
-from sominfer.models.ensemble import BIN
-from sominfer.models.factors.base import Prepared
-from sominfer.models.network import Network
-from sominfer.models.point_inference import Descent, propagate
-from sominfer.models.posterior import sweep
-from sominfer.models.proposal import normal_points
-from sominfer.models.spec import Composite
+from sominfer.models.bin.ensemble import BIN
+from sominfer.models.bin.factors.base import Prepared
+from sominfer.models.bin.network import Network
+from sominfer.models.bin.point_inference import Descent, propagate
+from sominfer.models.bin.posterior import sweep
+from sominfer.models.bin.proposal import normal_points
+from sominfer.models.bin.spec import Composite
 
 # The default weight times the number of subsets. Near 1, the subtracted marginal takes over.
 TOTAL_WEIGHT = 0.2

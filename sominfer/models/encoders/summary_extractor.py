@@ -1,4 +1,4 @@
-"""The summary encoder's descriptions: batches of them, and their random changes in training."""
+"""The summary encoder's nights: batches of them, and their random changes in training."""
 
 from collections.abc import Collection, Sequence
 
@@ -7,11 +7,11 @@ import torch
 
 from sominfer.featurize.night import Night
 from sominfer.models.batch import Signal
-from sominfer.models.encoders.base import Describer
+from sominfer.models.encoders.base import FeatureExtractor
+from sominfer.models.encoders.summaries.series import Floats
+from sominfer.models.encoders.summaries.shapes import BEAT_SAMPLES
+from sominfer.models.encoders.summaries.summarise import HYPNOGRAM, NightFeatures, Summariser
 from sominfer.models.padding import pad_steps
-from sominfer.models.summaries.series import Floats
-from sominfer.models.summaries.shapes import BEAT_SAMPLES
-from sominfer.models.summaries.summarise import HYPNOGRAM, Description, Summariser
 
 DROPOUT = 0.1
 # Deviations of a beat's log gain, and in mV of its noise and of its baseline's rise.
@@ -21,7 +21,7 @@ _SAMPLES = np.arange(BEAT_SAMPLES)
 _RAMP = np.linspace(-1, 1, BEAT_SAMPLES, dtype=np.float32)
 
 
-class SummaryDescriber(Describer):
+class SummaryExtractor(FeatureExtractor):
     """strength: of the changes to a training night's beats."""
 
     strength = 1.0
@@ -32,27 +32,27 @@ class SummaryDescriber(Describer):
         channels = [one.channel or name for name, one in inputs.items()] + [HYPNOGRAM]
         self._channel_of = [channels.index(channel) for channel in channels]
 
-    def __call__(self, night: Night | None) -> Description:
+    def __call__(self, night: Night | None) -> NightFeatures:
         return self.summariser(night)
 
-    def stack(self, descriptions: Sequence[Description]) -> dict[str, Signal]:
+    def stack(self, nights: Sequence[NightFeatures]) -> dict[str, Signal]:
         """Each part's mask is `present`, (B, sources)."""
         arrays = {
-            "summaries": np.stack([one.summaries for one in descriptions]),
-            "epochs": pad_steps([one.epochs for one in descriptions], np.nan),
-            "beats": np.stack([one.beats for one in descriptions]),
-            "intervals": np.stack([one.intervals for one in descriptions]),
+            "summaries": np.stack([one.summaries for one in nights]),
+            "epochs": pad_steps([one.epochs for one in nights], np.nan),
+            "beats": np.stack([one.beats for one in nights]),
+            "intervals": np.stack([one.intervals for one in nights]),
         }
-        present = torch.from_numpy(np.stack([one.present for one in descriptions]))
+        present = torch.from_numpy(np.stack([one.present for one in nights]))
         return {name: Signal(torch.from_numpy(array), present) for name, array in arrays.items()}
 
-    def without(self, description: Description, sources: Collection[str]) -> Description:
+    def without(self, features: NightFeatures, sources: Collection[str]) -> NightFeatures:
         shown = [source not in sources for source in self.summariser.sources]
-        return description._replace(present=description.present & shown)
+        return features._replace(present=features.present & shown)
 
     def vary(
-        self, description: Description, chance: float | None, random: np.random.Generator
-    ) -> Description:
+        self, features: NightFeatures, chance: float | None, random: np.random.Generator
+    ) -> NightFeatures:
         """Hide some sources, and record the beats as another pair of electrodes might.
 
         Each channel, with all that is made from it, and the hypnogram are lost with the given
@@ -61,9 +61,9 @@ class SummaryDescriber(Describer):
         chance = DROPOUT if chance is None else chance
         by_channel, by_signal = random.random((2, len(self._channel_of)))
         kept = (by_channel[self._channel_of] >= chance) & (by_signal >= chance / 4)
-        present = description.present & kept & (random.random() >= chance / 2)
-        beats = _vary_beats(description.beats, random, self.strength)
-        return description._replace(present=present, beats=beats)
+        present = features.present & kept & (random.random() >= chance / 2)
+        beats = _vary_beats(features.beats, random, self.strength)
+        return features._replace(present=present, beats=beats)
 
 
 def _vary_beats(beats: Floats, random: np.random.Generator, strength: float) -> Floats:

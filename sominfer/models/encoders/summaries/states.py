@@ -7,8 +7,8 @@ of a stage, so that a state means much the same from one night to the next.
 import numpy as np
 
 from sominfer.featurize.scoring import EPOCH_S, Stage
-from sominfer.models.summaries.series import Floats, in_blocks, mean_of, quantiles_of
-from sominfer.models.summaries.statistics import Stages
+from sominfer.models.encoders.summaries.series import Floats, in_blocks, mean_of, quantiles_of
+from sominfer.models.encoders.summaries.statistics import Stages
 
 LEAST_EPOCHS = 60
 ROUNDS = 10

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
-from sominfer.models.factors.base import Prepared
-from sominfer.models.network import Network
+from sominfer.models.bin.factors.base import Prepared
+from sominfer.models.bin.network import Network
 
 LINEARISATIONS = 2
 # A proposal's variance over that of the posterior which it was fitted to.

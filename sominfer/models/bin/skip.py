@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from sominfer.models.factors.base import Moments, Prepared
-from sominfer.models.spec import Node
+from sominfer.models.bin.factors.base import Moments, Prepared
+from sominfer.models.bin.spec import Node
 
 # The noise parameter is multiplied by this, so that it moves as fast as the fit improves.
 NOISE_PACE = 5.0

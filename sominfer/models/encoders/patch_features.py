@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sominfer.models.batch import Signal
+from sominfer.models.bin.spec import SignalInput
 from sominfer.models.padding import PATCH_SECONDS
-from sominfer.models.spec import SignalInput
 
 DOUBLINGS_PER_DB = math.log2(10) / 10
 WAVE_BINS = 20
@@ -38,12 +38,12 @@ def patch_width(input: SignalInput) -> int:
     return input.shape.rows * _VIEWS[input.view][1]
 
 
-def describe_patches(signal: Signal, input: SignalInput) -> Steps:
+def patch_features(signal: Signal, input: SignalInput) -> Steps:
     """One step for every 30 s. The signal's length is a whole number of patches."""
     return _VIEWS[input.view][0](signal)
 
 
-def describe_seconds(signal: Signal, input: SignalInput) -> Steps:
+def second_features(signal: Signal, input: SignalInput) -> Steps:
     """One step a second, holding that second's rows * rate values."""
     values = signal.data.unflatten(-1, (-1, input.shape.rate)).float()
     usable = signal.mask.unsqueeze(-1).expand_as(values)

@@ -8,7 +8,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from sominfer.models.summaries.series import Floats
+from sominfer.models.encoders.summaries.series import Floats
 
 BEAT_SAMPLES = 80
 # arcsinh is linear under this and logarithmic over it, so a P wave counts beside a QRS complex.

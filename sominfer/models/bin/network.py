@@ -7,9 +7,9 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from sominfer.models.factors.base import Moments, Prepared
-from sominfer.models.likelihood import Gaussian, is_censored, likelihood_type, median_beyond
-from sominfer.models.spec import Node
+from sominfer.models.bin.factors.base import Moments, Prepared
+from sominfer.models.bin.likelihood import Gaussian, is_censored, likelihood_type, median_beyond
+from sominfer.models.bin.spec import Node
 
 
 class Graph(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sominfer.models.factors import truncated
-from sominfer.models.factors.base import Factor, Moments, Prepared, sum_of_squares
+from sominfer.models.bin.factors import truncated
+from sominfer.models.bin.factors.base import Factor, Moments, Prepared, sum_of_squares
 
 _NODES = 6
 _HIDDEN_SD = 0.3

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from sominfer.models.factors.base import Moments
+from sominfer.models.bin.factors.base import Moments
 
 FOLDS = 5
 # The rank of the columns' covariance, by which absent ones are imputed.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from sominfer.models.factors.base import Moments
+from sominfer.models.bin.factors.base import Moments
 
 # Where the rounding of the direct form meets the truncation error of the fraction.
 _SEAM = {torch.float32: 2.5, torch.float64: 9.0}

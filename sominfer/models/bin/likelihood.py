@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, one_hot, pad, softplus
 
 from sominfer.censoring import CENSORED
-from sominfer.models.factors.base import Moments
-from sominfer.models.factors.npn import relu_moments
-from sominfer.models.spec import Node
+from sominfer.models.bin.factors.base import Moments
+from sominfer.models.bin.factors.npn import relu_moments
+from sominfer.models.bin.spec import Node
 
 # A logistic of this steepness has a variance of one.
 _STEEPNESS = math.pi / math.sqrt(3)

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from sominfer.models.batch import Batch
+from sominfer.models.bin.factors.base import Factor, Moments, Prepared
+from sominfer.models.bin.factors.npn import NPN
+from sominfer.models.bin.linear_path import LinearPath, Reduced, mark_absent
+from sominfer.models.bin.network import Graph, Network
+from sominfer.models.bin.skip import NOISE_PACE, Skip
+from sominfer.models.bin.spec import Architecture, Node
 from sominfer.models.encoders.base import Encoder
-from sominfer.models.factors.base import Factor, Moments, Prepared
-from sominfer.models.factors.npn import NPN
-from sominfer.models.linear_path import LinearPath, Reduced, mark_absent
-from sominfer.models.network import Graph, Network
-from sominfer.models.skip import NOISE_PACE, Skip
-from sominfer.models.spec import Architecture, Node
 
 # Wide covariates are cut into at most this many blocks of neighbours, which tend to be alike.
 COVARIATE_BLOCKS = 8
@@ -24,7 +24,7 @@ COVARIATE_BLOCKS = 8
 
 def factor_type(name: str) -> type[Factor]:
     if name == "tggm":
-        from sominfer.models.factors.tggm import TGGM
+        from sominfer.models.bin.factors.tggm import TGGM
 
         return TGGM
     return NPN

@@ -11,9 +11,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sominfer.models.factors.base import Prepared
-from sominfer.models.network import Network
-from sominfer.models.proposal import balanced_points, effective_size, guide, normal_points, refit
+from sominfer.models.bin.factors.base import Prepared
+from sominfer.models.bin.network import Network
+from sominfer.models.bin.proposal import (
+    balanced_points,
+    effective_size,
+    guide,
+    normal_points,
+    refit,
+)
 
 MAX_COMBINATIONS = 1024
 DRAWS = 256

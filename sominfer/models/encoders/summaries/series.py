@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sominfer.models.spec import SignalInput
+from sominfer.models.bin.spec import SignalInput
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]

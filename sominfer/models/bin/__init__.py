@@ -1,0 +1,1 @@
+"""The Bidirectional Inference Network: its conditionals, its losses and its inference."""
