@@ -1,8 +1,8 @@
 """The one rule for every output, and the one way to write it whole or not at all.
 
-A command calls `check_file` or `check_folder` before its long work, and writes through `replacing`
-or `replacing_folder`. It never replaces one of its inputs, a recording, an annotation file, or a
-part of a model or store. In a folder it replaces only what it wrote itself.
+An existing file is replaced only if the user says `overwrite`. An input of the command, or a part
+of a store, never is. A command calls `check_file` or `check_folder` before its long work, and
+writes through `replacing` or `replacing_folder`.
 """
 
 import hashlib
@@ -11,19 +11,24 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sominfer.errors import SominferError, choices, listing, warn
-from sominfer.file_kinds import NOT_CSV, PICTURES, Inputs, named_by, store_around, what_is
+from filelock import FileLock, Timeout
 
-Written = Mapping[str, str | None]
-"""Files by their path in a folder, each with its SHA-256 as it was written, if that is known."""
+from sominfer.errors import SominferError, choices
+from sominfer.settings import Inputs, named_by
 
+PICTURES = (".png", ".svg", ".pdf")
+NOT_CSV = (".yaml", ".yml", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+
+SIMULATED_MARKER = "SIMULATED.txt"
 WRITTEN = ".sominfer.json"
-DRAFT, _READY, _OUTDATED = ".sominfer-draft-", ".sominfer-ready", ".outdated.json"
+DRAFT = ".sominfer-draft-"
+_READY = ".sominfer-ready"
+_OUTDATED = ".outdated.json"
 
 
 @dataclass(frozen=True)
@@ -32,70 +37,59 @@ class FolderKind:
 
     noun: for messages, such as "a sominfer report".
     names: the files that it may write, as far as they are known beforehand.
-    recognise: which files are its own, in a folder that has no list of them.
-    keeps_list: whether it leaves such a list, as `WRITTEN`.
-    shares: whether it may be written into a folder that holds only other files.
-    accumulates: whether its earlier files stay until one of the same name is written.
+    keeps_list: whether it lists its files in `WRITTEN`. If not, they are `names`, and the first of
+        them marks the folder as one of this kind.
     """
 
     noun: str
     names: tuple[str, ...]
-    recognise: Callable[[Path], Written] = lambda folder: {}
     keeps_list: bool = True
-    shares: bool = False
-    accumulates: bool = False
 
 
-def check_file(out: Path, inputs: Inputs = (), picture: bool = False) -> None:
-    """Refuse a place for a CSV table, or a picture, unless it is free or holds an ordinary one.
+def check_table(out: Path, overwrite: bool, inputs: Inputs = ()) -> None:
+    check_file(out, overwrite, inputs)
+    if out.suffix.lower() in NOT_CSV:
+        raise SominferError(f"{out}: the table is written as CSV. Name a file ending in .csv.")
 
-    inputs: what the command reads. A YAML among them stands for the files that it names too.
-    """
+
+def check_picture(out: Path, overwrite: bool, inputs: Inputs = ()) -> None:
+    check_file(out, overwrite, inputs)
+    if out.suffix.lower() not in PICTURES:
+        raise SominferError(f"{out}: not a picture's name. {choices(out.suffix, PICTURES)}")
+
+
+def check_file(out: Path, overwrite: bool, inputs: Inputs = ()) -> None:
+    """`inputs` is what the command reads. A folder or a YAML stands for all that it holds."""
     if _is_stream(out):
         return
     if out.is_dir():
         raise SominferError(f"{out}: is a folder. Name a file.")
+    refuse_inside_store(out)
     if out.exists():
-        _refuse_inputs([out], inputs)
-    refuse_inside_store(out)
-    wanted = listing(PICTURES) if picture else ".csv"
-    if what := what_is(out, picture):
-        raise SominferError(
-            f"{out}: is {what}, so it is left alone. Name another file, ending in {wanted}."
-        )
-    if picture and out.suffix.lower() not in PICTURES:
-        raise SominferError(f"{out}: not a picture's name. {choices(out.suffix, PICTURES)}")
-    if not picture and out.suffix.lower() in NOT_CSV:
-        raise SominferError(f"{out}: the table is written as CSV. Name a file ending in .csv.")
+        _refuse_inputs([out, *out.resolve().parents], inputs, out)
+    if os.path.lexists(out) and not overwrite:
+        raise _already_exists(out)
     check_writable(out.parent)
 
 
-def check_new(out: Path) -> None:
-    """Refuse any place that is taken. This is for a file that its user will go on to edit."""
-    if os.path.lexists(out):
-        raise SominferError(f"{out}: already exists. Remove it, or choose another name.")
+def check_folder(out: Path, kind: FolderKind, overwrite: bool, inputs: Inputs = ()) -> None:
+    """A folder must be new or empty or, with `overwrite`, hold an earlier output of `kind`."""
     refuse_inside_store(out)
-    check_writable(out.parent)
-
-
-def check_folder(out: Path, kind: FolderKind, inputs: Inputs = ()) -> None:
-    """Refuse a folder in which writing would replace anything but an earlier output of `kind`."""
-    refuse_inside_store(out)
+    own: list[str] = []
+    is_taken = os.path.lexists(out)
     if out.is_dir():
         _finish(out)
         own = _own_files(out, kind)
-        _refuse_inputs([out, *(out / name for name in own)], inputs)
-        if not (own or kind.shares) and any(_is_content(one, out) for one in out.rglob("*")):
-            raise SominferError(
-                f"{out}: holds files and is not {kind.noun}, so it is left alone. "
-                "Name a new folder, or an empty one."
-            )
-        _refuse_others(out, kind.names, own)
-    elif os.path.lexists(out):
+        _refuse_inputs([out, *(out / name for name in own)], inputs, out)
+        is_taken = any(_is_content(path, out) for path in out.rglob("*"))
+    if is_taken and not own:
         raise SominferError(
             f"{out}: exists and is not {kind.noun}, so it is left alone. "
             "Name a new folder, or an empty one."
         )
+    if set(own) - {WRITTEN} and not overwrite:
+        raise _already_exists(out)
+    _refuse_others(out, kind.names, own)
     check_writable(out)
 
 
@@ -106,10 +100,16 @@ def check_writable(folder: Path) -> None:
 
 
 def refuse_inside_store(out: Path, may_be_one: bool = False) -> None:
-    if store := store_around(out.resolve().parent if may_be_one else out):
-        raise SominferError(
-            f"{out}: is part of the store {store}, which is left alone. Name a place outside it."
-        )
+    """Whether a link leads into the store, or lies in it and leads out."""
+    places = [*out.resolve().parents]
+    if not may_be_one:
+        places += [out.resolve(), out.parent.resolve(), *out.parent.resolve().parents]
+    for folder in places:
+        if _is_store(folder):
+            raise SominferError(
+                f"{out}: is part of the store {folder}, which is left alone. "
+                "Name a place outside it."
+            )
 
 
 @contextmanager
@@ -118,7 +118,7 @@ def replacing(file: Path) -> Iterator[Path]:
     if _is_stream(file):
         yield file
         return
-    with _draft_in(file.parent, file.name) as draft:
+    with _draft_in(file.parent, file) as draft:
         yield draft / file.name
         _settle(draft / file.name, file)
         (draft / file.name).replace(file)
@@ -130,15 +130,16 @@ def write_file(file: Path, content: bytes) -> None:
 
 
 @contextmanager
-def replacing_folder(folder: Path, kind: FolderKind, inputs: Inputs = ()) -> Iterator[Path]:
+def replacing_folder(folder: Path, kind: FolderKind, overwrite: bool) -> Iterator[Path]:
     """An empty folder to write in. If the block ends well, its files replace the earlier output.
 
     Other files stay. One rename makes the new output count: `current` finds it from then on, and
     the next write completes what a kill cut short. Old and new files never lie side by side.
     """
-    check_folder(folder, kind, inputs)
-    with _draft_in(folder, kind.noun) as draft:
+    check_folder(folder, kind, overwrite)
+    with _draft_in(folder, folder) as draft:
         yield draft
+        check_folder(folder, kind, overwrite)  # another run may have finished meanwhile
         _commit(draft, folder, kind)
 
 
@@ -153,43 +154,48 @@ def sha256(file: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
+def _already_exists(out: Path) -> SominferError:
+    return SominferError(
+        f"{out}: already exists. Name another place, or replace it with --overwrite "
+        "(in Python, overwrite=True)."
+    )
+
+
 @contextmanager
-def _draft_in(folder: Path, purpose: str) -> Iterator[Path]:
-    """What a killed run left for the same purpose is cleared away first."""
-    prefix = f"{DRAFT}{hashlib.sha256(os.fsencode(purpose)).hexdigest()[:8]}-"
+def _draft_in(folder: Path, output: Path) -> Iterator[Path]:
+    """A draft is locked while it is written, so that only those of killed runs are cleared away."""
     is_new = not folder.exists()
-    for stale in folder.glob(f"{prefix}*"):
-        shutil.rmtree(stale, ignore_errors=True)
-    draft = folder / f"{prefix}{uuid.uuid4().hex[:8]}"
-    draft.mkdir(parents=True)
+    for lock in folder.glob(f"{DRAFT}*/lock"):
+        with suppress(Timeout, OSError), FileLock(lock, blocking=False):
+            shutil.rmtree(lock.parent, ignore_errors=True)
+    holder = folder / f"{DRAFT}{uuid.uuid4().hex[:12]}"
     try:
-        yield draft
+        holder.mkdir(parents=True)
+        with FileLock(holder / "lock"):
+            (holder / "files").mkdir()
+            yield holder / "files"
+    except OSError as error:
+        # A full disk names no file, and the draft's name would mean nothing to the user.
+        if error.errno and (error.filename is None or DRAFT in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(output)) from error
+        raise
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(holder, ignore_errors=True)
         if is_new:
             with suppress(OSError):
                 folder.rmdir()  # succeeds only if nothing was written
 
 
 def _commit(draft: Path, folder: Path, kind: FolderKind) -> None:
-    names, own = _files_in(draft), _own_files(folder, kind)
+    names = _files_in(draft)
+    own = _own_files(folder, kind)
     _refuse_others(folder, names, own)
-    new = {name: sha256(draft / name) for name in names}
-    earlier = {name: own[name] for name in own if name in new or not kind.accumulates}
-    edited = {
-        name
-        for name, digest in earlier.items()
-        if digest and sha256(folder / name) not in (digest, new.get(name))
-    }
     if kind.keeps_list:
-        staying = {name: own[name] for name in own.keys() - earlier.keys() - {WRITTEN}}
-        listed = json.dumps({"kind": kind.noun, "files": staying | new}, indent=1, sort_keys=True)
+        listed = json.dumps({"kind": kind.noun, "files": names}, indent=1)
         (draft / WRITTEN).write_text(listed + "\n", "ascii")
-    (draft / _OUTDATED).write_text(json.dumps(sorted(earlier.keys() - edited)), "ascii")
+    (draft / _OUTDATED).write_text(json.dumps(own), "ascii")
     for name in _files_in(draft):
         _settle(draft / name, folder / name)
-    for name in sorted(edited & new.keys()):
-        _keep_edited(folder / name)
     draft.rename(folder / _READY)
     _finish(folder)
 
@@ -219,34 +225,20 @@ def _settle(draft: Path, file: Path) -> None:
         draft.chmod(file.stat().st_mode & 0o777 | 0o600)
 
 
-def _keep_edited(file: Path) -> None:
-    kept, number = file.with_stem(f"{file.stem}.edited"), 1
-    while os.path.lexists(kept):
-        number += 1
-        kept = file.with_stem(f"{file.stem}.edited{number}")
-    warn(f"{file}: was changed after sominfer wrote it. That version is kept as {kept.name}.")
-    file.rename(kept)
+def _own_files(folder: Path, kind: FolderKind) -> list[str]:
+    """What an earlier output of this kind has left in the folder."""
+    names = []
+    if kind.keeps_list:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            listed = json.loads((folder / WRITTEN).read_bytes())
+            if listed["kind"] == kind.noun:
+                names = [WRITTEN, *map(str, listed["files"])]
+    elif (folder / kind.names[0]).exists():
+        names = list(kind.names)
+    return [name for name in names if _lies_in(folder, name) and (folder / name).is_file()]
 
 
-def _own_files(folder: Path, kind: FolderKind) -> dict[str, str | None]:
-    try:
-        listed = json.loads((folder / WRITTEN).read_bytes())
-        whose, files = listed["kind"], dict(listed["files"]) | {WRITTEN: None}
-    except (OSError, ValueError, LookupError, TypeError):
-        whose, files = None, {}
-    # A model keeps no list, so another output may lie beside it.
-    if whose is None or not kind.keeps_list:
-        files = dict(kind.recognise(folder))
-    elif whose != kind.noun:
-        raise SominferError(f"{folder}: holds {whose}, so it is left alone. Name another folder.")
-    return {
-        name: digest
-        for name, digest in files.items()
-        if _lies_in(folder, name) and (folder / name).is_file()
-    }
-
-
-def _refuse_others(folder: Path, names: Iterable[str], own: Written) -> None:
+def _refuse_others(folder: Path, names: Collection[str], own: Collection[str]) -> None:
     for name in names:
         if not _lies_in(folder, name):
             raise SominferError(
@@ -262,14 +254,13 @@ def _refuse_others(folder: Path, names: Iterable[str], own: Written) -> None:
         check_writable(parent)
 
 
-def _refuse_inputs(places: Iterable[Path], inputs: Inputs) -> None:
+def _refuse_inputs(places: Iterable[Path], inputs: Inputs, out: Path) -> None:
     """By inode, so that no link or other spelling of a path hides an input."""
-    by_inode = {_inode(place): place for place in places}
+    inodes = {_inode(place) for place in places}
     for source in named_by(inputs):
-        if source.exists() and (place := by_inode.get(_inode(source))):
-            alias = "" if place.absolute() == source.absolute() else f" as {source}"
+        if source.exists() and _inode(source) in inodes:
             raise SominferError(
-                f"{place}: is read by this command{alias}, so it is left alone. Name another place."
+                f"{out}: is left alone, since this command reads {source}. Name another place."
             )
 
 
@@ -278,10 +269,16 @@ def _inode(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _is_store(folder: Path) -> bool:
+    try:
+        return b'"sominfer"' in (folder / "zarr.json").read_bytes()
+    except OSError:
+        return False
+
+
 def _lies_in(folder: Path, name: str) -> bool:
     """A list of files may come from anyone, and a subfolder may be a link to anywhere."""
-    parent = Path(os.path.realpath((folder / name).parent))
-    return parent.is_relative_to(os.path.realpath(folder))
+    return (folder / name).parent.resolve().is_relative_to(folder.resolve())
 
 
 def _files_in(folder: Path) -> list[str]:
@@ -291,9 +288,8 @@ def _files_in(folder: Path) -> list[str]:
 
 def _is_content(path: Path, folder: Path) -> bool:
     """DVC deletes a stage's files before a rerun, and leaves their folders."""
-    first = path.relative_to(folder).parts[0]
-    is_leftover = first.startswith(DRAFT) or first.endswith(".partial")
-    return not is_leftover and (path.is_symlink() or not path.is_dir())
+    is_draft = path.relative_to(folder).parts[0].startswith(DRAFT)
+    return not is_draft and (path.is_symlink() or not path.is_dir())
 
 
 def _is_stream(path: Path) -> bool:

@@ -1,6 +1,9 @@
 """Frozen, validated settings, and the one reader of the YAML files that hold them."""
 
+import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -11,6 +14,13 @@ from ruamel.yaml import YAML, YAMLError
 from sominfer.errors import SominferError, choices
 
 MAX_YAML_BYTES = 2**20
+
+Inputs = Iterable[str | os.PathLike[str] | None]
+
+_PATH_KEYS = {
+    "cohorts", "features", "frozen_encoder", "pretrain_on", "pretrained_encoder", "signals",
+    "source", "store", "table", "truth",
+}  # fmt: skip
 
 
 class Settings(BaseModel):
@@ -76,6 +86,32 @@ def read_yaml(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict | None):
         raise SominferError(f'{file}: expected lines of "key: value" at the top level.')
     return content or {}
+
+
+def named_by(inputs: Inputs) -> Iterator[Path]:
+    """The inputs, and all that the YAML files among them name, at any depth."""
+    waiting = [Path(one) for one in inputs if one]
+    seen = set()
+    while waiting:
+        path = waiting.pop()
+        if path in seen:
+            continue
+        seen.add(path)
+        yield path
+        if path.suffix.lower() in (".yaml", ".yml"):
+            with suppress(SominferError):  # the command says what is wrong when it reads the file
+                waiting += paths_in(read_yaml(path), study_folder(path))
+
+
+def paths_in(block: Mapping[str, object], study: Path) -> Iterator[Path]:
+    """The files and folders that a cohort's or an experiment's settings name."""
+    for key, value in block.items():
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict):
+                yield from paths_in(item, study)
+            elif key in _PATH_KEYS and isinstance(item, str):
+                with suppress(ValueError):
+                    yield Path(os.path.normpath(locate(item, study)))
 
 
 def validate(kind: type[S], content: object, origin: object, study: Path | None = None) -> S:

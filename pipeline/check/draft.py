@@ -7,19 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sominfer.errors import count
-from sominfer.file_kinds import SIMULATED_MARKER
-from sominfer.files import check_new, write_file
+from sominfer.files import SIMULATED_MARKER
 from sominfer.pipeline.check.survey import Survey
 from sominfer.pipeline.check.text import label_list
 from sominfer.pipeline.recordings.channels import Channels, Lead, match_channels
 from sominfer.settings import read_yaml, study_folder
 
 _NO_EXCLUDE = '# exclude: ["*_test.edf"]'
-
-
-def save_draft(survey: Survey, file: Path) -> None:
-    check_new(file)
-    write_file(file, draft(survey, file).encode())
 
 
 def draft(survey: Survey, file: Path | None) -> str:

@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sominfer.errors import SominferError, count, duration
-from sominfer.files import check_folder, replacing_folder
+from sominfer.files import check_file, write_file
 from sominfer.pipeline.qc.flags import flags_of, has_amplitude, judged_traces, quality_table
-from sominfer.pipeline.qc.folder import PAGE, TABLE, qc_folder
 from sominfer.pipeline.qc.night_plot import draw_night
 from sominfer.pipeline.qc.sleep import Sleep, sleep_of
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.tables.write import write_csv
 
+PAGE, TABLE = "qc.html", "qc.csv"
 MOST_DRAWN = 6
 MOST_ASKED = 100
 MOST_LISTED = 200
@@ -35,12 +35,14 @@ class RoleRow(NamedTuple):
     leads: list[tuple[str, int]]
 
 
-def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
+def write_qc(location: str, out: Path, nights: Sequence[str] = (), overwrite: bool = False) -> str:
     """Write qc.csv, qc.html and a PNG of each night asked for. Returns a summary."""
     store, asked = FeatureStore(location), list(dict.fromkeys(nights))
     if len(asked) > MOST_ASKED:
         raise SominferError(f"--night: at most {MOST_ASKED} at a time, not {len(asked)}.")
-    check_folder(out, qc_folder(asked))
+    files = [out / PAGE, out / TABLE, *(out / f"{name}.png" for name in asked)]
+    for file in files:
+        check_file(file, overwrite)
     sleep = sleep_of(store)
     flags = flags_of(store, sleep)
     typical = [name for name in store.ids if name not in flags][:1]
@@ -68,16 +70,14 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = ()) -> str:
         pictures=pictures,
         most=MOST_LISTED,
     )
-    with replacing_folder(out, qc_folder(asked)) as draft:
-        write_csv(quality_table(store, sleep, flags), draft / TABLE)
-        (draft / PAGE).write_text(page, encoding="utf-8")
-        for name in asked:
-            (draft / f"{name}.png").write_bytes(pictures[name])
+    write_csv(quality_table(store, sleep, flags), out / TABLE)
+    write_file(out / PAGE, page.encode())
+    for name in asked:
+        write_file(out / f"{name}.png", pictures[name])
     lines = [f"  {name}: {'; '.join(reasons)}" for name, reasons in list(flags.items())[:10]]
-    files = ", ".join(str(out / f) for f in [PAGE, TABLE, *(f"{n}.png" for n in asked)])
     kind = "simulated recording" if store.simulated else "recording"
     head = f"{count(len(store.ids), kind)}: {len(flags)} flagged, {len(store.set_aside)} set aside"
-    return "\n".join([head, *lines, f"Wrote {files}"])
+    return "\n".join([head, *lines, f"Wrote {', '.join(map(str, files))}"])
 
 
 def _png(figure: Figure) -> bytes:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from sominfer.cli.flags import add_overwrite
 from sominfer.errors import SominferError
 
 
@@ -28,6 +29,7 @@ def register(commands: Any) -> None:
         help="the files of one night, such as '{id}_part*' or '{id}/*'; repeatable",
     )
     parser.add_argument("--out", metavar="FILE.yaml", type=Path, help="save the draft cohort YAML")
+    add_overwrite(parser)
     parser.set_defaults(run=_check)
 
     parser = commands.add_parser("fetch", help="download an open cohort from PhysioNet")
@@ -40,11 +42,12 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--night", metavar="ID", action="append", default=[], help="draw this night; repeatable"
     )
+    add_overwrite(parser)
     parser.set_defaults(run=_qc)
 
 
 def _check(args: Namespace) -> int:
-    from sominfer.files import check_new
+    from sominfer.files import check_file, write_file
     from sominfer.pipeline.check import draft
     from sominfer.pipeline.check.survey import check_cohort, check_files
     from sominfer.pipeline.check.text import describe
@@ -56,7 +59,7 @@ def _check(args: Namespace) -> int:
     if from_yaml and (len(args.sources) > 1 or args.out or any(options.values())):
         raise SominferError("A YAML file is checked alone, without options: it holds them all.")
     if args.out:
-        check_new(args.out)
+        check_file(args.out, args.overwrite, [*args.sources, args.labels])
     if from_yaml and is_experiment(Path(args.sources[0])):
         return _check_experiment(Path(args.sources[0]))
     if from_yaml:
@@ -67,7 +70,7 @@ def _check(args: Namespace) -> int:
     if survey.label_fault:
         raise SominferError(survey.label_fault)
     if args.out:
-        draft.save_draft(survey, args.out)
+        write_file(args.out, draft.draft(survey, args.out).encode())
         name = shlex.quote(str(args.out))
         print(f"\nWrote {args.out}. Read it, and name it in an experiment. To ingest it now:")
         print(f"  sominfer add {name}\n  dvc repro")
@@ -108,5 +111,5 @@ def _qc(args: Namespace) -> int:
     from sominfer.pipeline.qc.page import write_qc
 
     store = load_cohort(args.store).store if is_cohort_file(args.store) else args.store
-    print(write_qc(store, args.out, args.night))
+    print(write_qc(store, args.out, args.night, args.overwrite))
     return 0

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from sominfer.cli.infer import add_accelerator
+from sominfer.cli.flags import add_accelerator, add_overwrite
 from sominfer.errors import count
 
 
@@ -20,17 +20,18 @@ def register(commands: Any) -> None:
     add("store", metavar="STORE", help="a store, or a cohort YAML")
     add("--out", type=Path, metavar="TABLE.csv", help="default: stdout")
     add_accelerator(parser)
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    from sominfer.files import check_file
+    from sominfer.files import check_table
     from sominfer.pipeline.cohort.pool import all_nights
     from sominfer.prediction.saved.manifest import read_manifest
 
     read_manifest(args.model)
     if args.out:
-        check_file(args.out, [args.store])
+        check_table(args.out, args.overwrite, [args.model, args.store])
     data = all_nights([args.store])
 
     from sominfer.prediction.embedding import embed

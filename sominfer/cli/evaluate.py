@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from sominfer.cli.flags import add_overwrite, comma_list
+
 SETTINGS = ("groups", "confounds", "baselines", "folds", "repeats")
 
 
@@ -24,7 +26,7 @@ def register(commands: Any) -> None:
         help="other people to evaluate on; by default those that training held out",
     )
     add("--signals", metavar="STORE", help="the store with the table's recordings")
-    add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an old report's")
+    add("--out", type=Path, required=True, metavar="DIR", help="the report's folder")
     add(
         "--workers",
         type=int,
@@ -34,9 +36,14 @@ def register(commands: Any) -> None:
     add("--scheduler", metavar="ADDRESS", help='train them on a Dask scheduler, or "slurm"')
     add = parser.add_argument_group("in place of the experiment's evaluation block").add_argument
     add("--experiment", type=Path, metavar="FILE.yaml", help="take the block as it is now")
-    add("--groups", type=_names, metavar="A,B", help="columns to break the results down by")
-    add("--confounds", type=_names, metavar="A,B", help="more columns that may give a label away")
-    add("--baselines", type=_names, metavar="A,B", help="methods to compare, such as retrain")
+    add("--groups", type=comma_list, metavar="A,B", help="columns to break the results down by")
+    add(
+        "--confounds",
+        type=comma_list,
+        metavar="A,B",
+        help="more columns that may give a label away",
+    )
+    add("--baselines", type=comma_list, metavar="A,B", help="methods to compare, such as retrain")
     add(
         "--folds",
         type=int,
@@ -44,6 +51,7 @@ def register(commands: Any) -> None:
         help="cross-validate by person; 1 scores the saved model on its held-out people",
     )
     add("--repeats", type=int, metavar="N", help="repeat the cross-validation")
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
@@ -60,7 +68,8 @@ def run(args: argparse.Namespace) -> int:
     from sominfer.prediction.saved.manifest import check_question
 
     check_question(args.model, store=args.signals)
-    check_folder(args.out, files.REPORT_FOLDER, (args.model, args.source, args.signals))
+    inputs = (args.model, args.source, args.signals)
+    check_folder(args.out, files.REPORT_FOLDER, args.overwrite, inputs)
 
     from sominfer.evaluation.evaluate import make_report
     from sominfer.evaluation.report.wording import summary
@@ -70,11 +79,7 @@ def run(args: argparse.Namespace) -> int:
 
     model, sources = load_model(args.model), Sources(args.source, args.signals)
     report = make_report(model, sources, given, resources)
-    report.save(args.out)
+    report.save(args.out, overwrite=args.overwrite)
     forget_jobs(args.out)
     print(f"{summary(report._content)}\n\nReport: {args.out / files.PAGE}")
     return 0
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from sominfer.cli.infer import add_accelerator
+from sominfer.cli.flags import add_accelerator, add_overwrite
 from sominfer.errors import SominferError
 
 
@@ -20,9 +20,10 @@ def register(commands: Any) -> None:
     others = "other people; by default those that training held out"
     add("source", type=Path, nargs="?", metavar="TABLE|COHORT.yaml", help=others)
     add("--signals", metavar="STORE", help="the store with the table's recordings")
-    add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an earlier one")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     add("--people", type=int, default=400, metavar="N", help="use at most N (default: 400)")
     add_accelerator(parser)
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
@@ -34,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
     if args.source and not args.source.exists():
         raise SominferError("No such file. Check the path.", file=args.source)
     check_question(args.model, store=args.signals)
-    check_folder(args.out, EXPLANATION_FOLDER, (args.model, args.source, args.signals))
+    inputs = (args.model, args.source, args.signals)
+    check_folder(args.out, EXPLANATION_FOLDER, args.overwrite, inputs)
 
     from sominfer.evaluation.explain.explanation import explain
     from sominfer.evaluation.sources import Sources
@@ -43,5 +45,5 @@ def run(args: argparse.Namespace) -> None:
     model = load_model(args.model)
     model.use(args.accelerator)
     found = explain(model, Sources(args.source, args.signals), args.people)
-    found.save(args.out)
+    found.save(args.out, overwrite=args.overwrite)
     print(f"{found!r}\n\nExplanation: {args.out / PAGE}")

@@ -4,9 +4,11 @@ import argparse
 import json
 import math
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sominfer.cli.flags import add_accelerator, add_overwrite, comma_list
 from sominfer.errors import SominferError, count, recorded_doubts, warn
 
 if TYPE_CHECKING:
@@ -31,7 +33,13 @@ def register(commands: Any) -> None:
         metavar="SOURCE",
         help="a recording, folder, table or cohort YAML",
     )
-    add("--targets", metavar="A,B", help="infer these even where they are known")
+    add(
+        "--targets",
+        type=comma_list,
+        default=[],
+        metavar="A,B",
+        help="infer these even where they are known",
+    )
     add("--next", metavar="TARGET", help="rank the unknowns by how much each would narrow TARGET")
     add(
         "--coverage",
@@ -47,6 +55,7 @@ def register(commands: Any) -> None:
         help="the posterior (default), or a point estimate: map is the paper's",
     )
     add("--out", type=Path, metavar="FILLED.csv", help="where to write the table (default: stdout)")
+    add_overwrite(parser)
     add_accelerator(parser)
     add = parser.add_argument_group("for one person").add_argument
     pairs = {"action": "extend", "nargs": "+", "default": []}
@@ -67,15 +76,6 @@ def register(commands: Any) -> None:
     add("--exclude", metavar="GLOB", action="append", default=[], help="leave files out")
     add("--join", metavar="PATTERN", action="append", default=[], help="the files of one night")
     parser.set_defaults(run=run)
-
-
-def add_accelerator(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--accelerator",
-        choices=("cpu", "cuda"),
-        default="cpu",
-        help="where to answer (default: cpu)",
-    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -113,14 +113,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _checked_question(args: argparse.Namespace) -> "Question":
     """All that can be told without the wait for torch."""
-    from sominfer.files import check_file
+    from sominfer.files import check_picture, check_table
     from sominfer.prediction.question import Form, Question
     from sominfer.prediction.saved.manifest import check_question
 
     same_names = "method coverage next annotations preset signals id labels pattern exclude join"
     question = Question(
         args.source,
-        [name.strip() for name in (args.targets or "").split(",") if name.strip()],
+        args.targets,
         known=_pairs("known", args.known),
         channels=_pairs("channel", args.channel),
         stages=_pairs("stages", args.stages),
@@ -131,11 +131,10 @@ def _checked_question(args: argparse.Namespace) -> "Question":
         raise SominferError(f"--json goes with one person, not with {question.form.value}.")
     variables = [*question.targets, *filter(None, [args.next])]
     check_question(args.model, variables, roles=question.channels, store=args.signals)
-    inputs = [args.source, args.signals, *args.annotations, *question.label_tables]
     if args.out:
-        check_file(args.out, inputs)
+        check_table(args.out, args.overwrite, chain([args.model], question.inputs(args.out)))
     if args.plot:
-        check_file(args.plot, inputs, picture=True)
+        check_picture(args.plot, args.overwrite, chain([args.model], question.inputs(args.plot)))
     return question
 
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from sominfer.cli.flags import add_overwrite
 from sominfer.errors import count
 
 
@@ -17,16 +18,17 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("store", metavar="STORE", help="a store, or a cohort YAML")
     parser.add_argument("--out", type=Path, metavar="TABLE.csv", help="default: stdout")
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    from sominfer.files import check_file
+    from sominfer.files import check_table
     from sominfer.pipeline.measures import measures
     from sominfer.tables.write import write_csv
 
     if args.out:
-        check_file(args.out, [args.store])
+        check_table(args.out, args.overwrite, [args.store])
     table = measures(args.store)
     write_csv(table.round(6), args.out or sys.stdout)
     if args.out:

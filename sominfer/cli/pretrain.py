@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sominfer.cli.train import add_machine_flags, comma_list, machine_of
+from sominfer.cli.flags import add_overwrite, comma_list
+from sominfer.cli.train import add_machine_flags, machine_of
 from sominfer.training.cluster.launch import launch
 from sominfer.training.settings import Machine
 
@@ -23,6 +24,7 @@ def register(commands: Any) -> None:
     add("--modalities", type=comma_list, metavar="A,B", help="default: all that are stored")
     add("--epochs", type=int, metavar="N", help="default: 30, or enough for 600 updates")
     add("--seed", type=int, metavar="N", help="default: the YAML's, or 0")
+    add_overwrite(parser)
     add_machine_flags(parser)
     parser.set_defaults(run=run)
 
@@ -37,4 +39,4 @@ def _pretrain(args: argparse.Namespace, machine: Machine) -> int:
 
     flags = {name: getattr(args, name) for name in ("modalities", "seed")}
     given = {name: value for name, value in flags.items() if value is not None}
-    return pretrain_sources(args.sources, given, args.epochs, args.out, machine)
+    return pretrain_sources(args.sources, given, args.epochs, args.out, machine, args.overwrite)

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from sominfer.cli.flags import add_overwrite
+
 
 def register(commands: Any) -> None:
     summary = "write a simulated cohort: EDF files, labels and the truth behind them"
@@ -22,12 +24,15 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="each seed has its own people (default: 0)"
     )
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     from sominfer.simulation.write import simulate
 
-    labels = simulate(args.out, args.people, args.seed, args.minutes, quiet=False)
+    labels = simulate(
+        args.out, args.people, args.seed, args.minutes, quiet=False, overwrite=args.overwrite
+    )
     print(f"Simulated {len(labels):,} people in {args.out}: edf/, labels.csv and truth.csv.")
     return 0

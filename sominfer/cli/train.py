@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sominfer.cli.flags import add_overwrite, comma_list
 from sominfer.errors import SominferError
 from sominfer.training.cluster.launch import launch
 from sominfer.training.cluster.machine import PARSERS, variable_of
@@ -25,6 +26,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--seed", type=int, metavar="N", help="of the weights; default: the experiment's, or 0"
     )
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
     add = parser.add_argument_group("with a table").add_argument
@@ -89,8 +91,8 @@ def _train(args: argparse.Namespace, given: dict[str, Any] | None, machine: Mach
 
     seed = {} if args.seed is None else {"seed": args.seed}
     if given is None:
-        return train_file(args.source, seed, args.out, machine)
-    return train_table(given | seed, args.out, machine)
+        return train_file(args.source, seed, args.out, machine, args.overwrite)
+    return train_table(given | seed, args.out, machine, args.overwrite)
 
 
 def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:
@@ -106,7 +108,3 @@ def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:
     if not args.variables:
         raise SominferError(f"{args.source}: say which columns to infer, with --variables a,b,c.")
     return given | {"table": str(args.source)}
-
-
-def comma_list(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]

@@ -41,6 +41,7 @@ def evaluate(
     signals: str | PathLike[str] | None = None,
     train: pd.DataFrame | Dataset | None = None,
     out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
     workers: int | None = None,
     scheduler: Any = None,
     progress: bool = True,
@@ -61,6 +62,8 @@ def evaluate(
         What `fit` was given, when `data` holds other people. The baselines are trained on it.
     out : path, optional
         A folder to save the report in. A run that is stopped then resumes.
+    overwrite : bool
+        Replace an earlier report in `out`.
     workers : int, optional
         Models trained at once. By default one for each GPU, or for each core up to 4.
     scheduler : distributed.Client or str, optional
@@ -94,9 +97,9 @@ def evaluate(
     folder = None if out is None else Path(out)
     if folder:
         table = source if isinstance(source, Path) else None
-        check_folder(folder, REPORT_FOLDER, (loaded.folder, table, sources.signals))
+        check_folder(folder, REPORT_FOLDER, overwrite, (loaded.folder, table, sources.signals))
     report = make_report(loaded, sources, given, Resources(workers, scheduler, progress, folder))
     if folder:
-        report.save(folder)
+        report.save(folder, overwrite=overwrite)
         forget_jobs(folder)
     return report

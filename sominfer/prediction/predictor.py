@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import pandas as pd
 
 from sominfer.errors import listing
-from sominfer.files import check_file
+from sominfer.files import check_picture
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.embedding import embed
 from sominfer.prediction.model import Method, Model
@@ -61,6 +61,7 @@ class Predictor:
         join: Sequence[str] = (),
         mark_trained: bool = True,
         plot: File | None = None,
+        overwrite: bool = False,
     ) -> pd.DataFrame:
         """Infer whatever is not known, with its uncertainty.
 
@@ -100,6 +101,8 @@ class Predictor:
             Whether to give the column `trained_on`.
         plot : path, optional
             With one recording: draw it, and what the first target rests on, as PNG, SVG or PDF.
+        overwrite : bool
+            Replace an existing `plot`.
 
         Returns
         -------
@@ -145,7 +148,7 @@ class Predictor:
         )
         model = self._model
         if plot:
-            check_file(Path(plot), [question.path], picture=True)
+            check_picture(Path(plot), overwrite, question.inputs(Path(plot)))
         answered = answer(model, question)
         if plot:
             from sominfer.evaluation.explain.one_night import plot_night
@@ -184,6 +187,7 @@ class Predictor:
         signals: File | None = None,
         out: File | None = None,
         people: int = 400,
+        overwrite: bool = False,
     ) -> Explanation:
         """Weigh each signal, stage, EEG band and third of the night, for each variable.
 
@@ -197,6 +201,8 @@ class Predictor:
             A folder for the page, the table and the figure.
         people : int
             Use a sample of at most this many.
+        overwrite : bool
+            Replace an earlier explanation in `out`.
 
         Returns
         -------
@@ -211,7 +217,7 @@ class Predictor:
         """
         from sominfer.evaluation.explain.explanation import explain_to
 
-        return explain_to(out, self._model, data, signals, people)
+        return explain_to(out, self._model, data, signals, people, overwrite)
 
     def sample(self, data: pd.DataFrame | Dataset, n: int = 100, *, seed: int = 0) -> pd.DataFrame:
         """Draw every row's unknown variables jointly.
@@ -262,19 +268,21 @@ class Predictor:
         """
         return self._model.narrowing(prepare_rows(self._model, Question(data, [target])), target)
 
-    def save(self, folder: File) -> None:
+    def save(self, folder: File, *, overwrite: bool = False) -> None:
         """Write the model's folder.
 
         Parameters
         ----------
         folder : path
-            New, empty or an earlier model's. One that holds anything else is refused.
+            A new or empty folder.
+        overwrite : bool
+            Replace an earlier model in that folder.
 
         Examples
         --------
         >>> si.load("model").save("copy")
         """
-        save_model(self._model, Path(folder))
+        save_model(self._model, Path(folder), overwrite)
 
 
 def load(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -13,8 +13,12 @@ from typing import TYPE_CHECKING, TypeAlias
 import pandas as pd
 
 from sominfer.errors import SominferError
+from sominfer.pipeline.annotations.find import find_annotations
+from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.check.survey import tables_in
 from sominfer.pipeline.cohort.dataset import Dataset
+from sominfer.pipeline.recordings.find import stem
+from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.pipeline.store.layout import METADATA
 from sominfer.tables.suffixes import COHORTS, TABLES
 from sominfer.tables.table_format import Pattern
@@ -120,6 +124,17 @@ class Question:
         if self.labels:
             return [Path(self.labels)]
         return [file for file in tables_in([str(self.path)]) if not _holds_answers(file)]
+
+    def inputs(self, out: Path) -> Iterator[File | None]:
+        """What the existing file `out` must not be. A folder's earlier answers are no input."""
+        yield from (self.signals, self.preset, self.labels, *self.annotations)
+        if not (self.form is Form.FOLDER and _holds_answers(out)):
+            yield self.path
+        if self.form is Form.NIGHT and self.path:
+            id = stem(self.path.name)
+            files = open_recording(self.path).files
+            yield from files
+            yield from find_annotations({id: files}, Annotations()).files[id]
 
 
 def _holds_answers(file: Path) -> bool:

@@ -12,8 +12,7 @@ import pandas as pd
 from edfio import Edf, EdfSignal, Patient, Recording
 
 from sominfer.errors import SominferError
-from sominfer.file_kinds import SIMULATED_MARKER
-from sominfer.files import FolderKind, Written, replacing_folder
+from sominfer.files import SIMULATED_MARKER, FolderKind, replacing_folder
 from sominfer.progress import tracked
 from sominfer.simulation.people import draw_person
 from sominfer.simulation.scorer import write_nsrr_xml
@@ -49,20 +48,16 @@ RANGES = {
 }
 
 
-def _files_of_cohort(folder: Path) -> Written:
-    """Release 0.1 left no list of its files."""
-    if not (folder / SIMULATED_MARKER).is_file():
-        return {}
-    nights = [*folder.glob("edf/simulated*-??????.edf"), *folder.glob("edf/simulated*-nsrr.xml")]
-    return dict.fromkeys([*_NAMES, *(f"edf/{file.name}" for file in nights)])
-
-
-_NAMES = (SIMULATED_MARKER, "labels.csv", "truth.csv")
-COHORT_FOLDER = FolderKind("a simulated cohort", _NAMES, _files_of_cohort)
+COHORT_FOLDER = FolderKind("a simulated cohort", (SIMULATED_MARKER, "labels.csv", "truth.csv"))
 
 
 def simulate(
-    out: str | Path, people: int = 1000, seed: int = 0, minutes: float = 10, quiet: bool = True
+    out: str | Path,
+    people: int = 1000,
+    seed: int = 0,
+    minutes: float = 10,
+    quiet: bool = True,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Write out/edf/ID.edf and ID-nsrr.xml, out/labels.csv and out/truth.csv; return the labels.
 
@@ -70,7 +65,7 @@ def simulate(
     larger cohort begins with the smaller one. Ids hold the seed, so two seeds share no one.
     """
     _check(people, seed, minutes)
-    with replacing_folder(Path(out), COHORT_FOLDER) as draft:
+    with replacing_folder(Path(out), COHORT_FOLDER, overwrite) as draft:
         _check_room(draft, out, needed_bytes=int(people * minutes * 60 * BYTES_PER_SECOND))
         return _write_cohort(draft, people, seed, minutes, quiet)
 

@@ -16,7 +16,12 @@ from sominfer.training.settings import Machine
 
 
 def pretrain_sources(
-    sources: list[str], overrides: dict[str, Any], epochs: int | None, out: Path, machine: Machine
+    sources: list[str],
+    overrides: dict[str, Any],
+    epochs: int | None,
+    out: Path,
+    machine: Machine,
+    overwrite: bool,
 ) -> int:
     """The exit status."""
     files = [Path(one) for one in sources if is_cohort_file(one) and is_pretraining(Path(one))]
@@ -36,7 +41,7 @@ def pretrain_sources(
     # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.training.pretraining.run import run_pretraining
 
-    if record := run_pretraining(data, plan, out, machine):
+    if record := run_pretraining(data, plan, out, machine, overwrite):
         nights = count(len(record.recordings), "simulated " * record.simulated + "recording")
         print(f"Pretrained on {nights}, and kept epoch {record.kept_epoch}.\nSaved {out}")
     return 0

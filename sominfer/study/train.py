@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from sominfer.errors import SominferError
 from sominfer.evaluation import baselines
-from sominfer.file_kinds import paths_in
 from sominfer.files import check_folder, check_writable, refuse_inside_store
 from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.saved.data_source import absolute, with_paths
-from sominfer.settings import read_yaml, study_folder, validate
+from sominfer.prediction.saved.manifest import MODEL_FOLDER
+from sominfer.settings import paths_in, read_yaml, study_folder, validate
 from sominfer.training.cluster.launch import check_launch
 from sominfer.training.experiment import Experiment, load_data
 from sominfer.training.settings import Machine
@@ -22,24 +22,34 @@ if TYPE_CHECKING:
     from sominfer.prediction.model import Model
 
 
-def train_table(given: dict[str, Any], out: Path, machine: Machine) -> int:
+def train_table(given: dict[str, Any], out: Path, machine: Machine, overwrite: bool) -> int:
     """`given` is an experiment's settings, with paths that start at the current folder."""
     content = with_paths(given, absolute)
     study = study_folder(Path(content["table"]))
-    return train(content, "sominfer train", study, out, machine)
+    return train(content, "sominfer train", study, out, machine, overwrite)
 
 
-def train_file(file: Path, overrides: dict[str, int], out: Path, machine: Machine) -> int:
-    return train(read_yaml(file) | overrides, file, study_folder(file), out, machine)
+def train_file(
+    file: Path, overrides: dict[str, int], out: Path, machine: Machine, overwrite: bool
+) -> int:
+    return train(read_yaml(file) | overrides, file, study_folder(file), out, machine, overwrite)
 
 
-def train(content: dict[str, Any], origin: object, study: Path, out: Path, machine: Machine) -> int:
+def train(
+    content: dict[str, Any],
+    origin: object,
+    study: Path,
+    out: Path,
+    machine: Machine,
+    overwrite: bool,
+) -> int:
     """The exit status."""
     experiment = validate(Experiment, content, origin, study)
     written = validate(Experiment, content, origin)
     check_launch(machine)
     baselines.check_names(experiment.evaluation.baselines)
     check_folders(out, machine)
+    check_folder(out, MODEL_FOLDER, overwrite, paths_in(content, study))
     data, declared = load_data(experiment), (*experiment.variables, *experiment.covariates)
     need_columns(data.table, declared, data.origin)
     data = looked_at(data, declared)
@@ -48,10 +58,9 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
     # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.evaluation.report.card import model_card
     from sominfer.evaluation.validation import validation_scores
-    from sominfer.prediction.saved.saving import MODEL_FOLDER, save_model
+    from sominfer.prediction.saved.saving import save_model
     from sominfer.training.fit import training_run
 
-    check_folder(out, MODEL_FOLDER, paths_in(content, study))
     as_written = {
         "plan": written.plan.model_dump(mode="json"),
         "experiment": written.model_dump(mode="json"),
@@ -63,7 +72,7 @@ def train(content: dict[str, Any], origin: object, study: Path, out: Path, machi
             model.record = model.record.model_copy(update=as_written)
             model.validation = json.dumps({"validation": scores}, indent=1) + "\n"
             model.card = model_card(model, scores)
-            save_model(model, out)
+            save_model(model, out, overwrite)
             print(_summary(model, scores.get("loss"), out))
     return 0
 

@@ -1,13 +1,16 @@
 """Writing a folder: only its own files are replaced, and all of them or none."""
 
+import errno
 import itertools
 import json
 import os
 import shutil
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
-from sominfer.errors import SominferError, SominferWarning
+from sominfer.errors import SominferError
 from sominfer.files import WRITTEN, FolderKind, current, replacing, replacing_folder
 
 KIND = FolderKind("a result", ("a.txt",))
@@ -16,7 +19,7 @@ NEW = {"a.txt": "new", "deep/b.txt": "new", "added.txt": "new"}
 
 
 def write(folder, files, kind=KIND):
-    with replacing_folder(folder, kind) as draft:
+    with replacing_folder(folder, kind, overwrite=True) as draft:
         for name, text in files.items():
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_text(text)
@@ -42,19 +45,29 @@ def test_a_users_file_under_a_name_that_is_needed_stops_all_of_it(tmp_path):
     assert visible(tmp_path) == OLD | {"added.txt": "mine"}
 
 
-def test_an_output_that_was_edited_is_kept(tmp_path):
-    write(tmp_path, OLD)
-    for name in ("a.txt", "gone.txt"):
-        (tmp_path / name).write_text("edited")
-    with pytest.warns(SominferWarning, match=r"kept as a\.edited\.txt"):
-        write(tmp_path, NEW)
-    assert visible(tmp_path) == NEW | {"a.edited.txt": "edited", "gone.txt": "edited"}
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_of_two_saves_at_once_neither_harms_the_others_draft(tmp_path, overwrite):
+    refused = nullcontext() if overwrite else pytest.raises(SominferError, match="already exists")
+    with refused, replacing_folder(tmp_path, KIND, overwrite) as draft:
+        (draft / "a.txt").write_text("slow")
+        write(tmp_path, OLD)
+        assert (draft / "a.txt").read_text() == "slow"
+    assert visible(tmp_path) == ({"a.txt": "slow"} if overwrite else OLD)
+
+
+def test_a_full_disk_names_the_output(tmp_path):
+    with (
+        pytest.raises(OSError, match=r"answers\.csv") as raised,
+        replacing(tmp_path / "answers.csv"),
+    ):
+        Path("/dev/full").write_text("answers")
+    assert raised.value.errno == errno.ENOSPC
 
 
 def test_a_failed_write_leaves_what_was_there(tmp_path):
     write(tmp_path, OLD)
     before = sorted(tmp_path.rglob("*"))
-    with pytest.raises(OSError), replacing_folder(tmp_path, KIND) as draft:
+    with pytest.raises(OSError), replacing_folder(tmp_path, KIND, True) as draft:
         (draft / "a.txt").write_text("new")
         raise OSError("No space left on device")
     with pytest.raises(OSError), replacing(tmp_path / "a.txt") as draft:
@@ -106,8 +119,8 @@ def test_nothing_outside_the_folder_is_touched(tmp_path):
 
 def test_another_commands_folder_is_refused(tmp_path):
     write(tmp_path, OLD)
-    with pytest.raises(SominferError, match="holds a result"):
-        write(tmp_path, {"page.txt": "new"}, FolderKind("a page", (), shares=True))
+    with pytest.raises(SominferError, match="is not a page"):
+        write(tmp_path, {"page.txt": "new"}, FolderKind("a page", ()))
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):

@@ -17,9 +17,8 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.pool import all_nights
 from sominfer.prediction.feature_cache import feature_cache_for
 from sominfer.prediction.saved.data_source import absolute, portable
-from sominfer.prediction.saved.manifest import refuse_trained_model
+from sominfer.prediction.saved.manifest import MODEL_FOLDER, refuse_trained_model
 from sominfer.prediction.saved.pretrained import PretrainingRecord, new_encoder, save_encoder
-from sominfer.prediction.saved.saving import MODEL_FOLDER
 from sominfer.settings import validate
 from sominfer.training.cluster.machine import one_device
 from sominfer.training.feed.datamodule import NightsDataModule, Source
@@ -44,6 +43,7 @@ def pretrain(
     training: TrainingOptions | None = None,
     seed: int = 0,
     progress: bool = True,
+    overwrite: bool = False,
 ) -> Path:
     """Learn an encoder from recordings that need no labels.
 
@@ -52,7 +52,7 @@ def pretrain(
     stores : path, list of paths, or Dataset
         Stores or cohort YAMLs, of which every recording is used; or only a Dataset's recordings.
     out : path
-        The encoder's folder: new, empty, or an earlier encoder's.
+        The encoder's folder, new or empty.
     modalities : list of str, optional
         The signals to read. By default, all that are stored.
     window : {"sleep", "recording"}
@@ -65,6 +65,8 @@ def pretrain(
         Every random draw follows from it.
     progress : bool
         Show how far a long run has come, on stderr.
+    overwrite : bool
+        Replace an earlier encoder in `out`.
 
     Returns
     -------
@@ -90,7 +92,7 @@ def pretrain(
     }
     plan = validate(Pretraining, given, "pretrain")
     data = stores if isinstance(stores, Dataset) else all_nights(plan.pretrain_on)
-    run_pretraining(data, plan, Path(out), one_device(), quiet=not progress)
+    run_pretraining(data, plan, Path(out), one_device(), overwrite, quiet=not progress)
     return Path(out)
 
 
@@ -99,11 +101,16 @@ def _text(place: Place) -> str:
 
 
 def run_pretraining(
-    data: Dataset, plan: Pretraining, out: Path, machine: Machine, quiet: bool = False
+    data: Dataset,
+    plan: Pretraining,
+    out: Path,
+    machine: Machine,
+    overwrite: bool,
+    quiet: bool = False,
 ) -> PretrainingRecord | None:
     """The record, on the rank that saved the encoder."""
-    check_folder(out, MODEL_FOLDER, plan.pretrain_on)
     refuse_trained_model(out)
+    check_folder(out, MODEL_FOLDER, overwrite, plan.pretrain_on)
     data = data.take(data.seconds > 0)
     if len(data) < 2:
         raise SominferError(f"{data.origin}: pretraining needs at least 2 recordings.")
@@ -145,5 +152,5 @@ def run_pretraining(
     with resumable_run(module, identity) as first_rank:
         record = record.model_copy(update=module.outcome())
         if first_rank:
-            save_encoder(out, model.encoder, recipe, record)
+            save_encoder(out, model.encoder, recipe, record, overwrite)
     return record if first_rank else None

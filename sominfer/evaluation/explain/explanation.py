@@ -40,9 +40,9 @@ class Explanation:
     _scope: str
     _simulated: bool
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the page, the table and the figure, as `sominfer explain --out` does."""
-        with replacing_folder(Path(folder), EXPLANATION_FOLDER) as draft:
+        with replacing_folder(Path(folder), EXPLANATION_FOLDER, overwrite) as draft:
             (draft / PAGE).write_text(self._page, "utf-8", "replace")
             write_csv(self.table.assign(simulated=self._simulated), draft / TABLE)
             for suffix, content in self._figure.items():
@@ -115,13 +115,14 @@ def explain_to(
     data: pd.DataFrame | Dataset | str | PathLike[str] | None,
     signals: str | PathLike[str] | None,
     people: int,
+    overwrite: bool,
 ) -> Explanation:
     """As `Predictor.explain` is called."""
     source = data if isinstance(data, pd.DataFrame | Dataset | None) else Path(data)
     if out is not None:
         table = source if isinstance(source, Path) else None
-        check_folder(Path(out), EXPLANATION_FOLDER, (model.folder, table, signals))
+        check_folder(Path(out), EXPLANATION_FOLDER, overwrite, (model.folder, table, signals))
     found = explain(model, Sources(source, None if signals is None else str(signals)), people)
     if out is not None:
-        found.save(out)
+        found.save(out, overwrite=overwrite)
     return found

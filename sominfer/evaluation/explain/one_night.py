@@ -31,7 +31,7 @@ from sominfer.featurize.forms import Spectrogram
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import EPOCH_S
-from sominfer.files import check_file, replacing
+from sominfer.files import replacing
 from sominfer.pipeline.qc.night_plot import draw_night
 from sominfer.prediction.model import Model
 from sominfer.prediction.one_night import Person, unknown_of
@@ -40,7 +40,6 @@ from sominfer.prediction.rows import only_traces
 
 def plot_night(model: Model, person: Person, targets: Sequence[str], file: Path) -> None:
     """For the first of the targets, or else the first unknown."""
-    check_file(file, picture=True)
     night = only_traces(person.night, model.recipe, model.traces)
     hidden = targets or unknown_of(model, person.rows)
     if night is None or not hidden:

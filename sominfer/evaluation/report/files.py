@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from sominfer.files import FolderKind, Written, replacing_folder
+from sominfer.files import FolderKind, replacing_folder
 from sominfer.tables.write import write_csv
 
 Report = dict[str, Any]
@@ -22,21 +22,9 @@ _TABLES = (
 _PLOTS = tuple(f"plots/{name}.csv" for name in ("known", "calibration", "history"))
 
 
-def _files_of_report(folder: Path) -> Written:
-    """Release 0.1 left no list of its files, but they follow from its report.json."""
-    try:
-        content = json.loads((folder / EVERYTHING).read_bytes())
-        tables = [f"tables/{name}.csv" for name, rows in content["tables"].items() if rows]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return {}
-    names = (PAGE, EVERYTHING, METRICS, *_PLOTS, *tables)
-    return dict.fromkeys(names) if "sominfer_report" in content else {}
-
-
 REPORT_FOLDER = FolderKind(
     "a sominfer report",
     (PAGE, EVERYTHING, METRICS, PREDICTIONS, *_PLOTS, *(f"tables/{name}.csv" for name in _TABLES)),
-    _files_of_report,
 )
 
 
@@ -47,6 +35,7 @@ def write_report(
     tables: Mapping[str, pd.DataFrame],
     predictions: pd.DataFrame,
     folder: Path,
+    overwrite: bool,
 ) -> None:
     """Replace an earlier report's files, all or none. Any others in the folder stay."""
     texts = {
@@ -54,7 +43,7 @@ def write_report(
         METRICS: json.dumps(_metrics(report), indent=1, allow_nan=False),
         PAGE: page,
     }
-    with replacing_folder(folder, REPORT_FOLDER) as draft:
+    with replacing_folder(folder, REPORT_FOLDER, overwrite) as draft:
         for name, text in texts.items():
             (draft / name).write_text(text + "\n", "utf-8", "replace")
         for name, table in tables.items():

@@ -39,11 +39,17 @@ class Report:
         self.tables = {name: pd.DataFrame(rows) for name, rows in tables.items() if rows}
         self.flags: list[str] = content["flags"]
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the page, tables, predictions and figures, as `sominfer evaluate --out` does."""
         figures = self._figures | draw_each_row(self._content, self._results)
         files.write_report(
-            self._content, self._page, figures, self.tables, self.predictions, Path(folder)
+            self._content,
+            self._page,
+            figures,
+            self.tables,
+            self.predictions,
+            Path(folder),
+            overwrite,
         )
 
     @cached_property

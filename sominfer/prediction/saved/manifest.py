@@ -7,13 +7,18 @@ from typing import Any
 
 from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
-from sominfer.file_kinds import MODEL_FILES
-from sominfer.files import current
+from sominfer.files import FolderKind, current
 from sominfer.pipeline.store.layout import METADATA
 from sominfer.tables.names import by_name
 from sominfer.variables.schema import Schema
 
-MANIFEST = MODEL_FILES[0]
+MANIFEST = "model.json"
+WEIGHTS = "weights.safetensors"
+CARD = "README.md"
+VALIDATION = "validation.json"
+MODEL_FOLDER = FolderKind(
+    "a sominfer model", (MANIFEST, WEIGHTS, CARD, VALIDATION), keeps_list=False
+)
 PRETRAINING = "pretraining"
 
 
@@ -55,7 +60,6 @@ def refuse_trained_model(folder: Path) -> None:
 def check_question(
     folder: Path,
     targets: Iterable[str] = (),
-    known: Mapping[str, str] | None = None,
     roles: Iterable[str] = (),
     store: str | None = None,
 ) -> None:
@@ -69,12 +73,8 @@ def check_question(
     try:
         schema = Schema.model_validate(manifest["schema"])
         recipe = Recipe.from_saved(manifest["recipe"] or {}, manifest.get("signals"), folder)
-        formats = [one["table_format"] for one in manifest["training"].get("cohorts", ())]
-        lights = [how[key] for how in formats for key in ("lights_off", "lights_on") if how[key]]
     except (LookupError, TypeError, ValueError, AttributeError):
         return  # it is damaged or of a newer format, which loading it will say
     schema.positions(targets)
-    if not lights:  # those have names of their own, which may have been renamed
-        by_name(known or {}, schema.headers, "known")
     if recipe.roles:
         by_name(dict.fromkeys(roles), list(recipe.roles), "channel")

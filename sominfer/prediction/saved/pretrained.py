@@ -64,7 +64,11 @@ def new_encoder(recipe: Recipe, width: int) -> SummaryEncoder:
 
 
 def save_encoder(
-    folder: Path, encoder: SummaryEncoder, recipe: Recipe, record: PretrainingRecord
+    folder: Path,
+    encoder: SummaryEncoder,
+    recipe: Recipe,
+    record: PretrainingRecord,
+    overwrite: bool,
 ) -> None:
     description = {
         "modalities": list(recipe.signals),
@@ -78,7 +82,7 @@ def save_encoder(
         "recordings, with no labels. It answers no question by itself: name this folder as an "
         "experiment's `pretrained_encoder` or `frozen_encoder`.\n"
     )
-    write_model(folder, description, encoder.state_dict(), card)
+    write_model(folder, overwrite, description, encoder.state_dict(), card)
 
 
 def load_pretrained(folder: Path) -> PretrainedEncoder:

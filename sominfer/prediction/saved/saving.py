@@ -15,37 +15,31 @@ from torch import Tensor
 from sominfer import __version__
 from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
-from sominfer.file_kinds import MODEL_FILES
-from sominfer.files import FolderKind, Written, replacing_folder
+from sominfer.files import replacing_folder
 from sominfer.models.bin.spec import Architecture
 from sominfer.models.encoders.base import PlugIn
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
 from sominfer.prediction.saved.data_source import is_trusted
 from sominfer.prediction.saved.format_1 import settings_of_format_1, weights_of_format_1
-from sominfer.prediction.saved.manifest import file_content, read_manifest, refuse_bare_encoder
+from sominfer.prediction.saved.manifest import (
+    CARD,
+    MANIFEST,
+    MODEL_FOLDER,
+    VALIDATION,
+    WEIGHTS,
+    file_content,
+    read_manifest,
+    refuse_bare_encoder,
+)
 from sominfer.prediction.saved.untrusted import Allowance, refuse_own_code
 from sominfer.variables.schema import Schema
 
 FORMAT = 3
-MANIFEST, WEIGHTS, CARD, VALIDATION = MODEL_FILES
 _CHECKSUM = "manifest_sha256"
 
 
-def _files_of_model(folder: Path) -> Written:
-    """Only the card is there to be edited."""
-    try:
-        manifest = read_manifest(folder)
-    except SominferError:
-        return {}
-    files = {MANIFEST: None, WEIGHTS: None, CARD: manifest.get("card_sha256")}
-    return files | ({VALIDATION: None} if manifest.get("has_validation") else {})
-
-
-MODEL_FOLDER = FolderKind("a sominfer model", MODEL_FILES, _files_of_model, keeps_list=False)
-
-
-def save_model(model: Model, folder: Path) -> None:
+def save_model(model: Model, folder: Path, overwrite: bool = False) -> None:
     description = {
         "schema": model.schema.model_dump(mode="json"),
         "architecture": asdict(model.architecture),
@@ -54,7 +48,8 @@ def save_model(model: Model, folder: Path) -> None:
         "recipe": model.recipe.blocks(),
         "training": model.record.to_manifest(folder),
     }
-    write_model(folder, description, model.network.state_dict(), model.card, model.validation)
+    weights = model.network.state_dict()
+    write_model(folder, overwrite, description, weights, model.card, model.validation)
 
 
 def load_model(folder: Path, trust: bool = False) -> Model:
@@ -103,6 +98,7 @@ def _encoders_named(saved: dict[str, Any]) -> set[str]:
 
 def write_model(
     folder: Path,
+    overwrite: bool,
     description: dict[str, Any],
     weights: dict[str, Tensor],
     card: str,
@@ -114,12 +110,11 @@ def write_model(
         "sominfer_model": FORMAT,
         "written_by": __version__,
         "weights_sha256": hashlib.sha256(packed).hexdigest(),
-        "card_sha256": hashlib.sha256(card.encode()).hexdigest(),
         "has_validation": bool(validation),
         **description,
     }
     manifest[_CHECKSUM] = _checksum(manifest)
-    with replacing_folder(folder, MODEL_FOLDER) as draft:
+    with replacing_folder(folder, MODEL_FOLDER, overwrite) as draft:
         (draft / MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
         (draft / WEIGHTS).write_bytes(packed)
         (draft / CARD).write_bytes(card.encode())

@@ -12,8 +12,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from sominfer.errors import SominferError
-from sominfer.file_kinds import MODEL_FILES
 from sominfer.prediction.saved.data_source import TRUSTED, lies_in
+from sominfer.prediction.saved.manifest import MANIFEST
 
 # Building a network makes a few temporaries for each weight, and buffers that are not saved.
 VALUES_PER_WEIGHT, SPARE_VALUES = 8, 2**23
@@ -25,7 +25,7 @@ def refuse_own_code(folder: Path, encoder: str) -> None:
     if not is_plug_in:
         return
     # A model that lies within another came with it.
-    around = [one for one in folder.resolve().parents if (one / MODEL_FILES[0]).is_file()]
+    around = [one for one in folder.resolve().parents if (one / MANIFEST).is_file()]
     home = around[-1] if around else folder
     for file in _files_run_by(module):
         if lies_in(file, home) or file.stem == "__main__":
