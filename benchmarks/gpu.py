@@ -23,8 +23,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import training_parts as parts
 
+from sominfer.training.cluster.machine import Machine
 from sominfer.training.feed.datamodule import Source
-from sominfer.training.settings import Machine, Training
+from sominfer.training.settings import Training
 from sominfer.training.trainer import compiled, run
 
 ENCODERS = ("summary", "patch", "fine")

@@ -28,9 +28,10 @@ from sominfer.prediction import feature_cache
 from sominfer.simulation.oracle import Oracle
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
+from sominfer.training.cluster.machine import Machine
 from sominfer.training.feed.datamodule import Source
 from sominfer.training.feed.sampler import Sampler, share
-from sominfer.training.settings import Machine, Training
+from sominfer.training.settings import Training
 from sominfer.training.trainer import compiled, run
 
 NIGHT_SECONDS = 8 * 3600

@@ -16,11 +16,12 @@ from sominfer.models.encoders.build import build_encoder
 from sominfer.models.encoders.summaries.shapes import BEAT_SAMPLES
 from sominfer.models.pretext import Pretext
 from sominfer.prediction.feature_cache import FeatureCache
+from sominfer.training.cluster.machine import Machine
 from sominfer.training.feed.datamodule import NightsDataModule, Piece, Source
 from sominfer.training.loop import NightsModule
 from sominfer.training.module import BINModule
 from sominfer.training.pretraining.module import PretrainingModule
-from sominfer.training.settings import Machine, Training
+from sominfer.training.settings import Training
 
 HZ = tuple(0.5 * row for row in range(1, 65))
 PAPER = {

@@ -11,13 +11,12 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.recognition import Met, met_by
 from sominfer.prediction.saved.data_source import DataSource, load_data
 from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
-from sominfer.training.evaluation_settings import Evaluation
 from sominfer.training.settings import Training
 from sominfer.training.splits import Positions, Split, set_test_aside
 from sominfer.variables.columns import Variable
 from sominfer.variables.schema import Schema
 
-__all__ = ["Experiment", "Plan", "load_data", "load_experiment"]
+__all__ = ["Evaluation", "Experiment", "Plan", "Pretraining", "load_data", "load_experiment"]
 
 
 class Plan(Settings):
@@ -92,6 +91,41 @@ class Plan(Settings):
         return Plan(**{name: getattr(self, name) for name in Plan.model_fields})
 
 
+class Evaluation(Settings):
+    """What the report holds. None of it changes the model.
+
+    subsets: the sets of variables to infer together; by default each alone, then all at once.
+    baselines: methods to set beside the model in the table by subset.
+    groups: columns to break the results down by; by default the cohort and discrete covariates.
+    confounds: columns that may give a label away, beside those that are found by their names.
+    folds, repeats: cross-validate by person. 1 fold is the one held-out split, which is the default
+        unless the cohort is small.
+    bootstrap: the number of resamples of people.
+    leave_out_modalities: retrain without each modality in turn.
+    training_shares: retrain on these shares of the training people, for the learning curve.
+    """
+
+    subsets: Annotated[
+        tuple[Annotated[tuple[str, ...], Field(min_length=1)], ...], Field(max_length=1024)
+    ] = ()
+    baselines: tuple[str, ...] = ()
+    groups: Annotated[tuple[str, ...], Field(max_length=32)] | None = None
+    confounds: Annotated[tuple[str, ...], Field(max_length=32)] = ()
+    folds: Annotated[int, Field(ge=1, le=100)] | None = None
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    bootstrap: Annotated[int, Field(ge=200, le=20_000)] = 2000
+    leave_out_modalities: bool = True
+    training_shares: Annotated[
+        tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(max_length=16)
+    ] = (0.25, 0.5)
+
+    @model_validator(mode="after")
+    def _repeats_need_folds(self) -> "Evaluation":
+        if self.repeats > 1 and self.folds in (None, 1):
+            raise ValueError("repeats is for cross-validation. Set folds too, such as 5")
+        return self
+
+
 class Experiment(Plan, DataSource):
     """A plan, its data and its report."""
 
@@ -108,6 +142,21 @@ class Experiment(Plan, DataSource):
             if self.table and not self.signals and getattr(self, name):
                 raise ValueError(f'{name} needs recordings. Add "signals: STORE" and "id: COLUMN"')
         return self
+
+
+class Pretraining(Settings):
+    """pretrain_on: stores, or the YAML files of cohorts. Every stored recording is used.
+
+    modalities, window, seed, training: as in an experiment.
+    encoder_width: the length of what it learns of a night.
+    """
+
+    pretrain_on: tuple[Location, ...] = ()
+    modalities: tuple[str, ...] | None = None
+    window: Literal["sleep", "recording"] = "sleep"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    encoder_width: Annotated[int, Field(ge=1, le=4096)] = 64
+    training: Training = Training()
 
 
 def load_experiment(file: Path, **overrides: Any) -> Experiment:

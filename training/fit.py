@@ -31,13 +31,13 @@ from sominfer.prediction.saved.pretrained import PretrainedEncoder, load_pretrai
 from sominfer.prediction.saved.saving import packed_weights
 from sominfer.settings import validate
 from sominfer.tables.names import find_column
-from sominfer.training.cluster.machine import one_device
+from sominfer.training.cluster.machine import Machine, one_device
 from sominfer.training.experiment import Plan
 from sominfer.training.feed.datamodule import NightsDataModule, Source
 from sominfer.training.feed.sampler import Positions
 from sominfer.training.module import BINModule
 from sominfer.training.options import Options
-from sominfer.training.settings import Machine, Training
+from sominfer.training.settings import Training
 from sominfer.training.splits import Mask, hold_out
 from sominfer.training.trainer import resumable_run
 from sominfer.variables.anonymity import FEWEST_PEOPLE

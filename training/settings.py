@@ -1,11 +1,9 @@
-"""The `training` block of an experiment, and the machine that it runs on.
+"""The `training` block of an experiment.
 
-Plain dataclasses, so that the training loop runs where only torch and Lightning are installed.
+A plain dataclass, so that the training loop runs where only torch and Lightning are installed.
 """
 
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal, NamedTuple
 
 from sominfer.models.bin.spec import Block
 
@@ -91,28 +89,3 @@ class Training(Block):
             batch_hours=self.hours_per_step,
             penalty=penalty if self.penalty is None else self.penalty,
         )
-
-
-class Machine(NamedTuple):
-    """Where and how a run executes. Beyond rounding, none of it changes the weights.
-
-    accumulate: each device takes its share of a step in this many pieces, to save memory.
-    loader_workers: threads of each device that read nights ahead; with 0 they are read in turn.
-        By default 8 for a GPU and 1 for a CPU.
-    checkpoints, logs: folders. Without them nothing is written.
-    """
-
-    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
-    devices: int = 1
-    num_nodes: int = 1
-    precision: Literal["32", "bf16", "16"] = "32"
-    accumulate: int = 1
-    loader_workers: int | None = None
-    compile: bool = False
-    checkpoints: Path | None = None
-    checkpoint_seconds: float = 300.0
-    logs: Path | None = None
-
-    @property
-    def ranks(self) -> int:
-        return self.devices * self.num_nodes

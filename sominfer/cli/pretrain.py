@@ -8,7 +8,7 @@ from typing import Any
 from sominfer.cli.flags import add_overwrite, comma_list
 from sominfer.cli.train import add_machine_flags, machine_of
 from sominfer.training.cluster.launch import launch
-from sominfer.training.settings import Machine
+from sominfer.training.cluster.machine import Machine
 
 
 def register(commands: Any) -> None:

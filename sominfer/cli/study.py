@@ -80,7 +80,7 @@ def _validate(file: Path) -> None:
 
         load_settings(Experiment, file)
     elif stages.is_pretraining(file):
-        from sominfer.training.pretraining.settings import Pretraining
+        from sominfer.training.experiment import Pretraining
 
         load_settings(Pretraining, file)
     else:

@@ -9,8 +9,7 @@ from typing import Any
 from sominfer.cli.flags import add_overwrite, comma_list
 from sominfer.errors import SominferError
 from sominfer.training.cluster.launch import launch
-from sominfer.training.cluster.machine import PARSERS, variable_of
-from sominfer.training.settings import Machine
+from sominfer.training.cluster.machine import PARSERS, Machine, variable_of
 
 TABLE_FLAGS = ("variables", "covariates", "signals", "id", "person", "missing")
 

@@ -9,8 +9,7 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
-from sominfer.training.evaluation_settings import Evaluation
-from sominfer.training.experiment import Plan
+from sominfer.training.experiment import Evaluation, Plan
 from sominfer.training.splits import hold_out
 from sominfer.variables.columns import Variable
 from sominfer.variables.schema import Schema

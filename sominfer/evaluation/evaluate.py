@@ -37,8 +37,7 @@ from sominfer.prediction.model import Model
 from sominfer.prediction.record import checksums
 from sominfer.prediction.saved.saving import WEIGHTS, packed_weights
 from sominfer.settings import study_folder, validate
-from sominfer.training.evaluation_settings import Evaluation
-from sominfer.training.experiment import Plan
+from sominfer.training.experiment import Evaluation, Plan
 from sominfer.variables.schema import Schema
 
 FORMAT = 2

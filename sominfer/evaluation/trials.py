@@ -16,8 +16,7 @@ from sominfer.evaluation.scoring.results import Trial, prediction
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
-from sominfer.training.evaluation_settings import Evaluation
-from sominfer.training.experiment import Plan
+from sominfer.training.experiment import Evaluation, Plan
 from sominfer.training.fit import fit_plan
 from sominfer.variables.columns import Floats
 

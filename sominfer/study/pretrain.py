@@ -11,8 +11,8 @@ from sominfer.settings import read_yaml, study_folder, validate
 from sominfer.study.stages import is_pretraining
 from sominfer.study.train import check_folders
 from sominfer.training.cluster.launch import check_launch
-from sominfer.training.pretraining.settings import Pretraining
-from sominfer.training.settings import Machine
+from sominfer.training.cluster.machine import Machine
+from sominfer.training.experiment import Pretraining
 
 
 def pretrain_sources(

@@ -14,8 +14,8 @@ from sominfer.prediction.saved.data_source import absolute, with_paths
 from sominfer.prediction.saved.manifest import MODEL_FOLDER
 from sominfer.settings import paths_in, read_yaml, study_folder, validate
 from sominfer.training.cluster.launch import check_launch
+from sominfer.training.cluster.machine import Machine
 from sominfer.training.experiment import Experiment, load_data
-from sominfer.training.settings import Machine
 from sominfer.variables.schema import need_columns
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from sominfer.evaluation.report.panels import FALSE_RATES, mean_roc
 from sominfer.evaluation.scoring.metrics import Prediction, measure
 from sominfer.evaluation.scoring.resampling import Resampler
 from sominfer.prediction.model import Model
-from sominfer.training.evaluation_settings import Evaluation
+from sominfer.training.experiment import Evaluation
 
 pytestmark = pytest.mark.slow
 

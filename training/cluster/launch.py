@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable
 
 from sominfer.errors import SominferError
+from sominfer.training.cluster.machine import Machine
 from sominfer.training.cluster.preemption import STOPPED, Preempted, heeding_warnings, requeue
-from sominfer.training.settings import Machine
 
 
 def launch(work: Callable[[], int], machine: Machine, srun: bool) -> int:

@@ -1,15 +1,39 @@
-"""A machine's settings as text: in a command's flags, and in variables of the environment."""
+"""A machine's settings, and their text in a command's flags and in the environment."""
 
 import os
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from sominfer.errors import SominferError
-from sominfer.training.settings import Machine
 
 _OF_ONE_DEVICE = ("accelerator", "precision", "accumulate", "loader_workers", "compile")
+
+
+class Machine(NamedTuple):
+    """Where and how a run executes. Beyond rounding, none of it changes the weights.
+
+    accumulate: each device takes its share of a step in this many pieces, to save memory.
+    loader_workers: threads of each device that read nights ahead; with 0 they are read in turn.
+        By default 8 for a GPU and 1 for a CPU.
+    checkpoints, logs: folders. Without them nothing is written.
+    """
+
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    devices: int = 1
+    num_nodes: int = 1
+    precision: Literal["32", "bf16", "16"] = "32"
+    accumulate: int = 1
+    loader_workers: int | None = None
+    compile: bool = False
+    checkpoints: Path | None = None
+    checkpoint_seconds: float = 300.0
+    logs: Path | None = None
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.num_nodes
 
 
 def _whole(least: int, most: int) -> Callable[[str], int]:

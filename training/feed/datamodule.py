@@ -23,9 +23,10 @@ from sominfer.models.bin.spec import SignalShape
 from sominfer.models.padding import pad
 from sominfer.prediction.feature_cache import FeatureCache, Features
 from sominfer.progress import Progress
+from sominfer.training.cluster.machine import Machine
 from sominfer.training.feed.augment import augment, random_crop
 from sominfer.training.feed.sampler import Positions, Sampler, share
-from sominfer.training.settings import Machine, Training
+from sominfer.training.settings import Training
 
 # With a few rows an epoch is a single step, and validating that often would cost the most.
 STEPS_PER_ROUND = 16

@@ -20,12 +20,11 @@ from sominfer.prediction.saved.data_source import absolute, portable
 from sominfer.prediction.saved.manifest import MODEL_FOLDER, refuse_trained_model
 from sominfer.prediction.saved.pretrained import PretrainingRecord, new_encoder, save_encoder
 from sominfer.settings import validate
-from sominfer.training.cluster.machine import one_device
+from sominfer.training.cluster.machine import Machine, one_device
+from sominfer.training.experiment import Pretraining
 from sominfer.training.feed.datamodule import NightsDataModule, Source
 from sominfer.training.options import TrainingOptions
 from sominfer.training.pretraining.module import PretrainingModule, with_defaults
-from sominfer.training.pretraining.settings import Pretraining
-from sominfer.training.settings import Machine
 from sominfer.training.splits import hold_out
 from sominfer.training.trainer import resumable_run
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sominfer.evaluation import baselines
 from sominfer.settings import read_yaml, validate
-from sominfer.training.evaluation_settings import Evaluation
+from sominfer.training.experiment import Evaluation
 
 
 def overrides(experiment: Path | None, flags: dict[str, Any], external: bool) -> dict[str, Any]:
