@@ -6,7 +6,7 @@ channels:
   ecg2: [I]
 require: [ecg]
 labels:
-  table: ${data}/ptbxl/labels.csv   # made from the published tables: see docs/real-cohorts.md
+  table: ${data}/ptbxl/labels.csv   # made by experiments/real/prepare.py
   id: record
   person: patient_id
   replace:

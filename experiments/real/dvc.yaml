@@ -1,7 +1,6 @@
 # Not part of a plain `dvc repro`. Run `dvc repro experiments/real/dvc.yaml:STAGE`.
 vars:
   - ../../params.yaml
-  - bench: bench # the folder of the peers and generators, which are not in this repository
 
 stages:
   ptbxl_store:
@@ -18,11 +17,12 @@ stages:
   ptbxl:
     wdir: ../..
     cmd: >-
-      python experiments/real/ptbxl.py out/real/ptbxl.zarr "${data}/ptbxl" --peers "${bench}"
+      python experiments/real/ptbxl.py out/real/ptbxl.zarr "${data}/ptbxl"
       --out out/real/ptbxl.csv
     deps:
       - out/real/ptbxl.zarr
       - experiments/real/ptbxl.py
+      - experiments/real/peers.py
       - experiments/real/protocol.py
       - sominfer/models
       - training
@@ -32,11 +32,12 @@ stages:
   ptbxl_few:
     wdir: ../..
     cmd: >-
-      python experiments/real/ptbxl.py out/real/ptbxl.zarr "${data}/ptbxl" --peers "${bench}" --few
+      python experiments/real/ptbxl.py out/real/ptbxl.zarr "${data}/ptbxl" --few
       --out out/real/ptbxl_few.csv
     deps:
       - out/real/ptbxl.zarr
       - experiments/real/ptbxl.py
+      - experiments/real/peers.py
       - experiments/real/protocol.py
       - sominfer/models
       - training
@@ -46,10 +47,11 @@ stages:
   rhythm_store:
     wdir: ../..
     cmd:
-      - python "${bench}/draw_ecg.py" out/real/drawn
+      - python experiments/real/draw_ecg.py "${data}/apnea-ecg-beats/records" out/real/drawn
       - sominfer ingest out/real/drawn --out out/real/rhythm.zarr
     deps:
       - ${data}/apnea-ecg-beats/records
+      - experiments/real/draw_ecg.py
     outs:
       - out/real/drawn:
           cache: false
@@ -60,11 +62,11 @@ stages:
     wdir: ../..
     cmd: >-
       python experiments/real/rhythm.py out/real/rhythm.zarr "${data}/apnea-ecg-beats"
-      --peers "${bench}"
       --out out/real/rhythm.csv
     deps:
       - out/real/rhythm.zarr
       - experiments/real/rhythm.py
+      - experiments/real/peers.py
       - experiments/real/protocol.py
       - sominfer/models
       - training
@@ -90,6 +92,7 @@ stages:
     deps:
       - out/real/epilepsy.zarr
       - experiments/real/epilepsy.py
+      - experiments/real/peers.py
       - experiments/real/protocol.py
       - sominfer/models
       - training
@@ -99,12 +102,12 @@ stages:
   traits_store:
     wdir: ../..
     cmd:
-      - python "${bench}/make_cohort.py" out/real/traits
+      - python experiments/real/make_cohort.py out/real/traits
       - sominfer ingest out/real/traits/nights --out out/real/traits.zarr
       - mkdir out/real/traits/unstaged && ln out/real/traits/nights/*.edf out/real/traits/unstaged
       - sominfer ingest out/real/traits/unstaged --out out/real/unstaged.zarr
     deps:
-      - ${bench}/make_cohort.py
+      - experiments/real/make_cohort.py
     outs:
       - out/real/traits:
           cache: false

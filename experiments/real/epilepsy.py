@@ -3,16 +3,11 @@
 The day of recording all but gives this label away, so no figure here shows a sign of disease.
 """
 
-from itertools import pairwise
-from pathlib import Path
-
-import edfio
 import numpy as np
 import pandas as pd
+import peers
 import protocol
-from numpy.typing import NDArray
 from protocol import Results
-from scipy.signal import welch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -21,24 +16,13 @@ from sklearn.preprocessing import StandardScaler
 
 import sominfer as si
 
-EDGES_HZ = (1, 4, 8, 13, 30, 45)
-
-
-def band_powers(file: Path) -> NDArray[np.float64]:
-    """Each lead's log power in five bands, as the median over 4 s pieces."""
-    found = []
-    for lead in edfio.read_edf(file).signals:
-        rate = lead.sampling_frequency
-        hz, power = welch(lead.data, rate, nperseg=int(4 * rate), average="median")
-        found += [power[(hz >= low) & (hz < high)].sum() for low, high in pairwise(EDGES_HZ)]
-    return np.log(found)
-
 
 def main() -> None:
     args = protocol.arguments(__doc__).parse_args()
     table = pd.read_csv(args.folder / "labels.csv")
     data, truth = si.Dataset(table, args.store, id="record"), table["epilepsy"]
-    features = np.array([band_powers(args.folder / f"records/{id}.edf") for id in table["record"]])
+    files = [args.folder / f"records/{name}.edf" for name in table["record"]]
+    features = np.array([peers.band_powers(file) for file in files])
 
     def run(seed: int) -> Results:
         folds = list(StratifiedKFold(5, shuffle=True, random_state=seed).split(table, truth))

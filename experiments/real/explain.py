@@ -8,9 +8,9 @@ import pandas as pd
 import protocol
 
 import sominfer as si
-from sominfer.evaluation.design import Sources
 from sominfer.evaluation.explain.explanation import explain
 from sominfer.evaluation.explain.reliance import RELIES
+from sominfer.evaluation.sources import Sources
 
 # An apnoea shows in both airflow and SpO2, and arousability in how the EEG follows it.
 PLANTED = {
@@ -41,7 +41,7 @@ def main() -> None:
         for name, cohort in cohorts.items():
             model = protocol.train(cohort.take(trains), seed, variables=traits)
             explanation = explain(model, Sources(cohort.take(~trains), None), len(table))
-            explanation.save(args.out.with_suffix("") / f"{name.split()[0]}-{seed}")
+            explanation.save(args.out.with_suffix("") / f"{name.split()[0]}-{seed}", overwrite=True)
             shown = explanation.table[explanation.table["verdict"] == RELIES]
             first = shown[shown["rank"] == 1].set_index(["variable", "aspect"])["part"]
             right = sum(first.get(key) in parts for key, parts in PLANTED.items())

@@ -1,13 +1,10 @@
 """What these runs share: training at the defaults, scoring, and the table of results."""
 
 import argparse
-import importlib
-import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -28,18 +25,13 @@ Folds = Sequence[tuple[NDArray[np.intp], NDArray[np.intp]]]
 COVERAGE = 0.9
 
 
-def arguments(features: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(features=features)
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("store", type=Path)
     parser.add_argument("folder", type=Path, help="the cohort's folder, with labels.csv")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, required=True, help="a CSV, with a row for each run")
     return parser
-
-
-def peer(folder: Path, name: str) -> ModuleType:
-    sys.path.insert(0, str(folder))
-    return importlib.import_module(name)
 
 
 def train(data: Dataset, seed: int, **plan: object) -> Model:

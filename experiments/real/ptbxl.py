@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peers
 import protocol
 from protocol import Results, Scores
 
@@ -35,23 +36,23 @@ def scores(truth: pd.DataFrame, answers: pd.DataFrame) -> Scores:
 
 def main() -> None:
     parser = protocol.arguments(__doc__)
-    parser.add_argument("--peers", type=Path, required=True, help="the folder of peer_ecg.py")
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--few", action="store_true", help=f"label only {FEW} records")
     args = parser.parse_args()
-    table, peer = labels_of(args.folder), protocol.peer(args.peers, "peer_ecg")
+    table = labels_of(args.folder)
     data = si.Dataset(table, args.store, id="record", person="patient_id")
     fold, last = table["strat_fold"].to_numpy(), 6 if args.validation else 8
     train, test = data.take(fold <= last), data.take((fold > last) & (fold <= last + 2))
-    features = np.array([peer.features(args.folder / "records" / name) for name in table["record"]])
+    records = [args.folder / "records" / name for name in table["record"]]
+    features = np.array([peers.ecg_features(record) for record in records])
 
     def by_peer(rows: pd.DataFrame) -> Scores:
         known, new = features[rows.index], features[test.table.index]
-        found = {name: peer.predict(known, rows[name], new) for name in LABELS}
+        found = {name: peers.boosted_trees(known, rows[name], new) for name in LABELS}
         return scores(test.table, pd.DataFrame(found, test.table.index))
 
     def all_labels(seed: int) -> Results:
-        yield "peer_ecg.py, lead II", by_peer(train.table)
+        yield "the peer, lead II", by_peer(train.table)
         one = protocol.train(train, seed, variables=LABELS, modalities=LEAD_II)
         yield "lead II", scores(test.table, protocol.from_signals(one, test))
         both = protocol.train(train, seed, variables=LABELS)
@@ -66,12 +67,12 @@ def main() -> None:
 
     def few_labels(seed: int) -> Results:
         few = train.take(np.random.default_rng(seed).permutation(len(train))[:FEW])
-        yield "peer_ecg.py", by_peer(few.table)
+        yield "the peer", by_peer(few.table)
         plan = {"variables": LABELS, "modalities": LEAD_II}
         model = protocol.train(few, seed, **plan)
         yield "from scratch", scores(test.table, protocol.from_signals(model, test))
         folder = args.out.with_name(f"{args.out.stem}-encoder")
-        si.pretrain(train, folder, modalities=LEAD_II, seed=seed, progress=False)
+        si.pretrain(train, folder, modalities=LEAD_II, seed=seed, progress=False, overwrite=True)
         for key in ("pretrained_encoder", "frozen_encoder"):
             model = protocol.train(few, seed, **plan, **{key: str(folder)})
             yield key, scores(test.table, protocol.from_signals(model, test))

@@ -1,9 +1,8 @@
 """AHI from 70 whole nights of real beat times under a drawn ECG, in five folds by person."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
+import peers
 import protocol
 from protocol import Results, Scores
 from scipy.stats import spearmanr
@@ -16,12 +15,11 @@ import sominfer as si
 
 
 def main() -> None:
-    parser = protocol.arguments(__doc__)
-    parser.add_argument("--peers", type=Path, required=True, help="the folder of peer_rhythm.py")
-    args = parser.parse_args()
-    table, peer = pd.read_csv(args.folder / "labels.csv"), protocol.peer(args.peers, "peer_rhythm")
+    args = protocol.arguments(__doc__).parse_args()
+    table = pd.read_csv(args.folder / "labels.csv")
     data = si.Dataset(table, args.store, id="record", person="person")
-    features = np.array([peer.features(record) for record in table["record"]])
+    records = [args.folder / "records" / name for name in table["record"]]
+    features = np.array([peers.rhythm_features(record) for record in records])
 
     def scores(ahi: pd.Series) -> Scores:
         return {"spearman": spearmanr(ahi, table["AHI"])[0], "mae": abs(ahi - table["AHI"]).mean()}
@@ -30,7 +28,7 @@ def main() -> None:
         splitter = GroupKFold(5, shuffle=True, random_state=seed)
         folds = list(splitter.split(table, groups=table["person"]))
         ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(0, 3, 7)))
-        yield "peer_rhythm.py", scores(cross_val_predict(ridge, features, table["AHI"], cv=folds))
+        yield "the peer", scores(cross_val_predict(ridge, features, table["AHI"], cv=folds))
         answers = protocol.held_out(data, folds, seed, variables=["AHI"])
         covered = protocol.coverage(table, answers, ["AHI"])
         yield "sominfer", scores(answers["AHI"]) | {"coverage": covered}
