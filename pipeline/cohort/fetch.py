@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from sominfer.errors import SominferError, listing
 from sominfer.pipeline.recordings.find import SUFFIXES, matching
@@ -22,7 +22,7 @@ from sominfer.progress import tracked
 MANIFEST = "SHA256SUMS.txt"
 SERVER = "https://physionet.org/files/"
 TIMEOUT_S = 30.0  # of silence from the server
-PAUSES_S = (1.0, 4.0, 15.0)  # before each further try
+RETRY = Retry(3, backoff_factor=3, status_forcelist=(429, 500, 502, 503, 504))
 _UNFINISHED = ".fetching"
 _CONNECTIONS = 2  # as wfdb's own downloader has, to spare the server
 _SAMPLES = (".dat", ".mat", ".eeg", ".fdt", ".vmrk")
@@ -129,31 +129,35 @@ def _download(database: str, name: str, folder: Path) -> Path:
     part = folder / _UNFINISHED / name
     part.parent.mkdir(parents=True, exist_ok=True)
     server = os.environ.get("SOMINFER_PHYSIONET_URL", SERVER).rstrip("/")
-    pauses_s = list(PAUSES_S)
-    while True:
-        try:
-            _append_rest(f"{server}/{database}/{quote(name)}", part)
-            return part
-        except requests.RequestException as error:
-            refusal = None if error.response is None else _REFUSALS.get(error.response.status_code)
-            if refusal or not pauses_s:
-                remedy = refusal or "Run the same command again: finished files are kept."
-                raise SominferError(
-                    f"{database}: could not get {name} ({error}). {remedy}"
-                ) from None
-            time.sleep(pauses_s.pop(0))
+    try:
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, HTTPAdapter(max_retries=RETRY))
+            _append_rest(session, f"{server}/{database}/{quote(name)}", part)
+    except requests.RequestException as error:
+        remedy = "Run the same command again: it goes on where it stopped."
+        if error.response is not None:
+            remedy = _REFUSALS.get(error.response.status_code, remedy)
+        raise SominferError(f"{database}: could not get {name} ({error}). {remedy}") from None
+    return part
 
 
-def _append_rest(url: str, part: Path) -> None:
+def _append_rest(session: requests.Session, url: str, part: Path) -> None:
     held = part.stat().st_size if part.exists() else 0
     # A range of a compressed reply would not be a range of the file.
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
-    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_S) as reply:
-        if held and reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # it was whole already
-        reply.raise_for_status()
+    headers = {"Accept-Encoding": "identity", "Range": f"bytes={held}-"}
+    reply = session.get(url, headers=headers, stream=True, timeout=TIMEOUT_S)
+    if reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return part.touch()  # it was whole already, or is empty
+    reply.raise_for_status()
+    try:
         with part.open("ab" if reply.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as file:
             file.writelines(reply.iter_content(2**16))
+    except requests.RequestException:
+        # Retry does not cover a reply that breaks off. One that brought something is continued.
+        if part.stat().st_size <= held:
+            raise
+        _append_rest(session, url, part)
 
 
 def _sha256(file: Path) -> str:

@@ -19,9 +19,10 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.removeprefix("/demo/1.0.0/")
         if name not in self.server.files:
             return self.send_error(self.server.refusal)
-        if self.server.mishaps.get(name):
-            if self.server.mishaps[name].pop() == "busy":
-                return self.send_error(503)
+        mishap = self.server.mishaps[name].pop() if self.server.mishaps.get(name) else None
+        if mishap == "busy":
+            return self.send_error(503)
+        if mishap == "silent":
             return self.server.over.wait(5)
         whole = self.server.files[name]
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
@@ -37,7 +38,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.server.sent.append((name, start))
-            self.wfile.write(body[: len(body) // 2] if name == self.server.cut else body)
+            is_cut = name == self.server.cut or mishap == "cut"
+            self.wfile.write(body[: len(body) // 2] if is_cut else body)
 
     do_HEAD = do_GET
 
@@ -55,7 +57,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = published(FILES)
         server.mishaps, server.over = {}, threading.Event()
-        monkeypatch.setattr("sominfer.pipeline.cohort.fetch.PAUSES_S", (0, 0, 0))
+        monkeypatch.setattr("sominfer.pipeline.cohort.fetch.RETRY.backoff_factor", 0)
         server.sent, server.cut, server.refusal = [], None, 404
         monkeypatch.setenv("SOMINFER_PHYSIONET_URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -88,6 +90,14 @@ def test_a_dropped_connection_leaves_no_half_file_and_a_rerun_finishes(server, t
     fetch("demo/1.0.0", tmp_path)
     assert held(tmp_path) == FILES
     assert ("a.edf", 0) not in server.sent
+
+
+def test_a_reply_that_breaks_off_is_continued(server, tmp_path):
+    files = {"long.edf": bytes(range(256)) * 1024}
+    server.files, server.mishaps = published(files), {"long.edf": ["cut"]}
+    fetch("demo/1.0.0", tmp_path)
+    assert held(tmp_path) == files
+    assert server.sent[1:] == [("long.edf", 0), ("long.edf", 2**17)]
 
 
 def test_only_the_rest_of_a_half_written_file_is_asked_for(server, tmp_path):
