@@ -19,8 +19,9 @@ import numpy as np
 import wfdb
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.heart import RATE_HZ, find_beats
-from sominfer.featurize.rules import BeatRules
+from sominfer.featurize.detectors.heart import find_beats
+from sominfer.featurize.forms import Heart
+from sominfer.featurize.waveform import LEAD_HZ
 
 
 def errors_s(times_s: NDArray[np.float64], others_s: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -47,9 +48,9 @@ def measure(shared: Path, scratch: Path, nights: int, tolerance_s: float) -> Non
     for path in sorted(scratch.glob("*.edf")):
         ecg_mv = edfio.read_edf(path).signals[0].data.astype(np.float32)
         real_s = wfdb.rdann(str(records / path.stem), "qrs").sample / draw_ecg.RATE_HZ
-        seconds = ecg_mv.size // RATE_HZ
+        seconds = ecg_mv.size // LEAD_HZ
         start = time.process_time()
-        found_s = find_beats(ecg_mv, np.ones(seconds, np.bool_), BeatRules()).times_s
+        found_s = find_beats(ecg_mv, np.ones(seconds, np.bool_), Heart()).times_s
         cpu_s = (time.process_time() - start) * 8 * 3600 / seconds
         errors = errors_s(real_s, found_s)
         hits = np.sum(errors <= tolerance_s)

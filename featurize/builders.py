@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,8 @@ from sominfer.featurize import masks
 from sominfer.featurize.detectors import heart, pacing, reasons, waves
 from sominfer.featurize.detectors.artefacts import gross_movement, mains_hum
 from sominfer.featurize.forms import (
-    ECG_BAND,
-    EEG_BAND,
+    ECG_SPECTROGRAM,
+    EEG_SPECTROGRAM,
     Form,
     Heart,
     Level,
@@ -28,25 +28,13 @@ from sominfer.featurize.masks import Extremes, Mask
 from sominfer.featurize.muscle import emg_amplitude
 from sominfer.featurize.night import Beats
 from sominfer.featurize.oximetry import LIMIT_MARGIN, spo2_by_second, spo2_dropouts
-from sominfer.featurize.recording import Recording, Samples
-from sominfer.featurize.rules import HumRules, MovementRules
+from sominfer.featurize.recording import Mix, Recording, Samples
 from sominfer.featurize.spectrogram import power_db, window_starts
-from sominfer.featurize.waveform import Resampler, robust_scale
+from sominfer.featurize.waveform import LEAD_HZ, Resampler, robust_scale
 
 F = TypeVar("F", bound=Form)
 # With its sign set, as the store takes a plain NaN for a missing chunk.
 ABSENT_BIN = np.copysign(np.nan, -1)
-
-
-class Mix(Protocol):
-    """A signal as a weighted sum of channels' raw values, plus an offset. They share one rate."""
-
-    @property
-    def indices(self) -> tuple[int, ...]: ...
-    @property
-    def weights(self) -> tuple[float, ...]: ...
-    @property
-    def offset(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -69,14 +57,15 @@ class Source:
     def __init__(self, recording: Recording, mix: Mix) -> None:
         self.mix, self.seconds = mix, recording.seconds
         self.channels = [recording.channels[index] for index in mix.indices]
-        self.rate_hz = self.channels[0].rate_hz
+        self.exact_hz = self.channels[0].rate_hz
+        self.rate_hz = float(self.exact_hz)
         # One for each electrode, and in a derivation one more for their difference.
         count = 1 if len(self.channels) == 1 else len(self.channels) + 1
         self.extremes = [Extremes.empty(self.seconds) for _ in range(count)]
         self.hum: dict[float, Mask] = {}
 
     def watch_hum(self, fraction: float) -> Mask:
-        """Mask that are filled in as the blocks arrive."""
+        """A mask that is filled in as the blocks arrive."""
         return self.hum.setdefault(fraction, np.zeros(self.seconds, np.bool_))
 
     def take(self, raw: Mapping[int, Samples], edges: Samples, at: slice) -> Samples:
@@ -92,8 +81,7 @@ class Source:
             self.extremes[-1].measure(at, signal, edges, None)
         signal = masks.bridge_gaps(signal)
         for fraction, hum in self.hum.items():
-            rules = HumRules(min_fraction=fraction)
-            hum[at] = mains_hum(signal, edges, float(self.rate_hz), rules, self.mix.weights[0])
+            hum[at] = mains_hum(signal, edges, self.rate_hz, fraction, self.mix.weights[0])
         return signal
 
 
@@ -111,7 +99,8 @@ class Builder(ABC, Generic[F]):
     source_type = Source
 
     def __init__(self, source: Source, form: F) -> None:
-        self.mix, self.form, self.seconds = source.mix, form, source.seconds
+        self.form, self.seconds = form, source.seconds
+        self.gain, self.offset = source.mix.weights[0], source.mix.offset
         self.channels, self.extremes = source.channels, source.extremes
         self.rate_hz, self.step = source.rate_hz, source.channels[0].step
 
@@ -146,7 +135,7 @@ class Builder(ABC, Generic[F]):
                 masked_s[cause] = count
                 usable &= ~flags
         ranges = np.sort((self.extremes[-1].high - self.extremes[-1].low)[usable])
-        amplitude = ranges[ranges.size // 2] * abs(self.mix.weights[0]) if ranges.size else 0
+        amplitude = ranges[ranges.size // 2] * abs(self.gain) if ranges.size else 0
         values = self.values(usable).astype(np.float16, copy=False)
         beyond_s = max(map(Extremes.beyond_range_s, self.extremes, self.channels))
         return Trace(values, usable, masked_s, float(amplitude), beyond_range_s=beyond_s)
@@ -156,26 +145,25 @@ class SpectrogramBuilder(Builder[Spectrogram]):
     def __init__(self, source: Source, form: Spectrogram) -> None:
         super().__init__(source, form)
         self.margin_s = math.ceil(form.window_s)
-        self.band = form.up_to(float(self.rate_hz) / 2)
+        self.band = form.up_to(self.rate_hz / 2)
         self.all_bins = np.empty((form.bins, self.seconds), np.float16)
         self.all_bins[self.band.bins :] = ABSENT_BIN
         self.power = self.all_bins[: self.band.bins]
         self.hum = source.watch_hum(form.hum_fraction)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
-        rate_hz = float(self.rate_hz)
-        starts = window_starts(at.start, at.stop, rate_hz, self.form) - origin
-        self.power[:, at] = power_db(signal, starts, rate_hz, self.mix.weights[0], self.band)
+        starts = window_starts(at.start, at.stop, self.rate_hz, self.form) - origin
+        self.power[:, at] = power_db(signal, starts, self.rate_hz, self.gain, self.band)
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
-        return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.form)
+        return masks.electrical_faults(extremes, self.gain, self.step, self.form)
 
     def artefacts(self, usable: Mask) -> dict[str, Mask]:
         found = {"mains hum": self.hum}
         if self.form.movement_ratio:
             amplitude = self.extremes[-1].high - self.extremes[-1].low
-            rules = MovementRules(amplitude_ratio=self.form.movement_ratio)
-            found["movement"] = gross_movement(amplitude, self.power, usable & ~self.hum, rules)
+            ratio = self.form.movement_ratio
+            found["movement"] = gross_movement(amplitude, self.power, usable & ~self.hum, ratio)
         return found
 
     def values(self, usable: Mask) -> NDArray[np.floating]:
@@ -185,7 +173,7 @@ class SpectrogramBuilder(Builder[Spectrogram]):
 class WaveformBuilder(Builder[Waveform]):
     def __init__(self, source: Source, form: Waveform) -> None:
         super().__init__(source, form)
-        self.resampler = Resampler(float(self.rate_hz), form.rate_hz)
+        self.resampler = Resampler(self.rate_hz, form.rate_hz)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.resampler.add(signal[edges[0] : edges[-1]])
@@ -195,7 +183,7 @@ class WaveformBuilder(Builder[Waveform]):
 
     def values(self, usable: Mask) -> NDArray[np.floating]:
         trace = self.resampler.finish(self.form.rate_hz * self.seconds)
-        if self.mix.weights[0] < 0:
+        if self.gain < 0:
             np.negative(trace, out=trace)
         scaled = robust_scale(trace, usable, self.form.limit)
         scaled.reshape(self.seconds, -1)[np.isnan(self.extremes[-1].low)] = 0
@@ -209,7 +197,7 @@ class LevelBuilder(Builder[Level]):
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         sums = np.add.reduceat(signal[: edges[-1]], edges[:-1], dtype=np.float64)
-        self.means[at] = sums / np.diff(edges) * self.mix.weights[0] + self.mix.offset
+        self.means[at] = sums / np.diff(edges) * self.gain + self.offset
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
         outside = (self.means < self.form.low) | (self.means > self.form.high)
@@ -228,10 +216,10 @@ class OximetryBuilder(Builder[Oximetry]):
         self.percent = np.empty(self.seconds, np.float32)
         self.limits = np.array([0.0, 100.0])
         if rails := self.channels[0].rails:
-            self.limits = np.sort(np.array(rails) * self.mix.weights[0] + self.mix.offset)
+            self.limits = np.sort(np.array(rails) * self.gain + self.offset)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
-        self.percent[at] = spo2_by_second(signal, edges) * self.mix.weights[0] + self.mix.offset
+        self.percent[at] = spo2_by_second(signal, edges) * self.gain + self.offset
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
         dropped = spo2_dropouts(self.percent, self.form, tuple(self.limits))
@@ -260,8 +248,7 @@ class MuscleBuilder(Builder[Muscle]):
         self.rms_uv = np.empty(self.seconds, np.float32)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
-        scale = self.mix.weights[0], self.mix.offset
-        self.rms_uv[at] = emg_amplitude(signal, edges, float(self.rate_hz), *scale)
+        self.rms_uv[at] = emg_amplitude(signal, edges, self.rate_hz, self.gain, self.offset)
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
         # An envelope at 1 Hz has no amplitude within a second, so a second is held to the last.
@@ -281,19 +268,18 @@ class MuscleBuilder(Builder[Muscle]):
 class LeadBuilder(Builder[F]):
     """Keeps the whole lead at a detector's rate. It has its spectrogram's masks but movement."""
 
-    RATE_HZ = 100
-    rules = EEG_BAND
+    rules = EEG_SPECTROGRAM
 
     def __init__(self, source: Source, form: F) -> None:
         super().__init__(source, form)
-        self.resampler = Resampler(float(self.rate_hz), self.RATE_HZ)
+        self.resampler = Resampler(self.rate_hz, LEAD_HZ)
         self.hum = source.watch_hum(self.rules.hum_fraction)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         self.resampler.add(signal[edges[0] : edges[-1]])
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
-        return masks.electrical_faults(extremes, self.mix.weights[0], self.step, self.rules)
+        return masks.electrical_faults(extremes, self.gain, self.step, self.rules)
 
     def artefacts(self, usable: Mask) -> dict[str, Mask]:
         return {"mains hum": self.hum}
@@ -302,9 +288,9 @@ class LeadBuilder(Builder[F]):
         return np.zeros((1, self.seconds), np.float16)
 
     def lead(self, unit_uv: float = 1.0) -> NDArray[np.float32]:
-        """The samples, (RATE_HZ * seconds,). They can be taken once."""
-        samples = self.resampler.finish(self.RATE_HZ * self.seconds)
-        samples *= np.float32(self.mix.weights[0] / unit_uv)
+        """The samples, (LEAD_HZ * seconds,). They can be taken once."""
+        samples = self.resampler.finish(LEAD_HZ * self.seconds)
+        samples *= np.float32(self.gain / unit_uv)
         return samples
 
 
@@ -314,7 +300,7 @@ class WavesBuilder(LeadBuilder[Waves]):
 
 
 class HeartBuilder(LeadBuilder[Heart]):
-    rules = ECG_BAND
+    rules = ECG_SPECTROGRAM
 
     def finish(self) -> Trace:
         lead = super().finish()

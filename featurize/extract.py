@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.errors import SominferError
-from sominfer.featurize.builders import BUILDERS, Builder, LeadBuilder, Mix, Source, Trace
+from sominfer.featurize.builders import BUILDERS, Builder, LeadBuilder, Source, Trace
 from sominfer.featurize.forms import Form
 from sominfer.featurize.masks import bridge_gaps
-from sominfer.featurize.recording import Recording, sample_at
-from sominfer.featurize.waveform import Resampler
+from sominfer.featurize.recording import Mix, Recording, sample_at
+from sominfer.featurize.waveform import LEAD_HZ, Resampler
 from sominfer.memory import reuse_freed_memory
 
 BLOCK_SAMPLES = 2**18
@@ -39,7 +39,7 @@ def whole_lead(recording: Recording, mix: Mix) -> NDArray[np.float32]:
     source = Source(recording, mix)
     if source.rate_hz < LEAST_STAGED_HZ:
         raise SominferError(
-            f"Its lead is sampled at {float(source.rate_hz):g} Hz, and {LEAST_STAGED_HZ} is needed."
+            f"Its lead is sampled at {source.rate_hz:g} Hz, and {LEAST_STAGED_HZ} is needed."
         )
     builder = LeadBuilder(source, Form())
     _feed(recording, {source: [builder]})
@@ -49,9 +49,9 @@ def whole_lead(recording: Recording, mix: Mix) -> NDArray[np.float32]:
 def excerpt(recording: Recording, mix: Mix, start_s: int, stop_s: int) -> NDArray[np.float32]:
     """Some seconds of a lead in µV at 100 Hz, less their first sample."""
     parts = recording.read(mix.indices, start_s, stop_s)
-    resampler = Resampler(float(recording.channels[mix.indices[0]].rate_hz), LeadBuilder.RATE_HZ)
+    resampler = Resampler(float(recording.channels[mix.indices[0]].rate_hz), LEAD_HZ)
     resampler.add(bridge_gaps(np.array(mix.weights) @ np.array(parts)))
-    return resampler.finish(LeadBuilder.RATE_HZ * (stop_s - start_s))
+    return resampler.finish(LEAD_HZ * (stop_s - start_s))
 
 
 def _feed(recording: Recording, fed: Mapping[Source, Sequence[Builder[Any]]]) -> None:
@@ -66,8 +66,8 @@ def _feed(recording: Recording, fed: Mapping[Source, Sequence[Builder[Any]]]) ->
         raw = dict(zip(indices, recording.read(indices, from_s, stop_s + margin_s), strict=True))
         at = slice(start_s, stop_s)
         for source, builders in fed.items():
-            origin = sample_at(from_s, source.rate_hz)
-            edges = sample_at(np.arange(start_s, stop_s + 1), source.rate_hz) - origin
+            origin = sample_at(from_s, source.exact_hz)
+            edges = sample_at(np.arange(start_s, stop_s + 1), source.exact_hz) - origin
             signal = source.take(raw, edges, at)
             for builder in builders:
                 builder.transform(signal, origin, edges, at)

@@ -4,7 +4,6 @@ from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from sominfer.featurize.rules import BeatRules, OximetryRules, WaveRules
 from sominfer.settings import Settings
 
 View = Literal["spectrogram", "waveform", "level"]
@@ -27,6 +26,7 @@ class Form(Settings):
     repairs: settings that only change what is made of a faulty signal, each with the value that
         turns it off. A model accepts a store whatever they are.
     additions: the same for the other settings that an older store or model lacks.
+    ranges: pairs of settings, of which the first must be the less.
     """
 
     view: ClassVar[View]
@@ -34,6 +34,14 @@ class Form(Settings):
     value_unit: ClassVar[str] = ""
     repairs: ClassVar[dict[str, float]] = {}
     additions: ClassVar[dict[str, float]] = {}
+    ranges: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        for low, high in self.ranges:
+            if getattr(self, low) >= getattr(self, high):
+                raise ValueError(f"{low} must be less than {high}")
+        return self
 
     @property
     def least_hz(self) -> float:
@@ -57,6 +65,7 @@ class Spectrogram(Form):
 
     view = "spectrogram"
     repairs: ClassVar[dict[str, float]] = {"hum_fraction": 1, "movement_ratio": 0, "partial": False}
+    ranges = (("min_uv", "max_uv"),)
 
     low_hz: float = Field(default=0.5, gt=0)
     high_hz: float = Field(default=32.0, gt=0)
@@ -117,8 +126,6 @@ class Spectrogram(Form):
             raise ValueError(f"low_hz, high_hz and step_hz give {self.bins} bins; use 1 to 512")
         if abs(self.frequencies_hz[-1] - self.high_hz) > 1e-6:
             raise ValueError("high_hz must be low_hz plus a whole number of step_hz")
-        if self.min_uv >= self.max_uv:
-            raise ValueError("min_uv must be less than max_uv")
         if 0 < self.movement_ratio <= 1:
             raise ValueError("movement_ratio must be over 1, or 0 to mask no movement")
         return self
@@ -159,11 +166,28 @@ class Level(Form):
     high: float = Field(default=60000.0, le=60000, description="masked: a value over this")
 
 
-class Oximetry(Form, OximetryRules):
-    """Each second's median in percent, with the oximeter's drop-outs masked."""
+class Oximetry(Form):
+    """Each second's median in percent, with the oximeter's drop-outs masked.
+
+    Changes are in percentage points.
+    """
 
     view = "level"
     repairs: ClassVar[dict[str, float]] = {"plateaus": False}
+    ranges = (("min_percent", "max_percent"),)
+
+    min_percent: float = Field(default=30.0, ge=0, description="The lowest true reading.")
+    max_percent: float = Field(default=100.5, gt=0, description="The highest true reading.")
+    max_step: float = Field(default=10.0, gt=0, description="The most true change in a second.")
+    ramp_step: float = Field(
+        default=1.5, gt=0, description="The change a second beyond which a drop-out has a ramp."
+    )
+    island_s: int = Field(
+        default=30, ge=0, description="The longest dip between two jumps that is masked whole."
+    )
+    plateaus: bool = Field(
+        default=True, description="Whether a false plateau at a floor or a ceiling is masked."
+    )
 
     @property
     def least_hz(self) -> float:
@@ -188,13 +212,27 @@ class Muscle(Form):
         return "amplitude in dB, one value a second"
 
 
-class Heart(Form, BeatRules):
-    """An ECG lead's beats: their times, their shape, and the rate in each second."""
+class Heart(Form):
+    """An ECG lead's beats: their times, their shape, and the rate in each second.
+
+    Amplitudes are peak to peak, at 5 to 30 Hz.
+    """
 
     view = "level"
     value_unit = "bpm"
     derived = True
     repairs: ClassVar[dict[str, float]] = {"pacing": False}
+
+    min_qrs_mv: float = Field(default=0.02, gt=0, description="The least QRS amplitude.")
+    min_qrs_fraction: float = Field(
+        default=0.3, ge=0, lt=1, description="The least QRS amplitude, over that of nearby beats."
+    )
+    min_qrs_to_noise: float = Field(
+        default=8.0,
+        ge=0,
+        description="The least amplitude of nearby beats, over the median absolute signal.",
+    )
+    pacing: bool = Field(default=True, description="Whether to look past a pacemaker's spikes.")
 
     @property
     def least_hz(self) -> float:
@@ -204,13 +242,41 @@ class Heart(Form, BeatRules):
         return "beat times and shapes, and beats a minute"
 
 
-class Waves(Form, WaveRules):
+class Waves(Form):
     """An EEG lead's spindles and slow waves, counted in each second."""
 
     view = "level"
     value_unit = "count"
     derived = True
     additions: ClassVar[dict[str, float]] = {"spindle_of_total": 0, "either_polarity": False}
+    ranges = (
+        ("spindle_low_hz", "spindle_high_hz"),
+        ("spindle_min_s", "spindle_max_s"),
+        ("slow_min_uv", "slow_max_uv"),
+        ("slow_min_s", "slow_max_s"),
+    )
+
+    spindle_low_hz: float = Field(default=11.0, ge=8, description="The sigma band's lower edge.")
+    spindle_high_hz: float = Field(default=16.0, le=20, description="Its upper edge.")
+    spindle_fraction: float = Field(
+        default=0.4, gt=0, lt=1, description="The least sigma power, over that at 4.5 to 30 Hz."
+    )
+    spindle_of_total: float = Field(
+        default=0.2, ge=0, lt=1, description="The same in the 2 s around, over that at 1 to 30 Hz."
+    )
+    spindle_ratio: float = Field(
+        default=2.0, ge=1, description="The least sigma RMS, over its median in the 30 s around."
+    )
+    spindle_min_s: float = Field(default=0.5, gt=0, description="The shortest spindle.")
+    spindle_max_s: float = Field(default=2.5, le=10, description="The longest spindle.")
+    slow_trough_uv: float = Field(default=40.0, ge=0, description="The least depth of a trough.")
+    slow_min_uv: float = Field(default=75.0, gt=0, description="The least from trough to crest.")
+    slow_max_uv: float = Field(default=350.0, gt=0, description="The most from trough to crest.")
+    slow_min_s: float = Field(default=0.3, gt=0, description="The shortest negative half-wave.")
+    slow_max_s: float = Field(default=1.5, le=5, description="The longest negative half-wave.")
+    either_polarity: bool = Field(
+        default=True, description="Whether to invert a lead that then has more slow waves."
+    )
 
     @property
     def least_hz(self) -> float:
@@ -223,8 +289,8 @@ class Waves(Form, WaveRules):
         return "counts in each second"
 
 
-EEG_BAND = Spectrogram()
-ECG_BAND = Spectrogram(high_hz=11, flat_s=3, min_uv=20, max_uv=50000, disconnected_s=10)
+EEG_SPECTROGRAM = Spectrogram()
+ECG_SPECTROGRAM = Spectrogram(high_hz=11, flat_s=3, min_uv=20, max_uv=50000, disconnected_s=10)
 
 FORMS: dict[str, type[Form]] = {
     form.__name__: form for form in (Spectrogram, Waveform, Level, Oximetry, Muscle, Heart, Waves)

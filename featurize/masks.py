@@ -88,6 +88,12 @@ def waveform_faults(seconds: Extremes, step: float, rules: Waveform) -> dict[str
     }
 
 
+def runs(flags: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The start and the stop of each unbroken run of flags."""
+    changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return changes[::2], changes[1::2]
+
+
 def in_runs(flags: Mask, least: int) -> Mask:
     """The flags that stand in an unbroken run of at least `least`, or that fill the recording."""
     if least <= 1 or not flags.any() or flags.all():

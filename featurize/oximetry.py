@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import runs
-from sominfer.featurize.masks import Mask
+from sominfer.featurize.forms import Oximetry
+from sominfer.featurize.masks import Mask, runs
 from sominfer.featurize.recording import Samples
-from sominfer.featurize.rules import OximetryRules
 
 PICKS = 9  # an oximeter reports a few times a second at most, however fast it is sampled
 LIMIT_MARGIN = 0.05  # percentage points, for the rounding of a header's scale
@@ -26,7 +25,7 @@ def spo2_by_second(percent: Samples, edges: Samples) -> NDArray[np.float32]:
 
 
 def spo2_dropouts(
-    percent: NDArray[np.float32], rules: OximetryRules, limits: tuple[float, float] = (0, 100)
+    percent: NDArray[np.float32], rules: Oximetry, limits: tuple[float, float] = (0, 100)
 ) -> Mask:
     """Mask, (seconds,), for a whole night of one value a second. `limits` are the header's."""
     possible = (percent >= rules.min_percent) & (percent <= rules.max_percent)
@@ -50,7 +49,7 @@ def spo2_dropouts(
 
 
 def _false_plateaus(
-    percent: NDArray[np.float32], rules: OximetryRules, limits: tuple[float, float]
+    percent: NDArray[np.float32], rules: Oximetry, limits: tuple[float, float]
 ) -> Mask:
     """Where an oximeter's code for "off" was cut to a range, and so looks like a reading.
 

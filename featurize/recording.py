@@ -53,6 +53,15 @@ class Channel:
     calibrated: bool = True  # if not, its scale is only the format's default
 
 
+@dataclass(frozen=True)
+class Mix:
+    """A signal as a weighted sum of channels' raw values, plus an offset. They share one rate."""
+
+    indices: tuple[int, ...]
+    weights: tuple[float, ...]  # to the signal's unit, with the lead's polarity
+    offset: float
+
+
 class Recording(ABC):
     """Channels at their own rates, on one clock that starts at the first sample and spans gaps.
 

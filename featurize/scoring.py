@@ -1,13 +1,19 @@
-"""A night's hypnogram, scored events and lights, whichever file they came from."""
+"""A night's hypnogram, scored events and lights, whichever file they came from.
+
+No numpy here: a cohort's settings name stages and kinds of event.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Literal, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from sominfer.featurize.flags import Flag
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 EPOCH_S = 30
 
@@ -21,6 +27,14 @@ class Stage(IntEnum):
     N2 = 2
     N3 = 3
     REM = 4
+
+    @property
+    def label(self) -> str:
+        """Its name in a table, a YAML and a message."""
+        return self.name.lower()
+
+
+STAGES = (Stage.WAKE, Stage.N1, Stage.N2, Stage.N3, Stage.REM)
 
 
 EventKind = Literal[
@@ -37,6 +51,7 @@ EventKind = Literal[
     "artefact",
     "other",  # only in stores of format 2
 ]
+EVENT_KINDS: tuple[EventKind, ...] = get_args(EventKind)
 APNOEAS: tuple[EventKind, ...] = ("obstructive_apnoea", "central_apnoea", "mixed_apnoea", "apnoea")
 RESPIRATORY: tuple[EventKind, ...] = (*APNOEAS, "hypopnoea")
 
@@ -87,7 +102,7 @@ class Scoring:
             return False
         return any(flag == FILE_UNREAD or flag.subject == "stages" for flag in self.flags)
 
-    def cut(self, start_s: int, stop_s: int) -> "Scoring":
+    def cut(self, start_s: int, stop_s: int) -> Scoring:
         events = (
             event._replace(onset_s=event.onset_s - start_s)
             for event in self.events

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sominfer.featurize.forms import (
-    ECG_BAND,
-    EEG_BAND,
+    ECG_SPECTROGRAM,
+    EEG_SPECTROGRAM,
     Form,
     Heart,
     Muscle,
@@ -135,8 +135,8 @@ _EMG = Role(
 )
 
 SIGNALS: list[SignalKind] = [
-    SignalKind("eeg", "EEG", EEG_BAND, (_EEG,), VOLTAGE, "eeg", more_leads=True),
-    SignalKind("ecg", "ECG", ECG_BAND, (_ECG,), VOLTAGE, "ecg|ekg", more_leads=True),
+    SignalKind("eeg", "EEG", EEG_SPECTROGRAM, (_EEG,), VOLTAGE, "eeg", more_leads=True),
+    SignalKind("ecg", "ECG", ECG_SPECTROGRAM, (_ECG,), VOLTAGE, "ecg|ekg", more_leads=True),
     SignalKind("breathing", "breathing", Waveform(), _BREATHING, prefixes="resp"),
     SignalKind("spo2", "SpO2", Oximetry(), (_SPO2,), "%"),
     SignalKind("eog", "EOG", Spectrogram(high_hz=16), (_EOG,), VOLTAGE, "eog", more_leads=True),

@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 
 from sominfer.featurize.recording import Samples
 
+LEAD_HZ = 100
+"""The rate at which every detector takes its lead."""
+
 
 class Resampler:
     """Anti-aliased resampling of a trace that arrives in consecutive blocks."""

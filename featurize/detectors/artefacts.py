@@ -12,34 +12,34 @@ from numpy.typing import NDArray
 
 from sominfer.featurize.masks import Mask, in_runs
 from sominfer.featurize.recording import Samples
-from sominfer.featurize.rules import HumRules, MovementRules
 from sominfer.featurize.spectrogram import frames
 
 MAINS_HZ = (50, 60)
 MIN_HUM_RATE_HZ = 32  # a slower lead has too few samples in a second to tell hum from signal
 MIN_ALIAS_HZ = 3  # hum that is aliased to less than this looks like drift, or like a slow wave
 MOSTLY_HUM = 0.9  # of the variance
+FAINT_UV = 2.0  # RMS. No brain or heart gives so little
+
+MOVEMENT_RISE_DB = 15.0  # of the spectrogram's upper half, above its local median
+LEAST_MOVEMENT_S = 2
+BASELINE_S = 300  # the span of the local medians
 
 
 def mains_hum(
-    samples: Samples,
-    edges: Samples,
-    rate_hz: float,
-    rules: HumRules,
-    uv_per_unit: float | None = None,
+    samples: Samples, edges: Samples, rate_hz: float, least_fraction: float, uv_per_unit: float
 ) -> Mask:
-    """Mask, (seconds,), where 50 or 60 Hz and two harmonics explain nearly all the variance.
+    """Mask, (seconds,), where 50 or 60 Hz and two harmonics explain `least_fraction` of variance.
 
-    Second i is samples[edges[i]:edges[i + 1]], without NaN. Given `uv_per_unit`, weaker hum counts
-    too if what is left is too faint to come from a brain or a heart.
+    Second i is samples[edges[i]:edges[i + 1]], without NaN. Weaker hum counts too, if what
+    is left is too faint to come from a brain or a heart.
     """
     starts = edges[:-1]
     hum = np.zeros(starts.size, np.bool_)
-    if rate_hz < MIN_HUM_RATE_HZ or rules.min_fraction == 1:
+    if rate_hz < MIN_HUM_RATE_HZ or least_fraction == 1:
         return hum
     # A glance at the start of each second clears nearly all, at a tenth of the cost.
     glances = frames(samples, starts, max(16, round(rate_hz / 12)))
-    least_energy = (min(rules.min_fraction, MOSTLY_HUM) - 0.02) * _energy(glances)
+    least_energy = (min(least_fraction, MOSTLY_HUM) - 0.02) * _energy(glances)
     for mains_hz in MAINS_HZ:
         if abs(mains_hz - rate_hz * round(mains_hz / rate_hz)) < MIN_ALIAS_HZ:
             continue
@@ -51,10 +51,9 @@ def mains_hum(
             fitted = _hum_energy(rows, mains_hz / rate_hz, harmonics=3, degree=2)
             # An aliased harmonic can fall on a rhythm of the body, so it is not enough alone.
             fundamental = _hum_energy(rows, mains_hz / rate_hz, harmonics=1, degree=2)
-            is_hum = fitted > rules.min_fraction * energy
-            if uv_per_unit is not None:
-                faint = (energy - fitted) * uv_per_unit**2 < rows.shape[1] * rules.max_rest_uv**2
-                is_hum |= faint & (fitted > MOSTLY_HUM * energy)
+            is_hum = fitted > least_fraction * energy
+            faint = (energy - fitted) * uv_per_unit**2 < rows.shape[1] * FAINT_UV**2
+            is_hum |= faint & (fitted > MOSTLY_HUM * energy)
             hum[suspects] |= is_hum & (fundamental > energy / 2)
     return hum
 
@@ -90,30 +89,27 @@ def _hum_basis(
 
 
 def gross_movement(
-    amplitude: NDArray[np.floating],
-    power_db: NDArray[np.floating],
-    usable: Mask,
-    rules: MovementRules,
+    amplitude: NDArray[np.floating], power_db: NDArray[np.floating], usable: Mask, ratio: float
 ) -> Mask:
-    """Mask, (seconds,), where a lead is far larger and far faster than in the minutes around.
+    """Mask, (seconds,), where a lead is far faster, and `ratio` times larger, than around it.
 
     amplitude: (seconds,) peak to peak, in any unit. power_db: (bins, seconds).
     Slow waves and eye movements are large but not fast, and arousals are fast but not large.
     """
     least = amplitude.min(where=usable, initial=np.inf)
-    if not (amplitude > rules.amplitude_ratio * least).any():
+    if not (amplitude > ratio * least).any():
         return np.zeros_like(usable)
-    usual = local_median(amplitude.astype(np.float32), usable, amplitude > least, rules.baseline_s)
-    large = usable & (amplitude > rules.amplitude_ratio * usual)
-    if not (large := in_runs(large, rules.min_s)).any():
+    usual = local_median(amplitude.astype(np.float32), usable, amplitude > least, BASELINE_S)
+    large = usable & (amplitude > ratio * usual)
+    if not (large := in_runs(large, LEAST_MOVEMENT_S)).any():
         return large
     # Neighbouring bins overlap, so every other one says as much.
     fast_db = power_db[len(power_db) // 2 :: 2].astype(np.float32).mean(axis=0)
-    raised = amplitude > np.sqrt(rules.amplitude_ratio) * usual
-    rise_db = fast_db - local_median(fast_db, usable, raised, rules.baseline_s)
-    peak = in_runs(large & (rise_db > rules.rise_db), rules.min_s)
+    raised = amplitude > np.sqrt(ratio) * usual
+    rise_db = fast_db - local_median(fast_db, usable, raised, BASELINE_S)
+    peak = in_runs(large & (rise_db > MOVEMENT_RISE_DB), LEAST_MOVEMENT_S)
     # A movement builds up and dies away, so it lasts while it stands out half as far.
-    moving = raised & (rise_db > rules.rise_db / 2)
+    moving = raised & (rise_db > MOVEMENT_RISE_DB / 2)
     stretch = np.cumsum(np.diff(moving, prepend=False))
     return usable & np.isin(stretch, stretch[peak])
 
@@ -132,9 +128,3 @@ def local_median(
     medians = np.full(values.size // every + 1, np.inf, np.float32)
     medians[rows] = ranked[np.arange(rows.size), np.isfinite(ranked).sum(axis=1) // 2]
     return np.repeat(medians, every)[: values.size]
-
-
-def runs(flags: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The start and the stop of each unbroken run of flags."""
-    changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return changes[::2], changes[1::2]

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.builders import Mix, Trace
+from sominfer.featurize.builders import Trace
 from sominfer.featurize.detectors import reasons
 from sominfer.featurize.detectors.heartbeat import beats_in_eeg, heartbeat_shares
 from sominfer.featurize.detectors.lines import find_lines
 from sominfer.featurize.extract import excerpt
 from sominfer.featurize.forms import Spectrogram
-from sominfer.featurize.measures.band_power import BANDS_HZ
-from sominfer.featurize.recording import Recording
+from sominfer.featurize.measures.eeg import BANDS_HZ
+from sominfer.featurize.recording import Mix, Recording
 
 # RMS from 2 Hz up, in µV. Delta is left out, as drift and a child's slow waves can be any size.
 PLAUSIBLE_UV = {"eeg": (1.5, 80), "eog": (0.5, 150), "ecg": (5, 1500)}

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.featurize.detectors import heart
+from sominfer.featurize.forms import Heart
 from sominfer.featurize.masks import Mask
 from sominfer.featurize.night import Beats
-from sominfer.featurize.rules import BeatRules
 
 # A spike's size is that of its part above about 35 Hz, where a QRS complex has little.
 LEAST_SHARPNESS = 0.45  # over its size at 5 to 30 Hz. An impulse has 0.6, a QRS complex 0.2
@@ -18,7 +18,7 @@ MEDIAN_SAMPLES = 5
 
 
 def past_spikes(
-    ecg_mv: NDArray[np.float32], usable: Mask, beats: Beats, rules: BeatRules
+    ecg_mv: NDArray[np.float32], usable: Mask, beats: Beats, rules: Heart
 ) -> tuple[Beats, bool]:
     """These beats, or better ones from the lead without its spikes, and whether it is paced.
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from sominfer.errors import SominferError
 from sominfer.featurize.masks import Mask
 from sominfer.featurize.scoring import EPOCH_S, Stage
+from sominfer.featurize.waveform import LEAD_HZ
 
-RATE_HZ = 100
 MIN_SECONDS = 300
 PIECE_S = 5
 USUAL_UV = {"eeg": (8, 60), "eog": (5, 80), "emg": (0.3, 30)}  # the RMS of the median piece
@@ -34,7 +34,7 @@ def stage_night(
     emg_uv: NDArray[np.float32] | None,
     usable: Mask,
 ) -> NDArray[np.int8]:
-    """Each second's Stage, (seconds,). Leads are (RATE_HZ * seconds,), and `usable` is the EEG's.
+    """Each second's Stage, (seconds,). Leads are (LEAD_HZ * seconds,), and `usable` is the EEG's.
 
     An epoch that is flat, mostly masked or cut short is unscored. So is the whole night, if the
     other epochs make less than MIN_SECONDS.
@@ -44,13 +44,13 @@ def stage_night(
     epochs = usable.size // EPOCH_S
     # YASA scales its features over all that it is given, so it is given only these.
     scored = _by_epoch(usable, epochs, 1).mean(axis=1) >= 0.5
-    scored &= np.ptp(_by_epoch(eeg_uv, epochs, RATE_HZ), axis=1) > 0
+    scored &= np.ptp(_by_epoch(eeg_uv, epochs, LEAD_HZ), axis=1) > 0
     if scored.sum() * EPOCH_S < MIN_SECONDS:
         return stages
     leads = {}
     for kind, lead in (("eeg", eeg_uv), ("eog", eog_uv), ("emg", emg_uv)):
         if lead is not None:
-            kept = _by_epoch(lead, epochs, RATE_HZ)[scored].ravel()
+            kept = _by_epoch(lead, epochs, LEAD_HZ)[scored].ravel()
             if np.ptp(kept) > 0:
                 leads[kind] = _standardised(kept, USUAL_UV[kind])
     with _quiet():
@@ -70,7 +70,7 @@ def _standardised(
 
     Within the usual range, a lead's size says something of the sleeper, and is kept.
     """
-    pieces = lead_uv.reshape(-1, PIECE_S * RATE_HZ)
+    pieces = lead_uv.reshape(-1, PIECE_S * LEAD_HZ)
     pieces = pieces - pieces.mean(axis=1, keepdims=True)
     squares = np.square(pieces)
     size_uv = np.sqrt(np.median(squares.mean(axis=1)))
@@ -92,7 +92,7 @@ def _classify(leads_uv: dict[str, NDArray[np.float32]]) -> list[str]:
     volts = np.stack(list(leads_uv.values()), dtype=np.float64)
     volts *= 1e-6
     with threadpool_limits(1), mne.use_log_level("critical"):
-        raw = mne.io.RawArray(volts, mne.create_info(list(names.values()), RATE_HZ, kinds))
+        raw = mne.io.RawArray(volts, mne.create_info(list(names.values()), LEAD_HZ, kinds))
         stager = yasa.SleepStaging(raw, **names)
         del raw, volts
         return list(stager.predict().hypno)

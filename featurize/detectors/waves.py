@@ -11,11 +11,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import local_median, runs
-from sominfer.featurize.masks import Mask
-from sominfer.featurize.rules import WaveRules
+from sominfer.featurize.detectors.artefacts import local_median
+from sominfer.featurize.forms import Waves
+from sominfer.featurize.masks import Mask, runs
+from sominfer.featurize.waveform import LEAD_HZ
 
-RATE_HZ = 100
 ROWS = ("spindles", "slow_waves")
 FRAME_HZ = 10  # spindles are judged this often, on the three frames around
 SLOW_RATE_HZ = 20
@@ -34,17 +34,15 @@ Events = NDArray[np.float64]
 ONSET, DURATION, PEAK, AMPLITUDE = range(4)
 
 
-def find_waves(
-    eeg_uv: NDArray[np.float32], usable: Mask, rules: WaveRules
-) -> tuple[Events, Events]:
-    """The spindles and the slow waves of a lead, (RATE_HZ * seconds,), that touch no masked second.
+def find_waves(eeg_uv: NDArray[np.float32], usable: Mask, rules: Waves) -> tuple[Events, Events]:
+    """The spindles and the slow waves of a lead, (LEAD_HZ * seconds,), that touch no masked second.
 
     A header does not tell a lead's polarity. Slow waves fall before they rise, so the polarity in
     which their amplitudes add up to more is taken as the true one.
     """
     none = np.empty((0, 4))
     spindles, upright, inverted = [none], [none], [none]
-    by_second = eeg_uv.reshape(usable.size, RATE_HZ)
+    by_second = eeg_uv.reshape(usable.size, LEAD_HZ)
     for start in range(0, usable.size, CHUNK_S):
         stop = min(start + CHUNK_S, usable.size)
         if not usable[start:stop].any():
@@ -63,7 +61,7 @@ def find_waves(
     return np.concatenate(spindles), slow_waves
 
 
-def count_waves(eeg_uv: NDArray[np.float32], usable: Mask, rules: WaveRules) -> NDArray[np.intp]:
+def count_waves(eeg_uv: NDArray[np.float32], usable: Mask, rules: Waves) -> NDArray[np.intp]:
     """Counts, (2, seconds), of spindles by their peak and of slow waves by their trough."""
     seconds = [events[:, PEAK].astype(np.intp) for events in find_waves(eeg_uv, usable, rules)]
     return np.array([np.bincount(found, minlength=usable.size) for found in seconds])
@@ -74,7 +72,7 @@ def _bridged(by_second: NDArray[np.float32], valid: Mask) -> NDArray[np.float32]
     if valid.all():
         return by_second.ravel()
     chunk = by_second.flatten()
-    for start, stop in RATE_HZ * np.transpose(runs(~valid)):
+    for start, stop in LEAD_HZ * np.transpose(runs(~valid)):
         ends = [chunk[at] for at in (start - 1, stop) if 0 <= at < chunk.size]
         chunk[start:stop] = np.linspace(ends[0], ends[-1], stop - start)
     return chunk
@@ -82,8 +80,8 @@ def _bridged(by_second: NDArray[np.float32], valid: Mask) -> NDArray[np.float32]
 
 def _spectrum(chunk: NDArray[np.float32]) -> Spectrum:
     """The chunk's Fourier transform, padded with a line from its last sample back to its first."""
-    padded_s = 64 * (1 + (chunk.size // RATE_HZ + MARGIN_S) // 64)
-    line = np.linspace(chunk[-1], chunk[0], padded_s * RATE_HZ - chunk.size, dtype=np.float32)
+    padded_s = 64 * (1 + (chunk.size // LEAD_HZ + MARGIN_S) // 64)
+    line = np.linspace(chunk[-1], chunk[0], padded_s * LEAD_HZ - chunk.size, dtype=np.float32)
     spectrum = np.fft.rfft(np.append(chunk, line) - chunk[0], norm="forward")
     return spectrum.astype(np.complex64, copy=False)
 
@@ -92,7 +90,7 @@ def _band(
     spectrum: Spectrum, low_hz: float, high_hz: float, edge_hz: float
 ) -> tuple[Spectrum, int]:
     """The spectrum up to the band's end and zero below it, and the seconds that it spans."""
-    padded_s = 2 * (spectrum.size - 1) // RATE_HZ
+    padded_s = 2 * (spectrum.size - 1) // LEAD_HZ
     gain = _gain(padded_s, low_hz, high_hz, edge_hz)
     return spectrum[: gain.size] * gain, padded_s
 
@@ -118,7 +116,7 @@ def _frame_power(
     return np.convolve(power, np.full(3, 1 / 3, np.float32), "same")
 
 
-def _spindles(spectrum: Spectrum, valid: Mask, rules: WaveRules) -> Events:
+def _spindles(spectrum: Spectrum, valid: Mask, rules: Waves) -> Events:
     sigma = _frame_power(spectrum, rules.spindle_low_hz, rules.spindle_high_hz, valid.size)
     broad = _frame_power(spectrum, *BROAD_HZ, valid.size)
     valid_frames = np.repeat(valid, FRAME_HZ)
@@ -145,7 +143,7 @@ def _spindles(spectrum: Spectrum, valid: Mask, rules: WaveRules) -> Events:
     return np.column_stack([times_s, np.sqrt(8 * sigma[peaks])])[kept]
 
 
-def _slow_waves(spectrum: Spectrum, valid: Mask, rules: WaveRules) -> tuple[Events, Events]:
+def _slow_waves(spectrum: Spectrum, valid: Mask, rules: Waves) -> tuple[Events, Events]:
     """Those of the lead as it is, and those of its inverse. A wave is a trough and then a crest."""
     band, padded_s = _band(spectrum, 0.2, 1.6, 0.2)
     slow = np.fft.irfft(band, padded_s * SLOW_RATE_HZ, norm="forward")[: valid.size * SLOW_RATE_HZ]

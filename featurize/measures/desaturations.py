@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sominfer.featurize.measures.periods import Mask
+from sominfer.featurize.masks import Mask
 
 MIN_DEPTH_PCT = 3
 MIN_DURATION_S = 10

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import median
 
-from sominfer.featurize.masks import in_runs
-from sominfer.featurize.measures.periods import Mask, per_hour, periods
+from sominfer.featurize.masks import Mask, in_runs
+from sominfer.featurize.measures.periods import per_hour, periods
 from sominfer.featurize.scoring import APNOEAS, RESPIRATORY, Event, EventKind, Scoring
 
 LEAST_GAP_S = 180  # a shorter stretch without a signal may be an apnoea

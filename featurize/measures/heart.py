@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.measures.periods import STAGES, Mask, periods, ratio
-from sominfer.featurize.scoring import Scoring
+from sominfer.featurize.masks import Mask, runs
+from sominfer.featurize.measures.periods import periods, ratio
+from sominfer.featurize.scoring import STAGES, Scoring
 
-Array = NDArray[np.float64]
+Floats = NDArray[np.float64]
 
-PERIODS = (*STAGES, "sleep", "all")
+PERIODS = (*(stage.label for stage in STAGES), "sleep", "all")
 COLUMNS = (
     "hr_{}_bpm",
     "sdnn_{}_ms",
@@ -30,8 +31,8 @@ LF_HZ, HF_HZ = (0.04, 0.15), (0.15, 0.4)
 class Intervals(NamedTuple):
     """The valid intervals. `adjacent`, one shorter, is True where the next one follows at once."""
 
-    end_times_s: Array
-    rr_ms: Array
+    end_times_s: Floats
+    rr_ms: Floats
     adjacent: Mask
 
 
@@ -92,14 +93,15 @@ def _frequency_domain(intervals: Intervals, period: Mask) -> list[float]:
 
 def _stretch_starts(period: Mask) -> NDArray[np.intp]:
     """As many whole stretches as fit in each unbroken run of the period."""
-    runs = np.flatnonzero(np.diff(period, prepend=False, append=False)).reshape(-1, 2)
-    starts = [at for start, stop in runs for at in range(start, stop - STRETCH_S + 1, STRETCH_S)]
+    starts: list[int] = []
+    for start, stop in zip(*runs(period), strict=True):
+        starts += range(start, stop - STRETCH_S + 1, STRETCH_S)
     return np.array(starts, np.intp)
 
 
 def _spectra(
-    intervals: Intervals, starts_s: NDArray[np.intp], mean_rr_s: Array
-) -> tuple[Array, Array]:
+    intervals: Intervals, starts_s: NDArray[np.intp], mean_rr_s: Floats
+) -> tuple[Floats, Floats]:
     """Frequencies (bins,), and the power of each in ms², (stretches, bins)."""
     size = STRETCH_S * RESAMPLED_HZ
     times_s = starts_s[:, None] + np.arange(size) / RESAMPLED_HZ

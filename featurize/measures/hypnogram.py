@@ -6,11 +6,9 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.measures.periods import STAGES, ratio
-from sominfer.featurize.scoring import STAGES_CUT_SHORT, Scoring, Stage
+from sominfer.featurize.measures.periods import ratio
+from sominfer.featurize.scoring import STAGES, STAGES_CUT_SHORT, Scoring, Stage
 from sominfer.featurize.window import lights
-
-SLEEP_STAGES = ("n1", "n2", "n3", "rem")
 
 
 def hypnogram_measures(scoring: Scoring) -> dict[str, float]:
@@ -36,13 +34,14 @@ def _in_bed(scoring: Scoring) -> NDArray[np.int8]:
 
 def _measure(stages: NDArray[np.int8]) -> dict[str, float]:
     asleep = np.flatnonzero(stages > Stage.WAKE)
-    period = stages[asleep[0] : asleep[-1] + 1] if asleep.size else stages[:0]
-    seconds = {name: int((stages == stage).sum()) for name, stage in STAGES.items()}
+    onset, end = (asleep[0], asleep[-1] + 1) if asleep.size else (0, 0)
+    period = stages[onset:end]
+    seconds = {stage: int((stages == stage).sum()) for stage in (*STAGES, Stage.UNSCORED)}
     transitions = _transitions(stages)
-    to_wake = sum(transitions[name, "wake"] for name in SLEEP_STAGES)
+    to_wake = sum(transitions[stage, Stage.WAKE] for stage in STAGES[1:])
     # An unscored epoch within a bout of wake does not make it two.
     awake = period[period != Stage.UNSCORED] == Stage.WAKE
-    return {
+    measures = {
         "tib_min": stages.size / 60,
         "tst_min": asleep.size / 60,
         "sleep_period_min": period.size / 60,
@@ -51,34 +50,29 @@ def _measure(stages: NDArray[np.int8]) -> dict[str, float]:
         "sleep_latency_min": _minutes_to(stages > Stage.WAKE),
         "rem_latency_min": _minutes_to(period == Stage.REM),
         "n3_latency_min": _minutes_to(period == Stage.N3),
-        "waso_min": int(awake.sum()) / 60 if asleep.size else math.nan,
-        "waso_with_final_wake_min": _wake_after_onset_min(stages),
-        **{f"{name}_min": seconds[name] / 60 for name in STAGES},
-        "unscored_min": int((stages == Stage.UNSCORED).sum()) / 60,
-        **{f"{name}_pct": ratio(100 * seconds[name], asleep.size) for name in SLEEP_STAGES},
-        "awakenings": float((awake[1:] & ~awake[:-1]).sum()) if asleep.size else math.nan,
+        "waso_min": int(awake.sum()) / 60,
+        "waso_with_final_wake_min": int((stages[onset:] == Stage.WAKE).sum()) / 60,
+        **{f"{stage.label}_min": seconds[stage] / 60 for stage in seconds},
+        **{f"{stage.label}_pct": ratio(100 * seconds[stage], asleep.size) for stage in STAGES[1:]},
+        "awakenings": float((awake[1:] & ~awake[:-1]).sum()),
         "sleep_fragmentation_index": ratio(3600 * to_wake, asleep.size),
         "transitions": sum(transitions.values()),
         "transition_index": ratio(3600 * sum(transitions.values()), asleep.size),
-        **{f"transitions_{old}_to_{new}": count for (old, new), count in transitions.items()},
+        **{f"transitions_{old.label}_to_{new.label}": n for (old, new), n in transitions.items()},
     }
-
-
-def _wake_after_onset_min(stages: NDArray[np.int8]) -> float:
-    has_slept = np.logical_or.accumulate(stages > Stage.WAKE)
-    if not has_slept.any():
-        return math.nan
-    return int((stages[has_slept] == Stage.WAKE).sum()) / 60
+    if not asleep.size:
+        measures |= dict.fromkeys(["waso_min", "waso_with_final_wake_min", "awakenings"], math.nan)
+    return measures
 
 
 def _minutes_to(flags: NDArray[np.bool_]) -> float:
     return int(flags.argmax()) / 60 if flags.any() else math.nan
 
 
-def _transitions(stages: NDArray[np.int8]) -> dict[tuple[str, str], float]:
+def _transitions(stages: NDArray[np.int8]) -> dict[tuple[Stage, Stage], float]:
     changes = np.flatnonzero(stages[:-1] != stages[1:])
     before, after = stages[changes], stages[changes + 1]
     return {
-        (old, new): float(((before == STAGES[old]) & (after == STAGES[new])).sum())
+        (old, new): float(((before == old) & (after == new)).sum())
         for old, new in permutations(STAGES, 2)
     }

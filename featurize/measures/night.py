@@ -11,13 +11,12 @@ from sominfer.featurize.detectors.heart import normal_intervals
 from sominfer.featurize.detectors.lines import without_lines
 from sominfer.featurize.detectors.waves import BROAD_HZ
 from sominfer.featurize.forms import Spectrogram
-from sominfer.featurize.measures.band_power import BANDS_HZ, band_power_measures
+from sominfer.featurize.masks import Mask
+from sominfer.featurize.measures.eeg import BANDS_HZ, band_power_measures, wave_measures
 from sominfer.featurize.measures.events import event_measures
 from sominfer.featurize.measures.heart import heart_measures
 from sominfer.featurize.measures.hypnogram import hypnogram_measures
 from sominfer.featurize.measures.oximetry import oximetry_measures
-from sominfer.featurize.measures.periods import Mask
-from sominfer.featurize.measures.waves import wave_measures
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 

@@ -5,11 +5,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.measures.desaturations import find_desaturations
 from sominfer.featurize.measures.events import breathing_was_scored, events_in
 from sominfer.featurize.measures.hypoxic_burden import event_area_pct_min
-from sominfer.featurize.measures.periods import Mask, is_staged, per_hour, periods, ratio
-from sominfer.featurize.scoring import RESPIRATORY, Scoring
+from sominfer.featurize.measures.periods import per_hour, periods, ratio
+from sominfer.featurize.scoring import RESPIRATORY, Scoring, Stage
 
 COLUMNS = (
     "spo2_by_sleep",
@@ -34,7 +35,7 @@ def oximetry_measures(
     measures = dict.fromkeys(COLUMNS, math.nan)
     if spo2_pct is None or usable is None or scoring.hypnogram_is_lost:
         return measures
-    by_sleep = is_staged(scoring)
+    by_sleep = scoring.stages is not None and bool((scoring.stages != Stage.UNSCORED).any())
     period = periods(scoring, usable.size)["sleep" if by_sleep else "all"]
     counted = period & usable
     measures |= {"spo2_by_sleep": float(by_sleep), "spo2_valid_min": int(counted.sum()) / 60}

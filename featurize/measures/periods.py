@@ -3,14 +3,10 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sominfer.featurize.scoring import Scoring, Stage
+from sominfer.featurize.masks import Mask
+from sominfer.featurize.scoring import STAGES, Scoring, Stage
 from sominfer.featurize.window import lights, sleep_window
-
-Mask = NDArray[np.bool_]
-
-STAGES = {"wake": Stage.WAKE, "n1": Stage.N1, "n2": Stage.N2, "n3": Stage.N3, "rem": Stage.REM}
 
 
 def periods(scoring: Scoring, seconds: int) -> dict[str, Mask]:
@@ -23,13 +19,9 @@ def periods(scoring: Scoring, seconds: int) -> dict[str, Mask]:
     inside = np.zeros(seconds, bool)
     inside[start_s:stop_s] = not (scoring.hypnogram_is_lost and None in lights(scoring, seconds))
     stages = np.full(seconds, Stage.UNSCORED) if scoring.stages is None else scoring.stages
-    flags = {name: inside & (stages == stage) for name, stage in STAGES.items()}
+    flags = {stage.label: inside & (stages == stage) for stage in STAGES}
     nrem = flags["n1"] | flags["n2"] | flags["n3"]
     return flags | {"nrem": nrem, "sleep": nrem | flags["rem"], "all": inside}
-
-
-def is_staged(scoring: Scoring) -> bool:
-    return scoring.stages is not None and bool((scoring.stages != Stage.UNSCORED).any())
 
 
 def ratio(amount: float | np.number, total: float | np.number) -> float:

@@ -8,10 +8,10 @@ from typing import cast
 
 from sominfer.errors import count
 from sominfer.featurize.flags import Flag
-from sominfer.featurize.scoring import RESPIRATORY, Event, EventKind
+from sominfer.featurize.scoring import EVENT_KINDS, RESPIRATORY, Event, EventKind
 from sominfer.pipeline.annotations.marks import IN_YAML, Fault, Mark, Marks, length
 from sominfer.pipeline.annotations.meanings import Meanings, ask_for_meanings
-from sominfer.pipeline.annotations.vocabulary import EVENT_KINDS, MEANINGS, is_remark, key
+from sominfer.pipeline.annotations.vocabulary import MEANINGS, is_remark, key
 
 UNKNOWN_LABELS = Flag("events", "unknown labels")
 UNCLEAR_TIMES = Flag("events", "their times or durations are not understood")

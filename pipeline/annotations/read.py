@@ -14,6 +14,7 @@ from sominfer.errors import SominferError
 from sominfer.featurize.flags import Flag
 from sominfer.featurize.scoring import (
     EPOCH_S,
+    EVENT_KINDS,
     FILE_UNREAD,
     RESPIRATORY,
     STAGES_CUT_SHORT,
@@ -44,7 +45,6 @@ from sominfer.pipeline.annotations.marks import (
 from sominfer.pipeline.annotations.meanings import Meanings
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.annotations.stages import Hypnogram, StageReader
-from sominfer.pipeline.annotations.vocabulary import EVENT_KINDS
 from sominfer.pipeline.recordings.find import stem
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.tables.table_format import fold

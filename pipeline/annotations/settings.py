@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from sominfer.errors import choices
+from sominfer.featurize.scoring import EVENT_KINDS
 from sominfer.pipeline.annotations.vocabulary import (
-    EVENT_KINDS,
     MEANINGS,
-    STAGES,
+    STAGE_LABELS,
     event_named,
     key,
     stage_named,
@@ -66,7 +66,7 @@ class Annotations(Settings):
     @field_validator("stages")
     @classmethod
     def _are_stages(cls, given: dict[str, str]) -> dict[str, str]:
-        return _mapping(given, STAGES, stage_named)
+        return _mapping(given, STAGE_LABELS, stage_named)
 
     @field_validator("events")
     @classmethod

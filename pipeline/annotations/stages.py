@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from sominfer.errors import count, listing
 from sominfer.featurize.flags import Flag
-from sominfer.featurize.scoring import Stage
+from sominfer.featurize.scoring import STAGES, Stage
 from sominfer.pipeline.annotations.marks import IN_YAML, Fault, Mark, Unusable, length, on_grid
 from sominfer.pipeline.annotations.meanings import Meanings, ask_for_meanings
-from sominfer.pipeline.annotations.vocabulary import STAGES, is_remark, key, stage_named
+from sominfer.pipeline.annotations.vocabulary import STAGE_LABELS, is_remark, key, stage_named
 
 Hypnogram = NDArray[np.int8]
 
@@ -66,7 +66,7 @@ class StageReader:
         """The stage of each second. `marks` are those of `select`."""
         names = [self.meanings.stage(mark._replace(role="stage")) for mark in marks]
         if unknown := [mark for mark, name in zip(marks, names, strict=True) if name is None]:
-            message = f"unknown stage codes: {ask_for_meanings(unknown, 'stages', STAGES)}"
+            message = f"unknown stage codes: {ask_for_meanings(unknown, 'stages', STAGE_LABELS)}"
             self.faults.append(Fault(UNKNOWN_CODES, message))
             return None
         codes = np.array([Stage[str(name).upper()] for name in names], np.int8)
@@ -219,7 +219,7 @@ class StageReader:
             closed = np.bincount(lasts[codes == stage].astype(int), minlength=self.seconds + 1)
             return np.cumsum(opened - closed)[:-1] > 0
 
-        covered = np.array([covered_by(stage) for stage in Stage if stage != Stage.UNSCORED])
+        covered = np.array([covered_by(stage) for stage in STAGES])
         stages_given = covered.sum(axis=0)
         clashing_s = int((stages_given > 1).sum())
         if clashing_s >= self.epoch_s:

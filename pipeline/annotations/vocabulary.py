@@ -4,17 +4,14 @@ import re
 import unicodedata
 from functools import lru_cache
 
-STAGES = ("wake", "n1", "n2", "n3", "rem", "unscored")
-# featurize.scoring.EventKind, spelt out because settings are read without numpy.
-EVENT_KINDS = (
-    "obstructive_apnoea", "central_apnoea", "mixed_apnoea", "apnoea", "hypopnoea", "apnoea_minute",
-    "rera", "arousal", "desaturation", "limb_movement", "artefact", "other",
-)  # fmt: skip
+from sominfer.featurize.scoring import EVENT_KINDS, STAGES, Stage
+
+STAGE_LABELS = tuple(stage.label for stage in (*STAGES, Stage.UNSCORED))
 MEANINGS = (*EVENT_KINDS, "lights_off", "lights_on", "ignore")
 
 _STAGE = "(?:sleepstage|stage|sleep|stade|stadium)"
 _NREM = f"(?:{_STAGE}?(?:n|nrem|nonrem)(?:sleep)?(?:stage)?n?|{_STAGE}s?|s)"
-_STAGES = {
+_STAGE_WORDS = {
     "wake": f"{_STAGE}?(?:w|wk|wake|awake|wakefulness|eveil|veille|wach|s0)(?:stage)?",
     "n1": f"{_NREM}1(?:sleep)?(?:stage)?",
     "n2": f"{_NREM}2(?:sleep)?(?:stage)?",
@@ -76,7 +73,7 @@ def _compiled(patterns: dict[str, str]) -> re.Pattern[str]:
     return re.compile("|".join(f"(?P<{name}>{text})" for name, text in patterns.items()))
 
 
-_STAGE_PATTERN = _compiled(_STAGES)
+_STAGE_PATTERN = _compiled(_STAGE_WORDS)
 _EVENT_PATTERN = _compiled(_EVENTS)
 
 
@@ -94,7 +91,7 @@ def key(label: str) -> str:
 
 
 def stage_named(label: str, expected: bool = False) -> str | None:
-    """One of STAGES, or None. `expected`: the label stands where only a stage can."""
+    """One of STAGE_LABELS, or None. `expected`: the label stands where only a stage can."""
     if found := _STAGE_PATTERN.fullmatch(key(label)):
         return found.lastgroup
     if expected and _NO_STAGE.fullmatch(key(label)):

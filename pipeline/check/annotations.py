@@ -75,9 +75,7 @@ class AnnotationCheck:
             has["stages"] += f" ({self._has['automatic']:,} automatic)"
         if self._has["stages"]:
             times = zip(Stage, self._stage_seconds, strict=True)
-            has["stages"] += ": " + listing(
-                f"{s.name.lower()} {duration(t)}" for s, t in times if t
-            )
+            has["stages"] += ": " + listing(f"{s.label} {duration(t)}" for s, t in times if t)
         if self._events:
             has["events"] += ": " + listing(f"{k} {n:,}" for k, n in self._events.most_common())
         yield from (f"  {part:8} {text}" for part, text in has.items())

@@ -151,7 +151,7 @@ def survey_headers(cohort: Cohort) -> Survey:
             survey.doubts[doubt].append(name)
     survey.montages = sorted(montages.values(), key=lambda montage: -len(montage.seconds))
     filled = {role for montage in survey.montages for role in montage.match.candidates}
-    survey.notes += cohort.channels.doubts(recipe, filled)
+    survey.notes += cohort.channels.unfilled(recipe, filled)
     return survey
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.featurize.scoring import EPOCH_S, Scoring
-from sominfer.pipeline.annotations.clock import DAY_S, HOUR_S, nearest, parse_stamp, time_of_day_s
 from sominfer.pipeline.annotations.lights import CONTRADICTED, is_too_early, is_too_late
+from sominfer.pipeline.recordings.clock import DAY_S, HOUR_S, nearest, parse_stamp, time_of_day_s
 from sominfer.tables.file_types import cell_text
 from sominfer.tables.names import find_column
 from sominfer.tables.table_format import TableFormat, fold

@@ -171,7 +171,7 @@ def update_store(
     _warn_by_cause(warnings)
     _warn_of_copies(writer.entries)
     filled = {recipe.role_of(trace) for entry in writer.entries.values() for trace in entry.labels}
-    for doubt in cohort.channels.doubts(recipe, filled):
+    for doubt in cohort.channels.unfilled(recipe, filled):
         warn(doubt)
     return summary
 

@@ -1,15 +1,14 @@
 """The hypnogram, the scored events and the sleep window, on a night's time axis."""
 
 from collections.abc import Sequence
-from typing import get_args
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from sominfer.featurize.detectors.artefacts import runs
-from sominfer.featurize.scoring import Event, EventKind, Stage
+from sominfer.featurize.masks import runs
+from sominfer.featurize.scoring import EVENT_KINDS, Event, EventKind, Stage
 from sominfer.featurize.window import Window
 
 TRACE = "#27496d"
@@ -36,7 +35,7 @@ def draw_stages(ax: Axes, stages: NDArray[np.int8], automatic: bool, end: float)
 
 def event_kinds(events: Sequence[Event]) -> list[EventKind]:
     found = {event.kind for event in events}
-    return [kind for kind in get_args(EventKind) if kind in found]
+    return [kind for kind in EVENT_KINDS if kind in found]
 
 
 def draw_events(ax: Axes, events: Sequence[Event], seconds: int, end: float) -> None:

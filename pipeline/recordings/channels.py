@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, Self
@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, RootModel, field_valida
 
 from sominfer.errors import listing
 from sominfer.featurize.recipe import Recipe
-from sominfer.featurize.recording import MAX_RATE_HZ, Channel
+from sominfer.featurize.recording import MAX_RATE_HZ, Channel, Mix
 from sominfer.featurize.signals import VOLTAGE, Role, SignalKind
 from sominfer.pipeline.recordings.lookalikes import lookalike_warnings, roles_like
 from sominfer.pipeline.recordings.units import (
@@ -87,7 +87,7 @@ class Channels(RootModel[dict[str, Leads]]):
         """With every role of the recipe named, and no other."""
         return type(self)({name: self.leads(role) for name, (role, _) in recipe.roles.items()})
 
-    def doubts(self, recipe: Recipe, filled: Collection[str]) -> list[str]:
+    def unfilled(self, recipe: Recipe, filled: Collection[str]) -> list[str]:
         """A warning for each role whose leads were named, and that no recording `filled`."""
         return [
             f"channels.{role}: no recording has a usable {listing(leads)}. Check the spelling "
@@ -103,13 +103,10 @@ def _usual_leads(labels: str) -> tuple[Lead, ...]:
 
 
 @dataclass(frozen=True)
-class Pick:
-    """A role's signal: the sum of each channel's raw values times its weight."""
+class Pick(Mix):
+    """A role's signal, and what its header says of it."""
 
     label: str
-    indices: tuple[int, ...]
-    weights: tuple[float, ...]  # to the signal's unit, with the lead's polarity
-    offset: float
     rate_hz: float
     unit: str
     warnings: tuple[str, ...]  # what was ambiguous or assumed
@@ -145,22 +142,17 @@ def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> M
         leads = channels.leads(row)
         picks: dict[tuple[int, ...], Pick] = {}
         faults = []
-        for lead, indices, doubt in _find(labels, leads, role, kind.prefixes):
+        for lead, indices, warnings in _find(labels, leads, role, kind.prefixes):
             tried.update(indices)
             try:
-                picks.setdefault(indices, _pick(role, lead, indices, header, kind, doubt))
+                picks.setdefault(indices, _pick(role, lead, indices, header, kind, warnings))
             except ValueError as fault:
                 if not picks:
                     faults.append(str(fault))
         if faults:
             match.refused[role] = " ".join(dict.fromkeys(faults))
         if picks:
-            # A lead that gives every bin is better, and then one whose scale is known.
-            doubtful = {i for i, channel in enumerate(header) if not channel.calibrated}
-            last = doubtful if kind.unit == VOLTAGE and not any(x.unit for x in leads) else set()
-            ranked = sorted(picks.values(), key=lambda pick: not last.isdisjoint(pick.indices))
-            ranked.sort(key=lambda pick: pick.rate_hz < kind.form.full_hz)
-            match.candidates[role] = tuple(ranked)
+            match.candidates[role] = _ranked(picks.values(), header, leads, kind)
         elif leads:
             absent = f'no channel for "{role}". Looked for: {listing(leads)}.'
             match.missing[role] = match.refused.get(role, absent)
@@ -171,6 +163,19 @@ def _match(header: tuple[Channel, ...], channels: Channels, recipe: Recipe) -> M
     return match
 
 
+def _ranked(
+    picks: Iterable[Pick], header: Sequence[Channel], leads: Sequence[Lead], kind: SignalKind
+) -> tuple[Pick, ...]:
+    """A lead that gives every bin is better, and then one whose scale is known."""
+    needs_gain = kind.unit == VOLTAGE and not any(lead.unit for lead in leads)
+
+    def shortcomings(pick: Pick) -> tuple[bool, bool]:
+        has_gain = all(header[index].calibrated for index in pick.indices)
+        return pick.rate_hz < kind.form.full_hz, needs_gain and not has_gain
+
+    return tuple(sorted(picks, key=shortcomings))
+
+
 _Found = tuple[Lead, tuple[int, ...], tuple[str, ...]]
 
 
@@ -178,7 +183,7 @@ _Found = tuple[Lead, tuple[int, ...], tuple[str, ...]]
 def _find(
     labels: tuple[str, ...], leads: tuple[Lead, ...], role: str, prefixes: str
 ) -> list[_Found]:
-    """The leads that the file has, in order, each with its channels and any doubt about them.
+    """The leads that the file has, in order, each with its channels and any warning about them.
 
     Those that match only without their accents and decoration come after all the others.
     """
@@ -206,12 +211,12 @@ def _having(
         parts = [having(label) for label in (lead.label, lead.minus) if label]
         if not all(parts):
             continue
-        doubt = tuple(
+        warnings = tuple(
             f'{len(part)} channels match "{labels[part[0]]}"; the first that works is the {role}.'
             for part in parts
             if len(part) > 1
         )
-        found += [(lead, (first, *(part[0] for part in parts[1:])), doubt) for first in parts[0]]
+        found += [(lead, (first, *(part[0] for part in parts[1:])), warnings) for first in parts[0]]
     return found
 
 
@@ -264,7 +269,7 @@ def _pick(
     warnings += tuple(scale.warning for scale in scales if scale.warning)
     faults = tuple(scale.fault for scale in scales if scale.fault)
     unit = lead.unit or parts[0].unit
-    return Pick(label, indices, tuple(weights), offset, rate_hz, unit, warnings, faults)
+    return Pick(indices, tuple(weights), offset, label, rate_hz, unit, warnings, faults)
 
 
 def _scale(channel: Channel, lead: Lead, role: str, kind: SignalKind) -> Scale:

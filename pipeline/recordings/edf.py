@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
+from datetime import timedelta
+from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,11 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.errors import SominferError
-from sominfer.featurize.recording import Recording, Samples, check_limits, exact
+from sominfer.featurize.detectors import reasons
+from sominfer.featurize.flags import Flag
+from sominfer.featurize.recording import (
+    MAX_SECONDS,
+    AnnotationsOnly,
+    NoSamples,
+    NotARecording,
+    Recording,
+    Samples,
+    check_limits,
+    exact,
+)
+from sominfer.pipeline.recordings.clock import DAY_S
 from sominfer.pipeline.recordings.edf_header import AGAIN, read_header
 
 BLOCK_BYTES = 2**19  # stays in the processor's cache while the wanted channels are copied out
 JITTER_S = 0.01  # onsets are rounded text, so a smaller step between records is no gap
+SUMMARY_HZ = Fraction(1, 30)
 _ONSET = re.compile(rb"[+-]\d+(\.\d*)?(?=[\x14\x15])")
 _Runs = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]
 """The first record, number of records and onset of each unbroken stretch."""
@@ -26,12 +41,16 @@ class EdfRecording(Recording):
         with path.open("rb", buffering=0) as file:
             self._header = header = read_header(file, self.name)
             self._layout = header.layout
+            self.channels = header.layout.channels
+            first_record_s = header.first_record_s(file)
+            if header.start and abs(first_record_s) <= MAX_SECONDS:
+                self.start = header.start + timedelta(seconds=first_record_s)
+            self._check_channels()
+            self._check_records()
             paused_s = self._paused_s(file)
             # Found now, so that `check` refuses records out of order as `ingest` does.
             self._runs = self._find_runs(file) if paused_s else None
-        self.channels, self.warnings = header.layout.channels, header.warnings
-        self.start, self.flags = header.start, header.flags
-        self.annotated = ((path, 0.0),) if header.layout.clock else ()
+        self.annotated = ((path, 0.0),) if header.layout.annotations else ()
         self.duration_s = header.records * header.layout.record_s + exact(paused_s)
         check_limits(self.name, self.duration_s, len(self.channels))
 
@@ -41,6 +60,41 @@ class EdfRecording(Recording):
             if self._runs:
                 return self._read_around_gaps(file, self._runs, indices, spans, start_s, stop_s)
             return self._read_joined(file, indices, spans)
+
+    def _check_channels(self) -> None:
+        if not self.channels:
+            error = AnnotationsOnly("holds annotations only, such as a hypnogram.", file=self.name)
+            error.start = self.start
+            raise error
+        are_summaries = all(0 < channel.rate_hz <= SUMMARY_HZ for channel in self.channels)
+        if are_summaries and self._layout.record_s <= DAY_S:
+            raise NotARecording(
+                "holds no waveforms, only a value for each epoch or day.", file=self.name
+            )
+
+    def _check_records(self) -> None:
+        claimed, held, record_s = self._header.claimed, self._header.held, self._layout.record_s
+        check_limits(self.name, claimed * record_s, 0)
+        if claimed == -1 and not held:
+            raise NoSamples(
+                f"holds a header and no samples, as when a recorder stops before its first "
+                f"record of {float(record_s):g} s is full. Leave it out with `exclude`.",
+                file=self.name,
+            )
+        if claimed <= 0 or claimed == held:
+            return
+        counts = f"the header counts {claimed:,} records and the file holds {held:,}"
+        self.warnings = (f"{counts}; the first {self._header.records:,} are used.",)
+        # So few records more or fewer change no measure.
+        if abs(claimed - held) <= max(1, claimed // 100, held // 100):
+            return
+        if claimed > held:
+            raise SominferError(
+                f"cut short: {counts}. {AGAIN} "
+                "To use what there is, set the header's number of records to -1.",
+                file=self.name,
+            )
+        self.flags = (Flag("recording", reasons.UNCOUNTED_RECORDS),)
 
     def _paused_s(self, file: BinaryIO) -> float:
         """The total length of the gaps, from the onsets of the first and last records."""
@@ -63,11 +117,8 @@ class EdfRecording(Recording):
         return paused_s if paused_s > JITTER_S else 0
 
     def _onset_s(self, file: BinaryIO, record: int) -> float:
-        if self._layout.clock:
-            first, count = self._layout.clock
-            file.seek(self._position(record, first))
-            if found := _ONSET.match(file.read(min(count * self._layout.sample_bytes, 64))):
-                return float(found[0])
+        if found := _ONSET.match(self._header.first_annotation(file, record)):
+            return float(found[0])
         raise SominferError(
             f"has gaps, but record {record + 1:,} does not say when it starts. {AGAIN}",
             file=self.name,
@@ -135,7 +186,7 @@ class EdfRecording(Recording):
         columns = [np.empty((last - first, count * width), np.uint8) for _, count in places]
         step = BLOCK_BYTES // record_bytes
         buffer = np.empty((step, record_bytes), np.uint8)
-        file.seek(self._position(first, 0))
+        file.seek(self._header.position(first, 0))
         for row in range(0, last - first, step):
             block = buffer[: last - first - row]
             self._fill(file, block)
@@ -152,14 +203,10 @@ class EdfRecording(Recording):
         while done < stop:
             record, within = divmod(done, count)
             length = min(count - within, stop - done)
-            file.seek(self._position(record, at + within))
+            file.seek(self._header.position(record, at + within))
             self._fill(file, raw[(done - start) * width :][: length * width])
             done += length
         return raw
-
-    def _position(self, record: int, sample: int) -> int:
-        within = sample * self._layout.sample_bytes
-        return self._header.data_start + record * self._layout.record_bytes + within
 
     def _fill(self, file: BinaryIO, block: NDArray[np.uint8]) -> None:
         if file.readinto(block.data) != block.size:  # type: ignore[attr-defined]

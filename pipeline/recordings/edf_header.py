@@ -4,29 +4,22 @@ import math
 import os
 import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
 from typing import BinaryIO
 
 from sominfer.errors import SominferError
-from sominfer.featurize.detectors import reasons
-from sominfer.featurize.flags import Flag
 from sominfer.featurize.recording import (
-    MAX_SECONDS,
-    AnnotationsOnly,
     Channel,
-    NoSamples,
-    NotARecording,
     check_limits,
     exact,
 )
-from sominfer.pipeline.recordings.clock import DAY_S, edf_start
+from sominfer.pipeline.recordings.clock import edf_start
 
 SUFFIXES = (".edf", ".bdf", ".rec")
 AGAIN = "Download or export it again."
-SUMMARY_HZ = Fraction(1, 30)
 _FIELD_WIDTHS = (16, 80, 8, 8, 8, 8, 8, 80, 8)
 _RECORD_ONSET = re.compile(rb"[+-]\d+(\.\d*)?(?=\x14\x14)")
 
@@ -37,7 +30,7 @@ class Layout:
 
     channels: tuple[Channel, ...]
     places: tuple[tuple[int, int], ...]  # each channel's first sample in a record, and their count
-    clock: tuple[int, int] | None  # the same for the annotations that give the record's onset
+    annotations: tuple[tuple[int, int], ...]  # the same. The first gives the record's onset
     sample_bytes: int
     record_bytes: int
     record_s: Fraction
@@ -45,13 +38,45 @@ class Layout:
 
 @dataclass(frozen=True)
 class Header:
+    """claimed: the header's count of records, which a recorder that was cut off leaves at -1 or 0.
+
+    held: the whole records that the file has room for.
+    start: in whole seconds. EDF+ counts its onsets from it.
+    """
+
     layout: Layout
     data_start: int
-    records: int
+    claimed: int
+    held: int
     discontinuous: bool
-    warnings: tuple[str, ...]
-    start: datetime | None  # of the first record
-    flags: tuple[Flag, ...]
+    start: datetime | None
+
+    @property
+    def records(self) -> int:
+        """How many to read."""
+        return min(self.claimed, self.held) if self.claimed > 0 else self.held
+
+    def position(self, record: int, sample: int) -> int:
+        within = sample * self.layout.sample_bytes
+        return self.data_start + record * self.layout.record_bytes + within
+
+    def first_annotation(self, file: BinaryIO, record: int) -> bytes:
+        """The first bytes of a record's annotations, or none."""
+        if not self.layout.annotations:
+            return b""
+        first, count = self.layout.annotations[0]
+        file.seek(self.position(record, first))
+        return file.read(min(count * self.layout.sample_bytes, 64))
+
+    def first_record_s(self, file: BinaryIO) -> float:
+        """How long after `start` the first record begins."""
+        found = _RECORD_ONSET.match(self.first_annotation(file, 0))
+        return float(found[0]) if found else 0.0
+
+
+def is_edf(start: bytes) -> bool:
+    """Whether a file's first bytes are those of EDF or BDF."""
+    return start[:8] in (b"0       ", b"\xffBIOSEMI")
 
 
 def read_header(file: BinaryIO, name: str) -> Header:
@@ -76,55 +101,9 @@ def read_header(file: BinaryIO, name: str) -> Header:
         raise
     except ValueError as error:
         raise SominferError(f"the header is damaged: {error}. {AGAIN}", file=name) from None
-    began = _start(file, fixed, layout, data_start)
-    if not layout.channels:
-        annotations = AnnotationsOnly("holds annotations only, such as a hypnogram.", file=name)
-        annotations.start = began
-        raise annotations
-    if layout.record_s <= DAY_S and all(0 < c.rate_hz <= SUMMARY_HZ for c in layout.channels):
-        raise NotARecording("holds no waveforms, only a value for each epoch or day.", file=name)
     held = (size - data_start) // layout.record_bytes
-    check_limits(name, (claimed if claimed > 0 else held) * layout.record_s, count)
-    if claimed == -1 and not held:
-        raise NoSamples(
-            f"holds a header and no samples, as when a recorder stops before its first "
-            f"record of {float(layout.record_s):g} s is full. Leave it out with `exclude`.",
-            file=name,
-        )
-    records, warnings = _records(name, claimed, held)
-    flags = (Flag("recording", reasons.UNCOUNTED_RECORDS),) if held - records > _slack(held) else ()
-    return Header(layout, data_start, records, fixed[195:197] == b"+D", warnings, began, flags)
-
-
-def _start(file: BinaryIO, fixed: bytes, layout: Layout, data_start: int) -> datetime | None:
-    """The header gives whole seconds. In EDF+, the first record's onset is counted from them."""
     start = edf_start(_text(fixed[88:168]), _text(fixed[168:176]), _text(fixed[176:184]))
-    if start is None or layout.clock is None:
-        return start
-    first, count = layout.clock
-    file.seek(data_start + first * layout.sample_bytes)
-    found = _RECORD_ONSET.match(file.read(min(count * layout.sample_bytes, 64)))
-    onset_s = float(found[0]) if found else 0.0
-    return start + timedelta(seconds=onset_s) if abs(onset_s) <= MAX_SECONDS else None
-
-
-def _records(name: str, claimed: int, held: int) -> tuple[int, tuple[str, ...]]:
-    """How many records to read. A recorder that was switched off leaves a count of -1 or 0."""
-    if claimed <= 0 or claimed == held:
-        return held, ()
-    counts = f"the header counts {claimed:,} records and the file holds {held:,}"
-    if claimed - held > _slack(claimed):
-        raise SominferError(
-            f"cut short: {counts}. {AGAIN} "
-            "To use what there is, set the header's number of records to -1.",
-            file=name,
-        )
-    return min(claimed, held), (f"{counts}; the first {min(claimed, held):,} are used.",)
-
-
-def _slack(records: int) -> int:
-    """So few records more or fewer change no measure."""
-    return max(1, records // 100)
+    return Header(layout, data_start, claimed, held, fixed[195:197] == b"+D", start)
 
 
 @lru_cache(maxsize=64)
@@ -142,17 +121,20 @@ def _layout(block: bytes, duration: bytes, sample_bytes: int) -> Layout:
     record_s = _number(duration, "record duration")
     if notes and record_s == 0 and all(samples[i] <= 1 for i in signals):
         signals = []  # one value to a record of no length, like ResMed's checksum, is no waveform
-    if signals and (record_s < 1e-6 or not sum(samples)):
+    if (signals and record_s < 1e-6) or not sum(samples):
         raise ValueError(f"a record lasts {record_s:g} s and holds {sum(samples)} samples")
     seconds = exact(record_s)
     channels = tuple(
         _channel(_text(labels[i]), samples[i] / seconds, _text(units[i]), [r[i] for r in ranges])
         for i in signals
     )
-    clock = places[notes[0]] if notes else None
-    record_bytes = sum(samples) * sample_bytes
     return Layout(
-        channels, tuple(places[i] for i in signals), clock, sample_bytes, record_bytes, seconds
+        channels,
+        tuple(places[i] for i in signals),
+        tuple(places[i] for i in notes),
+        sample_bytes,
+        sum(samples) * sample_bytes,
+        seconds,
     )
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from sominfer.errors import SominferError
 from sominfer.featurize.recording import AnnotationsOnly, NoSamples, NotARecording, Recording
 from sominfer.pipeline.recordings import edf_header
-from sominfer.pipeline.recordings.parts import MAX_PARTS
+
+MAX_PARTS = 1024
 
 
 def open_recording(source: Any) -> Recording:

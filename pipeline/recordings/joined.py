@@ -14,8 +14,9 @@ import numpy as np
 from sominfer.errors import SominferError, duration, listing
 from sominfer.featurize.detectors import reasons
 from sominfer.featurize.flags import Flag
+from sominfer.featurize.masks import in_runs
 from sominfer.featurize.recording import Channel, Recording, Samples, check_limits, sample_at
-from sominfer.pipeline.recordings.clock import DAY_S, are_dated, offsets_s, seconds_between
+from sominfer.pipeline.recordings.clock import lag_s, offsets_s
 from sominfer.pipeline.recordings.parts import BOOKKEEPING, ROUNDING_S
 from sominfer.pipeline.recordings.units import microvolts
 
@@ -89,7 +90,7 @@ class JoinedRecording(Recording):
         warnings += [f"{file.name} holds no samples, and is left out." for file in empty]
         for file, start in sidecars:
             if start and self.start:
-                self.annotated += ((file, _sidecar_offset_s(self.start, start)),)
+                self.annotated += ((file, lag_s(start, self.start)),)
             else:
                 warnings.append(f"{file.name} is left out: its start time is not known.")
                 flags.append(Flag("events", reasons.UNPLACED_ANNOTATIONS))
@@ -172,14 +173,6 @@ def _check_span(placed: list[tuple[Fraction, Recording]]) -> list[str]:
     return warnings
 
 
-def _sidecar_offset_s(night: datetime, sidecar: datetime) -> float:
-    offset_s = seconds_between(night, sidecar)
-    if not are_dated(night, sidecar):
-        early_s = DAY_S // 4
-        offset_s = (offset_s + early_s) % DAY_S - early_s
-    return float(offset_s)
-
-
 def _by_label(placed: list[tuple[Fraction, Recording]]) -> list[list[_Piece]]:
     """Each channel's pieces, in the order of time. A label's second use is another channel."""
     channels: dict[tuple[str, int], list[_Piece]] = defaultdict(list)
@@ -259,6 +252,4 @@ def _convert(raw: Samples, origin: int, piece: _Piece, joined: Channel) -> Sampl
     second = (origin + np.arange(raw.size)) * joined.rate_hz.denominator // joined.rate_hz.numerator
     second -= second[0]
     clipped = np.bincount(second, at_rail) >= fraction * np.bincount(second)
-    run = np.ones(least_s)
-    in_run = np.convolve(np.convolve(clipped, run) == least_s, run)[least_s - 1 :] > 0
-    return np.where(at_rail & in_run[second], np.nan, values)
+    return np.where(at_rail & in_runs(clipped, least_s)[second], np.nan, values)

@@ -5,19 +5,19 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import zip_longest
 from pathlib import Path
 
-from sominfer.errors import SominferError, listing
-from sominfer.featurize.recording import NoSamples, NotARecording
-from sominfer.pipeline.recordings import edf_header, wfdb_header
+from sominfer.errors import listing
+from sominfer.featurize.recording import Recording
+from sominfer.pipeline.recordings import edf_header
 from sominfer.pipeline.recordings.clock import offsets_s
+from sominfer.pipeline.recordings.formats import open_recording
 
-MAX_PARTS = 1024
 ROUNDING_S = 1  # most headers give whole seconds, so a shorter overlap is none
 BOOKKEEPING = ("crc16", "status")  # in every file of ResMed and of BioSemi, and never a signal
 
@@ -62,13 +62,6 @@ def night_of(path: Path, pattern: str) -> tuple[str, str] | None:
 
 
 @dataclass(frozen=True)
-class _Outline:
-    start: datetime | None
-    duration_s: Fraction
-    labels: frozenset[str]
-
-
-@dataclass(frozen=True)
 class _Group:
     """Files whose names begin with `shared`, or, if that is empty, all files of a folder."""
 
@@ -82,13 +75,13 @@ class _Group:
 
 def unjoined_warnings(paths: Sequence[Path]) -> list[str]:
     """A warning, with the line to add, if some EDF or WFDB files look like parts of one night."""
-    outline = cache(_outline)
+    opened = cache(_opened)
     nights: list[_Group] = []
     for group in _in_turn(_groups(paths)):
-        if outline.cache_info().currsize >= MOST_HEADERS:
+        if opened.cache_info().currsize >= MOST_HEADERS:
             break
-        outlines = [found for file in group.files if (found := outline(file))]
-        if _is_one_night(outlines, 0 if group.shared else LEAST_FOLDER_S):
+        parts = [part for part in map(opened, group.files) if part and part.duration_s]
+        if _is_one_night(parts, 0 if group.shared else LEAST_FOLDER_S):
             nights.append(group)
     # Of nested groups the largest is the night. A shared name says more than a shared folder.
     nights.sort(key=lambda night: (-len(night.files), -len(night.shared)))
@@ -136,48 +129,34 @@ def _in_turn(groups: Iterator[_Group]) -> Iterator[_Group]:
     return (group for turn in zip_longest(*smallest_first) for group in turn if group)
 
 
-def _outline(path: Path) -> _Outline | None:
-    """None for a file without samples. One that cannot be read has no start."""
-    try:
-        if path.suffix.lower() in edf_header.SUFFIXES:
-            with path.open("rb", buffering=0) as file:
-                edf = edf_header.read_header(file, str(path))
-            start, channels = edf.start, edf.layout.channels
-            duration_s = edf.records * edf.layout.record_s
-        elif path.suffix.lower() == ".hea":
-            wfdb = wfdb_header.read_header(path)
-            start, channels = wfdb.start, tuple(signal.channel for signal in wfdb.signals)
-            duration_s = (wfdb.frames or 0) / wfdb.frame_hz
-            if all(channel.rate_hz <= wfdb_header.NUMERICS_HZ for channel in channels):
-                return None
-        else:
-            return _Outline(None, Fraction(0), frozenset())
-    except (NotARecording, NoSamples):
-        return None
-    except (OSError, SominferError):  # reported when the file is opened
-        return _Outline(None, Fraction(0), frozenset())
-    labels = frozenset(channel.label.casefold() for channel in channels)
-    return _Outline(start, duration_s, labels.difference(BOOKKEEPING)) if duration_s else None
+def _opened(path: Path) -> Recording | None:
+    """None for a file that adds no samples. Its fault is reported when it is ingested."""
+    # Other formats are slow to open.
+    if path.suffix.lower() in (*edf_header.SUFFIXES, ".hea"):
+        with suppress(Exception):  # one odd file must not end a run of thousands
+            return open_recording(path)
+    return None
 
 
-def _is_one_night(outlines: list[_Outline], least_s: int) -> bool:
+def _is_one_night(parts: list[Recording], least_s: int) -> bool:
     """Each file follows on from the others, or runs beside them with channels of its own."""
-    starts = [outline.start for outline in outlines if outline.start]
-    if len(outlines) < 2 or len(starts) < len(outlines):
+    starts = [part.start for part in parts if part.start]
+    if len(parts) < 2 or len(starts) < len(parts):
         return False
-    durations_s = [outline.duration_s for outline in outlines]
+    durations_s = [part.duration_s for part in parts]
     # Equal starts are usual in an anonymised cohort, so the lengths must then agree too.
-    if len(set(starts)) == 1 and max(durations_s) > min(durations_s) * Fraction(101, 100) + 1:
+    if len(set(starts)) == 1 and max(durations_s) > 1.01 * min(durations_s) + 1:
         return False
     end_s = Fraction(0)
     ends_s: dict[str, Fraction] = {}
-    placed = zip(offsets_s(starts, durations_s), outlines, strict=True)
-    for offset_s, outline in sorted(placed, key=lambda pair: pair[0]):
-        repeated = (ends_s.get(label, 0) - offset_s >= ROUNDING_S for label in outline.labels)
+    placed = zip(offsets_s(starts, durations_s), parts, strict=True)
+    for offset_s, part in sorted(placed, key=lambda pair: pair[0]):
+        labels = {channel.label.casefold() for channel in part.channels}.difference(BOOKKEEPING)
+        repeated = (ends_s.get(label, 0) - offset_s >= ROUNDING_S for label in labels)
         if offset_s - end_s > PAUSE_S or any(repeated):
             return False
-        ends_s |= dict.fromkeys(outline.labels, offset_s + outline.duration_s)
-        end_s = max(end_s, offset_s + outline.duration_s)
+        ends_s |= dict.fromkeys(labels, offset_s + part.duration_s)
+        end_s = max(end_s, offset_s + part.duration_s)
     return end_s >= least_s
 
 

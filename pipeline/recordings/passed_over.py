@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from sominfer.errors import count, listing
+from sominfer.pipeline.recordings.edf_header import is_edf
 
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".7z", ".rar", ".tar", ".tgz", ".edfz")
 _UNFINISHED = (".part", ".partial", ".crdownload", ".download", ".filepart", ".tmp", ".icloud")
@@ -91,5 +92,5 @@ def _starts_like_edf(path: str) -> bool:
     if Path(path).is_file():  # to open a pipe would wait for ever
         with suppress(OSError), Path(path).open("rb") as file:
             start = file.read(256)
-            return start[:8] in (b"0       ", b"\xffBIOSEMI") and start[252:].strip().isdigit()
+            return is_edf(start) and start[252:].strip().isdigit()
     return False

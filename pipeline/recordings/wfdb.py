@@ -13,7 +13,9 @@ import numpy as np
 from sominfer.errors import SominferError
 from sominfer.featurize.recording import Channel, NotARecording, Recording, Samples, check_limits
 from sominfer.pipeline.recordings.units import microvolts
-from sominfer.pipeline.recordings.wfdb_header import NUMERICS_HZ, Header, Signal, read_header
+from sominfer.pipeline.recordings.wfdb_header import Header, Signal, read_header
+
+NUMERICS_HZ = 1.1  # bedside monitors log their numbers about once a second or once a minute
 
 
 @dataclass

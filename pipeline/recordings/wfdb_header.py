@@ -18,7 +18,6 @@ from sominfer.pipeline.recordings.edf_header import decoded
 
 MAX_HEADER_BYTES = 2**22
 DEFAULT_GAIN = 200  # counts to a unit, which the format assumes where a header gives none
-NUMERICS_HZ = 1.1  # bedside monitors log their numbers about once a second or once a minute
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _RECORD = re.compile(
     rf"[^\s/]+(?:/(?P<segments>\d+))?\s+(?P<signals>\d+)"
@@ -96,9 +95,9 @@ def read_header(path: Path) -> Header:
             signals.append(_signal(fields, frame_hz))
         signals += _interleaved(path, frames, signals, further, frame_hz)
     used, has = len(signals or segments), len(lines) - 1
-    doubts = (f"the header announces {count} lines and has {has}; {used} are used.",)
+    warnings = (f"the header announces {count} lines and has {has}; {used} are used.",)
     return Header(
-        path, frame_hz, frames, tuple(signals), tuple(segments), start, doubts if further else ()
+        path, frame_hz, frames, tuple(signals), tuple(segments), start, warnings if further else ()
     )
 
 

@@ -7,10 +7,9 @@ import sys
 from importlib import resources
 from pathlib import Path
 
-from dvc.config import Config
-
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.recipe import Recipe
+from sominfer.files import write_file
 from sominfer.study.stages import simulation_stage, stages_for, write_stages
 
 PARAMS = """\
@@ -31,19 +30,17 @@ _PIPELINE = """\
 stages: {}
 """
 _IGNORED = {
-    ".gitignore": ["/data", "/out/", "/dvc_plots/"],
-    ".dvcignore": ["__pycache__"],
-    ".dvc/.gitignore": ["/config.local", "/tmp", "/cache"],
+    ".gitignore": b"/data /out/ /dvc_plots/",
+    ".dvcignore": b"__pycache__",
+    ".dvc/.gitignore": b"/config.local /tmp /cache",
 }
 
 
 def create_study(folder: Path, demo: bool = False) -> None:
     """Nothing that the folder already holds is overwritten."""
-    files = {
-        "params.yaml": PARAMS + SIMULATION_PARAMS * demo,
-        **_shipped_configs(),
-        "dvc.yaml": _PIPELINE,
-    }
+    files = {"params.yaml": PARAMS, **_shipped_configs(), "dvc.yaml": _PIPELINE}
+    if demo:
+        files["params.yaml"] += SIMULATION_PARAMS
     taken = [name for name in files if (folder / name).exists()]
     if taken:
         raise SominferError(
@@ -51,14 +48,15 @@ def create_study(folder: Path, demo: bool = False) -> None:
             "Choose another folder, or extend this study with `sominfer add FILE.yaml`."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    _init_dvc(folder)
+    if not (folder / ".dvc").exists():
+        _init_dvc(folder)
     for name, text in files.items():
-        _append(folder / name, text)
+        write_file(folder / name, text.encode())
     for name, lines in _IGNORED.items():
         file = folder / name
-        present = file.read_text(errors="replace").splitlines() if file.exists() else []
-        new = [line for line in lines if line not in present]
-        _append(file, "\n" * bool(present and new) + "".join(f"{line}\n" for line in new))
+        present = file.read_bytes().splitlines() if file.exists() else []
+        new = [line for line in lines.split() if line not in present]
+        write_file(file, b"\n".join([*present, *new, b""]))
     if demo:
         write_stages(folder, simulation_stage())
         for kind in ("cohorts", "experiments"):
@@ -66,23 +64,16 @@ def create_study(folder: Path, demo: bool = False) -> None:
 
 
 def _init_dvc(folder: Path) -> None:
-    tracked, is_new = _git_can_track(folder), not (folder / ".dvc").exists()
-    if is_new:
-        command = [sys.executable, "-P", "-m", "dvc", "init", "--subdir" if tracked else "--no-scm"]
-        environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
-        done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, check=False
-        )
-        if done.returncode:
-            raise SominferError(f"{folder}: `dvc init` failed. Mend this:\n{done.stderr.strip()}")
-    config = Config(str(folder / ".dvc"))
-    if is_new:
-        with config.edit() as shared:
-            shared["core"] = {"analytics": "false", "check_update": "false"}
+    tracked = _git_can_track(folder)
+    command = [sys.executable, "-P", "-m", "dvc", "init", "--subdir" if tracked else "--no-scm"]
+    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise SominferError(f"{folder}: `dvc init` failed. Mend this:\n{done.stderr.strip()}")
+    (folder / ".dvc/config").write_text("[core]\n    analytics = false\n    check_update = false\n")
     if not tracked:
         # Local, because a copy of the study may come to lie where git does track it.
-        with config.edit("local") as local:
-            local["core"]["no_scm"] = "true"
+        (folder / ".dvc/config.local").write_text("[core]\n    no_scm = true\n")
 
 
 def _shipped_configs() -> dict[str, str]:
@@ -95,12 +86,6 @@ def _shipped_configs() -> dict[str, str]:
     return files
 
 
-def _append(file: Path, text: str) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("a", encoding="utf-8") as out:
-        out.write(text)
-
-
 def _git_can_track(folder: Path) -> bool:
     """DVC refuses to run outside git, or where git ignores its files, unless told that it may."""
     if not shutil.which("git"):
@@ -109,6 +94,5 @@ def _git_can_track(folder: Path) -> bool:
         ["git", "check-ignore", "dvc.yaml", "dvc.lock", ".dvc/config"],
         cwd=folder,
         capture_output=True,
-        check=False,
     )
     return asked.returncode == 1  # 0 is "ignored" and 128 "no repository"

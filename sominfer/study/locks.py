@@ -7,10 +7,13 @@ when it comes to release them.
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from sominfer.errors import warn
+
+LOCKS = ".dvc/tmp/rwlock"
 
 # "read" or "write", the path, and the holder's process id and command.
 Lock = tuple[str, str, int, str]
@@ -30,26 +33,32 @@ def keeping_locks(study: Path) -> Iterator[None]:
             _restore(study, held)
 
 
+def _saved(study: Path) -> dict[str, Any]:
+    saved: dict[str, Any] = {"read": {}, "write": {}}
+    with suppress(OSError, ValueError):
+        saved |= json.loads((study / LOCKS).read_bytes())
+    return saved
+
+
 def _locks(study: Path) -> set[Lock]:
-    try:
-        saved = json.loads((study / ".dvc/tmp/rwlock").read_bytes())
-    except (OSError, ValueError):
-        return set()
-    holders = [("write", path, one) for path, one in saved.get("write", {}).items()]
-    holders += [("read", path, one) for path, all in saved.get("read", {}).items() for one in all]
+    saved = _saved(study)
+    holders = [("write", path, one) for path, one in saved["write"].items()]
+    holders += [("read", path, one) for path, all in saved["read"].items() for one in all]
     return {(mode, path, one["pid"], one["cmd"]) for mode, path, one in holders}
 
 
 def _restore(study: Path, held: set[Lock]) -> None:
     from dvc.config import Config
-    from dvc.fs import localfs
-    from dvc.rwlock import _edit_rwlock
+    from dvc.lock import make_lock
 
     hardlink = Config(str(study / ".dvc"))["core"].get("hardlink_lock", False)
-    with _edit_rwlock(str(study / ".dvc/tmp"), localfs, hardlink) as locks:
-        for mode, path, pid, command in held:
+    file = study / LOCKS
+    with make_lock(f"{file}.lock", tmp_dir=str(file.parent), hardlink_lock=hardlink):
+        locks = _saved(study)
+        for mode, path, pid, command in held - _locks(study):
             holder = {"pid": pid, "cmd": command}
-            if mode == "read" and holder not in locks["read"][path]:
-                locks["read"][path].append(holder)
-            if mode == "write" and locks["write"].setdefault(path, holder) != holder:
+            if mode == "read":
+                locks["read"].setdefault(path, []).append(holder)
+            elif locks["write"].setdefault(path, holder) != holder:
                 warn(f"{path}: another job writes this too. Let it end, then run `dvc repro`.")
+        file.write_text(json.dumps(locks))

@@ -9,7 +9,6 @@ import warnings
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -28,16 +27,11 @@ _DELIMITERS = "\t;|,"
 Row = tuple[int, list[str]]
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Rows with their numbers in the file. `delimiter` is None unless the file is text."""
-
-    rows: list[Row]
-    delimiter: str | None = None
-
-
 class Stream(NamedTuple):
-    """As a grid, with each row read only when it is asked for."""
+    """Rows with their numbers in the file, each read only when it is asked for.
+
+    delimiter: None unless the file is text.
+    """
 
     rows: Iterator[Row]
     delimiter: str | None = None
@@ -58,25 +52,16 @@ def cell_text(value: object) -> str:
         return unicodedata.normalize("NFC", value.strip())
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
-    if (
-        isinstance(value, float | np.floating)
-        and float(value).is_integer()
-        and abs(float(value)) < 1e16
-    ):
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
         return str(int(value))
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return str(value)
 
 
-def read_grid(path: Path, sheet: str | None = None, encoding: str | None = None) -> Grid:
-    stream = stream_rows(path, sheet, encoding)
-    return Grid(list(stream.rows), stream.delimiter)
-
-
 def stream_rows(path: Path, sheet: str | None = None, encoding: str | None = None) -> Stream:
     try:
-        _limit(path, path.stat().st_size)
+        check_size(path, path.stat().st_size)
         with path.open("rb") as file:
             magic = file.read(4)
     except OSError as error:
@@ -100,7 +85,7 @@ def _undamaged(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
         ) from None
 
 
-def _limit(path: Path, size_bytes: int = 0, cells: int = 0) -> None:
+def check_size(path: Path, size_bytes: int = 0, cells: int = 0) -> None:
     if size_bytes > MAX_TABLE_BYTES or cells > MAX_CELLS:
         raise SominferError(
             f"a table may have {MAX_TABLE_BYTES // 2**20} MiB and {MAX_CELLS:,} cells at "
@@ -110,12 +95,10 @@ def _limit(path: Path, size_bytes: int = 0, cells: int = 0) -> None:
 
 
 def _delimited(path: Path, encoding: str | None) -> Stream:
-    start, counts = _scan(path, encoding)
-    declared = re.match(r'"?sep=(.)"?\n', start)
-    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda d: _evenness(start, d))
-    if not declared and not _evenness(start, delimiter):
-        delimiter = ","
-    _limit(path, cells=counts[delimiter] + counts["\n"])
+    text = _text(path, encoding)
+    declared = re.match(r'"?sep=(.)"?\n', text[:_SNIFFED])
+    delimiter = declared[1] if declared else _delimiter(text[:_SNIFFED])
+    check_size(path, cells=text.count(delimiter) + text.count("\n"))
 
     def rows() -> Iterator[Row]:
         with path.open(encoding=encoding or "utf-8-sig") as file:
@@ -138,8 +121,7 @@ def _delimited(path: Path, encoding: str | None) -> Stream:
     return Stream(rows(), delimiter)
 
 
-def _scan(path: Path, encoding: str | None) -> tuple[str, Counter[str]]:
-    """The file's start, and how often it has each delimiter and a line's end."""
+def _text(path: Path, encoding: str | None) -> str:
     remedy = 'Save it as "CSV UTF-8" or as .xlsx, or give labels.encoding in a cohort\'s YAML.'
     cause = f"not {encoding or 'UTF-8'} text"
     try:
@@ -149,15 +131,18 @@ def _scan(path: Path, encoding: str | None) -> tuple[str, Counter[str]]:
         raise SominferError(f"row {line} is {cause}. {remedy}", file=path) from None
     if "\0" in text:
         raise SominferError(f"{cause}. {remedy}", file=path)
-    return text[:_SNIFFED], Counter({mark: text.count(mark) for mark in _DELIMITERS + "\n"})
+    return text
 
 
-def _evenness(text: str, delimiter: str) -> int:
-    """How many of the first rows this delimiter cuts into the same number of cells."""
-    lines = io.StringIO(text)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    widths = Counter(len(cells) for cells in islice(reader, 200) if len(cells) > 1)
-    return max(widths.values(), default=0)
+def _delimiter(text: str) -> str:
+    """The one that cuts most of the first rows into the same number of cells, or else a comma."""
+    best, most_rows = ",", 0
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        widths = Counter(len(cells) for cells in islice(reader, 200) if len(cells) > 1)
+        if (rows := max(widths.values(), default=0)) > most_rows:
+            best, most_rows = delimiter, rows
+    return best
 
 
 def _pick_sheet(path: Path, names: list[str], sheet: str | None) -> str:
@@ -184,15 +169,13 @@ def _numbered(
     total = 0
     for number, row in enumerate(rows, 1):
         cells = [cell_text(value) for value in row]
-        spread = {one: text for one, text in spread.items() if one.last_row >= number}
-        for one, text in spread.items():
+        for one in [*spread, *starting.get(number, ())]:
             cells += [""] * (one.column + 1 - len(cells))
-            cells[one.column] = text
-        spread |= {
-            one: cells[one.column] for one in starting.get(number, ()) if one.column < len(cells)
-        }
+            cells[one.column] = spread.setdefault(one, cells[one.column])
+            if one.last_row == number:
+                del spread[one]
         total += len(cells) or 1
-        _limit(path, cells=total)
+        check_size(path, cells=total)
         yield number, cells
 
 
@@ -204,21 +187,25 @@ def _as_shown(value: object, number_format: str | None) -> object:
 
 
 def _xlsx(path: Path, sheet: str | None) -> Iterator[Row]:
-    import openpyxl
+    from openpyxl.reader.excel import ExcelReader
     from openpyxl.utils import range_boundaries
 
     with zipfile.ZipFile(path) as archive:
-        _limit(path, sum(part.file_size for part in archive.infolist()))
+        check_size(path, sum(part.file_size for part in archive.infolist()))
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it cannot keep
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        reader = ExcelReader(file, read_only=True, data_only=True)
+        reader.read()
+        book = reader.wb
         for page in book.worksheets:
             page.reset_dimensions()  # some writers state a size that is too small
         shown = [page for page in book.worksheets if page.sheet_state == "visible"]
         names = [p.title for p in shown if any(v is not None for row in p.values for v in row)]
         page = book[_pick_sheet(path, names, sheet)]
-        with page._get_source() as source:  # read-only, openpyxl passes merged cells over
-            spans = re.findall(rb"mergeCell\s+ref=[\"']([A-Z]+\d+:[A-Z]+\d+)", source.read())
+        # Read-only, openpyxl passes merged cells over. Otherwise it keeps an object for each cell.
+        members = {one.name: link.target for one, link in reader.parser.find_sheets()}
+        xml = reader.archive.read(members[page.title])
+        spans = re.findall(rb"mergeCell\s+ref=[\"']([A-Z]+\d+:[A-Z]+\d+)", xml)
         corners = (range_boundaries(span.decode()) for span in spans)
         merged = [_Merged(top, bottom, left - 1) for left, top, _, bottom in corners]
         cells = ((_as_shown(c.value, c.number_format) for c in row) for row in page.iter_rows())
@@ -250,7 +237,7 @@ def _parquet(path: Path, sheet: str | None) -> Iterator[Row]:
     from pyarrow import parquet
 
     about = parquet.read_metadata(path)
-    _limit(path, cells=about.num_rows * about.num_columns)
+    check_size(path, cells=about.num_rows * about.num_columns)
     table = pd.read_parquet(path, dtype_backend="numpy_nullable")
     if any(table.index.names):
         table = table.reset_index()

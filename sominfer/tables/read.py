@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.tables.decimals import is_number, plain, respellings
-from sominfer.tables.file_types import MAX_CELLS, Row, Stream, stream_rows
+from sominfer.tables.file_types import Row, Stream, check_size, stream_rows
 from sominfer.tables.names import find_column
 from sominfer.tables.table_format import Missing, codes_by_column
 from sominfer.tables.totals import rows_before_totals
@@ -65,11 +65,13 @@ def _columns(stream: Stream, path: Path, keep_empty: bool) -> tuple[list[int], d
     """The numbers of the rows under the header, and each column's cells."""
     rows = (row for row in stream.rows if any(row[1]) or (keep_empty and row[1]))
     first: list[Row] = []
-    while sum(any(cells) for _, cells in first) < _HEADER_WITHIN and (
-        more := list(islice(rows, max(_HEADER_WITHIN, len(first))))
-    ):
-        first += more
-    filled = [row for row in first if any(row[1])][:_HEADER_WITHIN]
+    filled: list[Row] = []
+    for row in rows:
+        first.append(row)
+        if any(row[1]):
+            filled.append(row)
+        if len(filled) == _HEADER_WITHIN:
+            break
     if not filled:
         raise SominferError("the table is empty. Check that it is the right file.", file=path)
     top, header = first[0] if stream.header_first else _header(filled)
@@ -97,10 +99,7 @@ def _transposed(rows: Iterator[Row], width: int, path: Path) -> tuple[list[int],
     while block := list(islice(rows, _BLOCK_CELLS // width + 1)):
         numbers += [number for number, _ in block]
         width = max(width, *(len(cells) for _, cells in block))
-        if width * len(numbers) > MAX_CELLS:
-            raise SominferError(
-                f"over {MAX_CELLS:,} cells. Keep only the columns you need.", file=path
-            )
+        check_size(path, cells=width * len(numbers))
         padded = (cells + [""] * (width - len(cells)) for _, cells in block)
         flat = pa.array(list(chain.from_iterable(padded)), pa.string())
         blocks.append((len(block), flat.take(np.arange(len(flat)).reshape(-1, width).T.ravel())))

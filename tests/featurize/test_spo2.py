@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sominfer.featurize.forms import Oximetry
 from sominfer.featurize.oximetry import spo2_by_second, spo2_dropouts
-from sominfer.featurize.rules import OximetryRules
 
 
 def dropped_s(percent):
-    return np.flatnonzero(spo2_dropouts(np.float32(percent), OximetryRules())).tolist()
+    return np.flatnonzero(spo2_dropouts(np.float32(percent), Oximetry())).tolist()
 
 
 @pytest.mark.parametrize("code", [0, 0.1, -1, 127, 255, np.nan, 50])

@@ -13,6 +13,7 @@ from sominfer.pipeline.annotations.marks import (
     read_text,
 )
 from sominfer.pipeline.annotations.settings import Annotations
+from sominfer.pipeline.recordings import edf_header
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")
 _SNIFFED = 50_000
@@ -25,7 +26,7 @@ def read_marks(path: Path, night: NightHeader, settings: Annotations, used: list
         start = file.read(256)
     if not start:
         raise Unusable(f"the file is empty. {AGAIN}")
-    if edf.is_edf(start) and (b"\n" not in start or suffix == ".edf"):
+    if edf_header.is_edf(start) and (b"\n" not in start or suffix == ".edf"):
         return edf.read_edf(path, night)
     if suffix in (".edf", ".bdf"):
         raise Unusable(f"not an EDF or BDF file. {AGAIN}")
@@ -66,7 +67,7 @@ def read_embedded(night: NightHeader, used: list[Path]) -> Marks:
     """The recording's files are one source: each may hold a piece, or repeat the others."""
     marks = [Mark(float(onset), float(lasts), str(label)) for onset, lasts, label in night.notes]
     for path, offset_s in night.own:
-        if path.suffix.lower() not in (".edf", ".bdf", ".rec"):
+        if path.suffix.lower() not in edf_header.SUFFIXES:
             continue
         if found := edf.read_embedded(path, offset_s):
             seen = set(marks)

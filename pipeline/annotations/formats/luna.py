@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from sominfer.pipeline.annotations.clock import DAY_S, parse_stamp, place, time_of_day_s
 from sominfer.pipeline.annotations.marks import (
     Mark,
     Marks,
@@ -16,8 +15,10 @@ from sominfer.pipeline.annotations.marks import (
     depth_of,
     number,
 )
+from sominfer.pipeline.annotations.placing import place
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.annotations.vocabulary import event_named, key, stage_named
+from sominfer.pipeline.recordings.clock import DAY_S, parse_stamp, time_of_day_s
 
 _EPOCH = re.compile(r"e:(\d+)(?::(\d+\.?\d*))?(?::(\d+\.?\d*))?")
 _NTH_DAY = re.compile(r"d(\d+)[- ](.+)")

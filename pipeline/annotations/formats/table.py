@@ -10,7 +10,6 @@ from itertools import pairwise
 from pathlib import Path
 
 from sominfer.errors import listing
-from sominfer.pipeline.annotations.clock import DAY_S, lag_s, parse_stamp, place
 from sominfer.pipeline.annotations.formats.columns import (
     UNITS_S,
     Header,
@@ -30,8 +29,10 @@ from sominfer.pipeline.annotations.marks import (
     on_grid,
     read_text,
 )
+from sominfer.pipeline.annotations.placing import place
 from sominfer.pipeline.annotations.settings import Annotations, Columns
 from sominfer.pipeline.annotations.vocabulary import key, stage_named
+from sominfer.pipeline.recordings.clock import DAY_S, lag_s, parse_stamp
 from sominfer.tables.decimals import is_number, plain
 from sominfer.tables.table_format import fold
 
@@ -126,10 +127,10 @@ def _levels(column: object) -> dict[str, str]:
 
 
 def _open(path: Path, columns: Columns, sheet: str | None, encoding: str | None) -> _Table:
-    from sominfer.tables.file_types import read_grid  # imports pandas
+    from sominfer.tables.file_types import stream_rows  # imports pandas
 
-    grid = read_grid(path, sheet, encoding)
-    return _table(grid.rows, columns, grid.delimiter)
+    stream = stream_rows(path, sheet, encoding)
+    return _table(list(stream.rows), columns, stream.delimiter)
 
 
 @lru_cache(maxsize=2)

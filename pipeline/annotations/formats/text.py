@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable
 
-from sominfer.pipeline.annotations.clock import DAY_S, Stamp, parse_stamp, place
 from sominfer.pipeline.annotations.marks import (
     AGAIN,
     Mark,
@@ -15,8 +14,10 @@ from sominfer.pipeline.annotations.marks import (
     check_size,
     number,
 )
+from sominfer.pipeline.annotations.placing import place
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.annotations.vocabulary import stage_named
+from sominfer.pipeline.recordings.clock import DAY_S, Stamp, parse_stamp
 
 Reader = Callable[[str, NightHeader, Annotations], Marks]
 

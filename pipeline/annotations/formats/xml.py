@@ -6,7 +6,6 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from sominfer.pipeline.annotations.clock import SLACK_S, nearest, parse_stamp, time_of_day_s
 from sominfer.pipeline.annotations.formats.luna import luna_mark, with_lights
 from sominfer.pipeline.annotations.marks import (
     AGAIN,
@@ -23,7 +22,9 @@ from sominfer.pipeline.annotations.marks import (
     number,
     read_bytes,
 )
+from sominfer.pipeline.annotations.placing import SLACK_S
 from sominfer.pipeline.annotations.vocabulary import event_named
+from sominfer.pipeline.recordings.clock import nearest, parse_stamp, time_of_day_s
 
 _PROFUSION = {
     "0": "Wake", "1": "N1", "2": "N2", "3": "N3", "4": "N3", "5": "REM",

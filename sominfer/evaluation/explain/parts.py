@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sominfer.featurize.detectors import waves
 from sominfer.featurize.forms import Spectrogram, Waves
-from sominfer.featurize.measures.band_power import BANDS_HZ
+from sominfer.featurize.measures.eeg import BANDS_HZ
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import EPOCH_S, Stage

@@ -3,7 +3,6 @@ import pytest
 
 from sominfer.featurize.detectors.artefacts import gross_movement, mains_hum
 from sominfer.featurize.forms import Spectrogram
-from sominfer.featurize.rules import HumRules, MovementRules
 from sominfer.featurize.spectrogram import power_db, window_starts
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -21,9 +20,9 @@ def hum_uv(seconds, rate_hz, hz, uv):
     return uv * (np.sin(angle) + 0.1 * np.sin(3 * angle))
 
 
-def hum_s(samples, rate_hz, **rules):
+def hum_s(samples, rate_hz, min_fraction=0.999):
     edges = np.arange(0, samples.size + 1, rate_hz)
-    return np.flatnonzero(mains_hum(samples, edges, rate_hz, HumRules(**rules), 1.0)).tolist()
+    return np.flatnonzero(mains_hum(samples, edges, rate_hz, min_fraction, 1.0)).tolist()
 
 
 def movement(samples, rate_hz, usable=None):
@@ -31,7 +30,7 @@ def movement(samples, rate_hz, usable=None):
     starts = window_starts(0, amplitude.size, rate_hz, Spectrogram())
     power = power_db(samples, starts, rate_hz, 1.0, Spectrogram())
     usable = np.ones(amplitude.size, bool) if usable is None else usable
-    return gross_movement(amplitude, power, usable, MovementRules())
+    return gross_movement(amplitude, power, usable, Spectrogram().movement_ratio)
 
 
 @pytest.mark.parametrize("rate_hz", [100, 125, 200, 512])

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sominfer.featurize.detectors.heart import find_beats, heart_rate, normal_intervals
+from sominfer.featurize.forms import Heart
 from sominfer.featurize.night import Beats
-from sominfer.featurize.rules import BeatRules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 USUAL = [(-0.16, 0.025, 0.12), (0, 0.014, 1.0), (0.035, 0.014, -0.2), (0.26, 0.05, 0.25)]
@@ -31,7 +31,7 @@ def rhythm_s(seconds, low_s=0.8, high_s=1.0, seed=0):
 
 def beats_of(ecg, usable=None):
     usable = np.ones(ecg.size // 100, bool) if usable is None else usable
-    return find_beats(ecg, usable, BeatRules())
+    return find_beats(ecg, usable, Heart())
 
 
 @pytest.mark.parametrize("gain", [1, -1, 0.1])

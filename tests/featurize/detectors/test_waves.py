@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sominfer.featurize.detectors.waves import count_waves, find_waves
-from sominfer.featurize.rules import WaveRules
+from sominfer.featurize.forms import Waves
 
 SECONDS = 1250  # three chunks
 AT_S = [5, 100, 569, 581, 1140, 1240]
@@ -37,7 +37,7 @@ def planted(wave, at_s=AT_S):
 
 def found(eeg, usable=None):
     usable = np.ones(eeg.size // 100, bool) if usable is None else usable
-    return [np.repeat(np.arange(r.size), r).tolist() for r in count_waves(eeg, usable, WaveRules())]
+    return [np.repeat(np.arange(r.size), r).tolist() for r in count_waves(eeg, usable, Waves())]
 
 
 @pytest.mark.parametrize("hz", [12, 15])
@@ -52,7 +52,7 @@ def test_each_planted_slow_wave_is_counted_once_in_its_second():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_each_wave_is_an_event_with_its_onset_and_duration(sign):
     eeg = planted(burst(), [100, 569]) + planted(slow_wave(), [30, 570]) - background_uv()
-    spindles, slow_waves = find_waves(sign * eeg, np.ones(SECONDS, bool), WaveRules())
+    spindles, slow_waves = find_waves(sign * eeg, np.ones(SECONDS, bool), Waves())
     np.testing.assert_allclose([spindles[:, 3], slow_waves[:, 3]], [[50] * 2, [160] * 2], rtol=0.3)
     spindles, slow_waves = spindles[:, :3], slow_waves[:, :3]
     np.testing.assert_allclose(spindles, [[100, 1, 100.5], [569, 1, 569.5]], atol=0.25)

@@ -9,12 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sominfer.featurize.measures.band_power import band_power_measures
+from sominfer.featurize.measures.eeg import band_power_measures, wave_measures
 from sominfer.featurize.measures.events import event_measures
 from sominfer.featurize.measures.heart import heart_measures
 from sominfer.featurize.measures.hypnogram import hypnogram_measures
 from sominfer.featurize.measures.oximetry import oximetry_measures
-from sominfer.featurize.measures.waves import wave_measures
 from sominfer.featurize.scoring import Event, Scoring
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import spectrogram
 
-from sominfer.featurize.measures.band_power import band_power_measures
-from sominfer.featurize.measures.waves import wave_measures
+from sominfer.featurize.measures.eeg import band_power_measures, wave_measures
 from sominfer.featurize.scoring import Scoring
 
 STAGES = np.repeat(np.int8([2, 3, 4]), 100)

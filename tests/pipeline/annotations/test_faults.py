@@ -206,7 +206,7 @@ def test_check_shows_minutes_with_apnoea(capsys):
 
 
 def test_a_table_of_events_past_the_limit_is_refused_before_it_is_parsed(monkeypatch):
-    monkeypatch.setattr("sominfer.tables.file_types.read_grid", lambda *_: pytest.fail("parsed"))
+    monkeypatch.setattr("sominfer.tables.file_types.stream_rows", lambda *_: pytest.fail("parsed"))
     Path("edf/p1_events.csv").write_text("onset,duration,event\n" + "1,9,Arousal\n" * 500_001)
     with pytest.warns(si.SominferWarning, match="500,000 entries"):
         measure()

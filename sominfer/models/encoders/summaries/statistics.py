@@ -5,12 +5,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.featurize.scoring import EPOCH_S, Stage
+from sominfer.featurize.scoring import EPOCH_S, STAGES, Stage
 from sominfer.models.encoders.summaries.series import Floats, in_blocks, mean_of, quantiles_of
 
 Stages = NDArray[np.int8]
 
-STAGES = tuple(stage for stage in Stage if stage != Stage.UNSCORED)
 LEAST_SECONDS = 5
 OUTLIER_DEVIATIONS = 2.0
 DISTRIBUTION = ("median", "spread", "low tail", "high tail", "low outliers", "high outliers")

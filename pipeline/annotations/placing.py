@@ -1,71 +1,20 @@
-"""Clock times and dates, placed on the recording's own time."""
+"""Where a file's times lie in the recording: whether they are elapsed, and on which day."""
 
-import re
 from collections.abc import Sequence
-from datetime import date, datetime, time, timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import NamedTuple
 
 from sominfer.pipeline.annotations.marks import IN_YAML, NightHeader, Unusable
 from sominfer.pipeline.annotations.settings import Annotations
+from sominfer.pipeline.recordings.clock import DAY_S, HOUR_S, MONTHS, Stamp, nearest, time_of_day_s
 
-HOUR_S = 3600
-DAY_S = 24 * HOUR_S
 SLACK_S = 60  # a last partial epoch, and scoring that starts on the next half minute
 # A reading that puts this share as many rows into the recording as the best one is its rival.
 RIVAL_FRACTION = 0.9
 HOURS_OF_CHANGE = (1, 2, 3)  # summer time skips or repeats one of these
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DATE = re.compile(r"(\d{4}|\d\d?)[-/. ](\d\d?|[a-z]{3})[-/. ](\d{4}|\d\d?)(?:,? +|[t-]|$)")
-_TIME = re.compile(r"(\d{1,3})[:.]([0-5]\d)[:.]([0-5]\d(?:[.,]\d+)?)\s*(?:([ap])\.?m\.?)?")
-# What anonymisers and libraries write when they have no date.
-_NO_DATES = (date(1985, 1, 1), date(1970, 1, 1), date(2000, 1, 1))
 _UNIX_EPOCH = ("1970", "01", "01")
 
 Times = list[float]
-
-
-class Stamp(NamedTuple):
-    day: tuple[str, str, str] | None
-    seconds: float
-    may_be_twelve_hour: bool = False  # its hour is from 1 to 12, with no am or pm
-
-
-def parse_stamp(text: str) -> Stamp | None:
-    """hh:mm:ss or hh.mm.ss, with or without a date before it."""
-    text = text.strip().lower()
-    day = None
-    if not _TIME.fullmatch(text) and (found := _DATE.match(text)):
-        day = found[1], found[2], found[3]
-        text = text[found.end() :] or "0:00:00"  # a spreadsheet gives midnight as the date alone
-    clock = _TIME.fullmatch(text)
-    if not clock:
-        return None
-    hour, half = int(clock[1]), clock[4]
-    if half:
-        hour = hour % 12 + (12 if half == "p" else 0)
-    seconds = HOUR_S * hour + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-    return Stamp(day, seconds, not half and 1 <= hour <= 12)
-
-
-def time_of_day_s(moment: datetime | time) -> float:
-    return HOUR_S * moment.hour + 60 * moment.minute + moment.second + moment.microsecond / 1e6
-
-
-def nearest(time_s: float, target_s: float, period_s: float = DAY_S) -> float:
-    """The same time of day, on the day that brings it nearest to the target."""
-    return time_s + period_s * round((target_s - time_s) / period_s)
-
-
-def lag_s(theirs: datetime | None, ours: datetime | None) -> float:
-    """How much later a file's header starts than the recording's. 0 where either does not say."""
-    if theirs is None or ours is None:
-        return 0
-    undated = [moment for moment in (theirs, ours) if moment.date() in _NO_DATES]
-    if any(moment.time() == time() for moment in undated):
-        return 0
-    exact_s = (theirs - ours).total_seconds()
-    return nearest(exact_s, 0) if undated else exact_s
 
 
 def place(
@@ -186,7 +135,7 @@ def _midnight_s(parts: tuple[str, str, str], day_first: bool, start: datetime) -
     else:
         month, day, year = parts
     century = 0 if len(year) == 4 else 100 * round((start.year - int(year)) / 100)
-    month_number = _MONTHS.index(month) + 1 if month.isalpha() else int(month)
+    month_number = MONTHS.index(month) + 1 if month.isalpha() else int(month)
     return (datetime(century + int(year), month_number, int(day)) - start).total_seconds()
 
 

@@ -1,13 +1,16 @@
-"""EEG power in the usual bands, by stage."""
+"""An EEG's measures by stage: its power in the usual bands, its spindles and its slow waves."""
 
 import math
 from collections.abc import Collection
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sominfer.featurize.measures.periods import STAGES, Mask, periods, ratio
-from sominfer.featurize.scoring import Scoring
+from sominfer.featurize.detectors.waves import ROWS
+from sominfer.featurize.masks import Mask
+from sominfer.featurize.measures.periods import periods, ratio
+from sominfer.featurize.scoring import STAGES, Scoring
 
 BANDS_HZ = {
     "delta": (0.5, 4),
@@ -16,7 +19,8 @@ BANDS_HZ = {
     "sigma": (12, 16),
     "beta": (16, 30),
 }
-PERIODS = (*STAGES, "nrem", "all")
+PERIODS = (*(stage.label for stage in STAGES), "nrem", "all")
+WAVE_PERIODS = ("n2", "n3", "n2n3")
 
 
 def band_power_measures(
@@ -67,3 +71,22 @@ def _bands(
             density = np.exp(decibels * (math.log(10) / 10))
             bands[band] = density.sum(axis=0, dtype=np.float64) * step_hz
     return bands
+
+
+def wave_measures(
+    counts: NDArray[np.number] | None,
+    usable: Mask | None,
+    scoring: Scoring,
+    prefix: str,
+    spoilt: Collection[str] = (),
+) -> dict[str, float]:
+    """Waves in a usable minute, but for the `spoilt` ROWS. counts: (2, seconds)."""
+    rates = dict.fromkeys(product(ROWS, WAVE_PERIODS), math.nan)
+    if counts is not None and usable is not None:
+        masks = periods(scoring, usable.size)
+        masks["n2n3"] = masks["n2"] | masks["n3"]
+        for wave, period in rates:
+            if wave not in spoilt:
+                seconds = counts[ROWS.index(wave), masks[period] & usable]
+                rates[wave, period] = ratio(60 * seconds.sum(dtype=np.float64), seconds.size)
+    return {f"{prefix}_{wave}_{period}_per_min": rate for (wave, period), rate in rates.items()}
