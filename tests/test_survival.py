@@ -191,6 +191,44 @@ def test_a_censoring_flag_gives_the_risk_of_kaplan_meier_once_it_is_declared():
     assert risk == pytest.approx(kaplan_meier(PEOPLE, [8])[0], abs=0.02)
 
 
+def unusual_cohort(shape):
+    random = np.random.default_rng(1)
+    ends = random.uniform(5, 10, 200)
+    if shape == "18 early events":
+        deaths = np.where(ROW < 18, random.uniform(0.05, 1, 200), np.inf)
+    elif shape == "whole years":
+        deaths, ends = np.ceil(random.exponential(6, 200)), np.ceil(ends)
+    else:
+        deaths, ends = random.uniform(8, 10, 200), random.uniform(0.5, 30, 200)
+    return PEOPLE.assign(years=np.minimum(deaths, ends), died=deaths <= ends)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "horizons", "wide"),
+    [
+        ("18 early events", [0.5, 2, 5], False),
+        ("18 early events", [0.5, 2, 5], True),
+        ("whole years", [1, 3, 8], False),
+        ("only late events", [5, 9], False),
+    ],
+)
+def test_with_no_informative_fact_the_risks_are_those_of_kaplan_meier(shape, horizons, wide):
+    table = unusual_cohort(shape)
+    death = DEATH | {"time": "years", "event": "died", "horizons": horizons}
+    settings = {"orders": 1, "wide_covariates": wide}
+    model = si.fit(table, [death], ["age"], model=settings, progress=False)
+    found = model.infer(table, ["death"]).filter(like="_risk_").mean()
+    np.testing.assert_allclose(found, kaplan_meier(table, horizons), rtol=0.05, atol=0.003)
+
+
+def test_a_saved_model_holds_no_one_persons_time(tmp_path):
+    table = unusual_cohort("18 early events")
+    fit(table).save(tmp_path)
+    saved = (tmp_path / "model.json").read_text()
+    assert not [time for time in table["years"] if str(time)[:8] in saved]
+
+
 @pytest.mark.parametrize(
     ("name", "event", "censoring", "declared"),
     [
@@ -201,6 +239,7 @@ def test_a_censoring_flag_gives_the_risk_of_kaplan_meier_once_it_is_declared():
         ("CNSR", 0, 1, {"event_is": 0}),
         ("alive", "no", "yes", {"event_is": False}),
         ("status", 2, 1, {"event_is": 2}),
+        ("CNSR", 0, 1, {"censored_is": 1}),
         ("OS_STATUS", "1:DECEASED", "0:LIVING", {"event_is": "1:deceased"}),
     ],
 )
@@ -226,6 +265,24 @@ def test_yes_and_no_are_refused_unless_the_name_plainly_marks_the_event(name, va
 
 def every_third(value, others):
     return others.mask(ROW % 3 == 0, value)
+
+
+@pytest.mark.parametrize(
+    ("marks", "declared"),
+    [
+        (
+            either(every_third("Deceased", either("Dead", "")), "well"),
+            {"event_is": ["Dead", "Deceased"]},
+        ),
+        (either(0, every_third(2, either(1, 1))), {"censored_is": [1, 2]}),
+        (
+            either("a", every_third("b", either("", "c"))),
+            {"event_is": "a", "censored_is": ["b", "c"]},
+        ),
+    ],
+)
+def test_several_values_may_mark_the_event_or_the_censoring(plain, marks, declared):
+    assert risks(fit(PEOPLE.assign(died=marks), **declared)) == risks(plain)
 
 
 @pytest.mark.parametrize(
@@ -334,13 +391,36 @@ def test_real_follow_up_is_read_whole(load, time, event):
         ({"years": 1100, "died": 0}, "far beyond"),
         ({"years": 2019, "died": 1}, "no date"),
         ({"years": "2019-04-12", "died": 1}, "subtract the date"),
-        ({"died": 1}, "Give both"),
-        ({"years": 3}, "Give both"),
     ],
 )
 def test_a_question_that_can_be_read_two_ways_is_refused(plain, known, cause):
     with pytest.raises(si.SominferError, match=cause):
         risks(plain, **known)
+
+
+@pytest.mark.parametrize("half", [{"died": 1}, {"years": 3}])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_half_an_outcome_is_unknown_and_flagged_alone_and_in_a_table(plain, half, rows):
+    table = pd.DataFrame([{"age": 60, "years": None, "died": None} | half] * rows)
+    with pytest.warns(si.SominferWarning):
+        answers = plain.infer(table)
+    np.testing.assert_allclose(answers["death_risk_8"], risks(plain)[0], rtol=1e-5)
+    assert answers["flags"].str.contains("is taken as unknown").all()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"years": YEARS.where(DIED)}, "last seen"),
+        ({"years": (YEARS / 2).mask(~DIED, 0)}, "last seen"),
+        ({"years": (YEARS / 100).mask(ROW % 3 == 0, 3.65 * YEARS)}, "far beyond the other times"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sominfer.SominferWarning")
+def test_a_report_refuses_the_outcomes_that_training_refuses(plain, change, cause):
+    others = PEOPLE.assign(age=PEOPLE["age"] + 0.5, **change)
+    with pytest.raises(si.SominferError, match=cause):
+        si.evaluate(plain, others, workers=1)
 
 
 def test_a_saved_model_reads_other_tables_as_it_read_its_own(tmp_path):

@@ -14,7 +14,7 @@ from sominfer.training.splits import hold_out
 from sominfer.variables.columns import Variable
 from sominfer.variables.schema import Schema
 
-DECLARED = {"time", "event", "event_is", "horizons"}
+DECLARED = {"time", "event", "event_is", "censored_is", "horizons"}
 
 
 @dataclass(frozen=True)

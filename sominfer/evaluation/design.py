@@ -72,6 +72,8 @@ def choose_design(model: Model, sources: Sources, folds: int | None, repeats: in
     """Without a number of `folds`, a small cohort is cross-validated."""
     data, lacking_column = read_scored(model, sources)
     is_own = not changes(model, data)
+    if not is_own:
+        model.schema.check_outcomes(data.table, data.origin)
     training = data if is_own else read_training(model, sources)
     model = replace(model, record=with_ids(model.record, model.schema, training))
     data, flags = _with_copies_joined(model, data)

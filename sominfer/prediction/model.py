@@ -323,7 +323,7 @@ def signal_input(kind: SignalKind) -> SignalInput:
 
 def _node(column: Column, parents: tuple[int, ...]) -> Node:
     if column.survival:
-        return Node("survival", parents, events=column.survival.events)
+        return Node("survival", parents, events=column.survival.events, knots=column.knots)
     if column.discrete:
         points = tuple(column.standardise(column.level_values).tolist())
         unordered = column.kind == "categorical"

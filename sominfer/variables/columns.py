@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from sominfer.errors import SominferError, choices, listing, warn
 from sominfer.settings import Settings
@@ -24,7 +24,7 @@ from sominfer.variables.cells import (
 )
 from sominfer.variables.extremes import MOST_EXTREME, usual_range
 from sominfer.variables.nonnegative import Zeros, fit_zeros, is_nonnegative
-from sominfer.variables.survival import MOST_HORIZONS, Survival
+from sominfer.variables.survival import MOST_HORIZONS, Marks, Survival, as_list
 
 Kind = Literal[
     "continuous", "binary", "categorical", "ordinal", "positive", "nonnegative", "survival"
@@ -49,17 +49,23 @@ class Variable(Settings):
     binarize: Literal["mean", "median"] | float | None = None
     time: str | None = None
     event: str | None = None
-    event_is: Level | None = None
-    horizons: tuple[Annotated[float, Field(gt=0)], ...] = Field(
-        default=(), max_length=MOST_HORIZONS
-    )
+    event_is: Marks = ()
+    censored_is: Marks = ()
+    horizons: Annotated[
+        tuple[PositiveFloat, ...], Field(max_length=MOST_HORIZONS), BeforeValidator(as_list)
+    ] = ()
 
     @property
     def survival(self) -> Survival | None:
         if self.time is None or self.event is None:
             return None
-        horizons = tuple(sorted(set(self.horizons)))
-        return Survival(time=self.time, event=self.event, event_is=self.event_is, horizons=horizons)
+        return Survival(
+            time=self.time,
+            event=self.event,
+            event_is=self.event_is,
+            censored_is=self.censored_is,
+            horizons=tuple(sorted(set(self.horizons))),
+        )
 
     @property
     def headers(self) -> tuple[str, ...]:
@@ -68,15 +74,10 @@ class Variable(Settings):
             return survival.time, survival.event
         return self.columns or (self.name,)
 
-    @field_validator("horizons", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: Any) -> Any:
-        return [given] if isinstance(given, int | float | str) else given
-
     @model_validator(mode="after")
     def _survival_is_whole(self) -> Self:
         if self.kind != "survival":
-            if self.time or self.event or self.horizons or self.event_is is not None:
+            if self.time or self.event or self.horizons or self.event_is or self.censored_is:
                 raise ValueError("time, event and horizons go with kind: survival")
         elif not (self.time and self.event) or self.time == self.event:
             raise ValueError("a survival variable needs two columns, as `time` and `event`")
@@ -153,6 +154,13 @@ class Column(Settings):
         """Where the levels lie: the numbers themselves, or else their ranks."""
         values = np.array(self.levels if self.numeric_levels else range(len(self.levels)), float)
         return values if (np.diff(values) > 0).all() else np.arange(len(values), dtype=float)
+
+    @property
+    def knots(self) -> tuple[float, ...]:
+        """The standardised times between which events count as tied."""
+        if self.survival is None or not self.survival.grouped:
+            return ()
+        return tuple(self.standardise(np.array(self.survival.knots[1:])).tolist())
 
     def codes(self, cells: pd.Series, origin: str, strict: bool = False) -> Floats:
         """Each cell's code, NaN if empty.

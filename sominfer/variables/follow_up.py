@@ -78,34 +78,37 @@ def find_coding(
             "Keep it in one."
         )
 
+    undeclared = found - events - censorings
+    is_one_left = len(undeclared) == 1
+    implied_censorings = set(CENSORING_WORDS)
     if events:
-        others = found - events
-        is_two_valued = len(others) == 1 and not others & EVENT_WORDS
-        implied = others if is_two_valued else set()
+        if is_one_left and not undeclared & EVENT_WORDS:
+            implied_censorings |= undeclared
+    elif censorings and is_one_left and not undeclared & CENSORING_WORDS:
+        events = undeclared
     else:
         # Beside "event", a death may be a competing cause.
         events = {"event"} if "event" in found else set(DEATH_WORDS)
-        implied = set()
         if _names_an_event(str(marks.name)):
             events.add(1.0)
-            implied.add(0.0)
+            implied_censorings.add(0.0)
         events -= censorings
     if not censorings:
-        censorings = (implied | CENSORING_WORDS) - events
+        censorings = implied_censorings - events
     return EventCoding(events=_in_order(events), censorings=_in_order(censorings))
 
 
 def read_rows(times: pd.Series, marks: pd.Series, coding: EventCoding, origin: str) -> FollowUp:
-    """Half an outcome counts as unknown in a table, and is refused in a question of one row."""
+    """Half an outcome, which is a time with no mark or the reverse, counts as unknown."""
     durations = _read_times(times, origin)
     events = _read_marks(marks, coding, origin)
     incomplete = np.isnan(durations) != np.isnan(events)
-    cause = f'only one of "{times.name}" and "{marks.name}" is given'
-    if len(times) == 1 and incomplete.any():
-        raise SominferError(f"{origin}: {cause}. Give both, or neither.")
     if incomplete.any():
         rows = listing(times.index[incomplete], 5)
-        warn(f"{origin}, rows {rows}: {cause}, so the outcome counts as unknown.")
+        warn(
+            f'{origin}, rows {rows}: only one of "{times.name}" and "{marks.name}" is given, so '
+            "the outcome counts as unknown. Give both, or neither."
+        )
     known = _is_known(durations, events)
     return FollowUp(np.where(known, durations, np.nan), np.where(known, events, np.nan), coding)
 
@@ -160,8 +163,8 @@ def _read_marks(marks: pd.Series, coding: EventCoding, origin: str) -> Floats:
         values = listing(f'"{value}" ({rows:,})' for value, rows in counts.items())
         raise SominferError(
             f"{place(marks, unclear, origin)} could mark an event or a censoring. The column has "
-            f"{values}. Train with the event's value as `event_is`, in a column that has one other "
-            "value, for the censorings. Declare a code for an unknown outcome as missing."
+            f"{values}. Train with the events' values as `event_is`, and the censorings' as "
+            "`censored_is`. Declare a code for an unknown outcome as missing."
         )
     return np.where(filled, events, np.nan)
 

@@ -131,6 +131,13 @@ class Schema(Settings):
                 codes[:, i] = column.codes(_cells(table, column.name, origin), origin, strict)
         return codes
 
+    def check_outcomes(self, table: pd.DataFrame, origin: str) -> None:
+        """Refuse a cohort whose times to an event training would refuse."""
+        unlisted = self.unlisted(table)
+        for column in self.variables:
+            if column.survival and column.name not in unlisted:
+                column.survival.check_cohort(table, origin)
+
     def standardise(self, codes: Floats) -> NDArray[np.float32]:
         """Codes as the network takes them: level indices stay, and numbers are standardised."""
         values = codes.copy()

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sominfer.evaluation.scoring.resampling import Floats, Resampler
-from sominfer.variables.survival import nelson_aalen
 
 Positions = NDArray[np.intp]
 
@@ -27,9 +26,9 @@ def status_weights(codes: Floats, horizon: float) -> tuple[Floats, Floats]:
 
 def observed_risk(codes: Floats, horizon: float) -> tuple[float, float]:
     """Kaplan and Meier's estimate, and Greenwood's standard error."""
-    times, hazards = nelson_aalen(codes)
-    hazards = hazards[times <= horizon]
-    at_risk = (abs(codes)[:, None] >= times[times <= horizon]).sum(0)
+    times, events = np.unique(codes[(codes > 0) & (codes <= horizon)], return_counts=True)
+    at_risk = len(codes) - np.searchsorted(np.sort(abs(codes)), times)
+    hazards = events / at_risk
     survival = float(np.prod(1 - hazards))
     variance = (hazards / (at_risk * (1 - hazards)).clip(1e-12)).sum()
     return 1 - survival, float(survival * np.sqrt(variance))

@@ -57,7 +57,10 @@ class BIN(nn.Module):
         widths = torch.tensor([node.width for node in nodes])
         sees = [graph.edges().repeat_interleave(widths, 1) for graph in graphs]
         self.factor = _factor(sees, inputs, int(widths.max()), architecture)
-        self.noise = nn.Parameter(torch.full((len(graphs) * len(nodes), 1, 1, 1), -1 / NOISE_PACE))
+        # A variance of one gives a time to an event its baseline hazard.
+        self.is_time = torch.tensor([node.family == "survival" for node in nodes] * len(graphs))
+        log_var = torch.where(self.is_time, 0.0, -1.0)
+        self.noise = nn.Parameter(log_var.view(-1, 1, 1, 1) / NOISE_PACE)
         learnt = encoder.width - sum(encoder.summary_blocks) if encoder else 0
         self.skip = None if self.path is None else Skip(nodes, torch.cat(sees), learnt)
         if self.path is not None:
@@ -103,6 +106,7 @@ class BIN(nn.Module):
         assert self.skip is not None
         var = residuals.square().nanmean(0).nan_to_num(1)[self.skip.places[:, 0]]
         var = (var * self.skip.fit(covariance)).clamp(0.05, 2)
+        var[self.is_time] = 1
         self.noise.copy_((var.log() / NOISE_PACE).view_as(self.noise))
 
     @property

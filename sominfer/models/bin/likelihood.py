@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, one_hot, pad, softplus
+from torch.nn.utils.rnn import pad_sequence
 
 from sominfer.censoring import CENSORED
 from sominfer.models.bin.factors.base import Moments
@@ -20,6 +21,7 @@ from sominfer.models.bin.spec import Node
 # A logistic of this steepness has a variance of one.
 _STEEPNESS = math.pi / math.sqrt(3)
 _GUMBEL_SD, _EULER = math.pi / math.sqrt(6), 0.5772156649015329
+_LATEST = CENSORED / 4  # of a standardised time, so that none is taken for a censoring
 
 
 class Gaussian(nn.Module):
@@ -159,7 +161,34 @@ class Survival(Gaussian):
     def draw(self, out: Moments, noise: Tensor) -> Tensor:
         log_hazard = (-torch.special.log_ndtr(-noise.clamp(-5, 5))).log()[..., None]
         drawn = out.mean + out.var.sqrt() * (log_hazard + _EULER) / _GUMBEL_SD
-        return drawn.clamp_max(CENSORED / 4)[..., 0]
+        return drawn.clamp_max(_LATEST)[..., 0]
+
+
+class GroupedSurvival(Survival):
+    """An event counts by the probability of its interval between two knots, and not by a density.
+
+    So tied times do no harm, and with nothing known the best fit is the baseline hazard itself.
+    """
+
+    knots: Tensor
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        rows = [torch.tensor([-_LATEST, *node.knots, _LATEST]) for node in nodes]
+        self._keep("knots", pad_sequence(rows, batch_first=True, padding_value=_LATEST))
+
+    def nll(self, out: Moments, x: Tensor) -> Tensor:
+        censored = is_censored(x)
+        x = torch.where(censored, x - CENSORED, x)
+        interval = (self.knots[:, 1:-1] < x).sum(-1, keepdim=True)
+        knots = self.knots.expand(*x.shape[:-1], -1)
+        start, end = knots.gather(-1, interval), knots.gather(-1, interval + 1)
+
+        # The difference of the two cumulative hazards would be lost in rounding where it is small.
+        share = -torch.expm1((start - end) * out.var.rsqrt() * _GUMBEL_SD)
+        step = (share * self.hazard(out, end)).clamp_min(1e-30)
+        of_event = self.hazard(out, start) - (-torch.expm1(-step)).log()
+        return torch.where(censored, self.hazard(out, x), of_event).squeeze(-1)
 
 
 def is_censored(x: Tensor) -> Tensor:
@@ -168,7 +197,7 @@ def is_censored(x: Tensor) -> Tensor:
 
 def median_beyond(x: Tensor) -> Tensor:
     """What stands in for a censored time where a number is needed: the median of those later."""
-    hazard = ((x - CENSORED).clamp_max(CENSORED / 4) * _GUMBEL_SD - _EULER).exp()
+    hazard = ((x - CENSORED).clamp_max(_LATEST) * _GUMBEL_SD - _EULER).exp()
     return ((hazard + math.log(2)).log() + _EULER) / _GUMBEL_SD
 
 
@@ -313,7 +342,7 @@ def likelihood_type(node: Node, matched: bool) -> type[Gaussian]:
     if node.family == "ordered":
         return Relaxed if not matched else Binary if len(node.shares) == 2 else Ordered
     if node.family == "survival":
-        return Survival
+        return GroupedSurvival if node.knots else Survival
     if node.family == "gamma":
         return Gamma if matched else Gaussian
     if node.family == "tobit":

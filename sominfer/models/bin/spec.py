@@ -54,6 +54,7 @@ class Node:
     log_scale: for a gamma node, the standard deviation of the logarithm that was divided out.
     latent: for a tobit node, the mean and deviation of the Gaussian that its lower bound censors.
     events: for a survival node, the fraction of the training rows that are not censored.
+    knots: for a survival node, the times between which its events count as tied.
     """
 
     family: Literal["gaussian", "gamma", "tobit", "survival", "ordered", "categorical"] = "gaussian"
@@ -64,6 +65,7 @@ class Node:
     log_scale: float = 1.0
     latent: tuple[float, float] = (0.0, 1.0)
     events: float = 1.0
+    knots: tuple[float, ...] = ()
 
     @property
     def width(self) -> int:
