@@ -13,7 +13,7 @@ from sominfer.featurize.forms import Form
 from sominfer.featurize.masks import bridge_gaps
 from sominfer.featurize.recording import Mix, Recording, sample_at
 from sominfer.featurize.waveform import LEAD_HZ, Resampler
-from sominfer.memory import reuse_freed_memory
+from sominfer.native import reuse_freed_memory
 
 BLOCK_SAMPLES = 2**18
 LEAST_STAGED_HZ = 50

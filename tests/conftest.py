@@ -1,9 +1,8 @@
 import importlib
 import itertools
 import os
-import pickle
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -44,22 +43,21 @@ def this_machine_only(monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def ingest_in_this_process():
     """Starting a worker takes longer than most tests do. `worker_processes` brings them back."""
-    from sominfer.pipeline.ingest import executors, worker
+    from sominfer.pipeline.ingest import workers
 
-    def in_this_process(workers, jobs, order):
-        for job in jobs:
-            yield job, worker.try_job(*pickle.loads(pickle.dumps((job, order))))
+    real = workers._open_cluster
+
+    def open_cluster(count, scheduler, *rest):
+        return nullcontext() if scheduler is None else real(count, scheduler, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(executors, "on_this_machine", in_this_process)
-        yield
+        patch.setattr(workers, "_open_cluster", open_cluster)
+        yield real
 
 
 @pytest.fixture
-def worker_processes(monkeypatch):
-    from sominfer.pipeline.ingest import executors, worker
-
-    monkeypatch.setattr(executors, "on_this_machine", worker.on_this_machine)
+def worker_processes(monkeypatch, ingest_in_this_process):
+    monkeypatch.setattr("sominfer.pipeline.ingest.workers._open_cluster", ingest_in_this_process)
 
 
 class Killed(BaseException):

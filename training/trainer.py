@@ -26,7 +26,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.fx.experimental import _config as shapes_config
 
 from sominfer.errors import SominferError, count, warn
-from sominfer.memory import reuse_freed_memory
+from sominfer.native import reuse_freed_memory
 from sominfer.training.cluster.launch import is_first_rank, srun_tasks, under_torchrun
 from sominfer.training.cluster.machine import Machine
 from sominfer.training.loop import NightsModule

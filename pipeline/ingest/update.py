@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sominfer.errors import SominferError, listing, warn
-from sominfer.pipeline.ingest.executors import run_jobs
 from sominfer.pipeline.ingest.file_cache import Stamps
 from sominfer.pipeline.ingest.job import Job, Order, Outcome
 from sominfer.pipeline.ingest.removal import Removal, out_of_reach
 from sominfer.pipeline.ingest.seals import Seals
 from sominfer.pipeline.ingest.software import feature_software
 from sominfer.pipeline.ingest.source import annotation_files, files_of, resolve, with_choices
+from sominfer.pipeline.ingest.workers import run_jobs
 from sominfer.pipeline.store.layout import Catalog, Entry, name_fault
 from sominfer.pipeline.store.write import StoreWriter, open_writer
 from sominfer.progress import tracked
@@ -152,7 +152,9 @@ def update_store(
             scorings.begin()
             places = str(writer.staging), str(writer.root)
             order = Order(recipe, cohort.channels, cohort.require, *places, cohort.annotations)
-            with closing(run_jobs(list(jobs.values()), order, workers, scheduler)) as outcomes:
+            only_recording = len(recordings) == 1
+            outcomes = run_jobs(list(jobs.values()), order, workers, scheduler, only_recording)
+            with closing(outcomes):
                 for outcome in tracked(outcomes, "Ingesting", "recordings", len(jobs)):
                     _accept(outcome, jobs[outcome.id], writer, caches, summary)
                     if outcome.entry:

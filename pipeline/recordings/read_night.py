@@ -14,6 +14,7 @@ from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Recording
 from sominfer.featurize.signals import VOLTAGE, SignalKind
+from sominfer.native import one_blas_thread
 from sominfer.pipeline.recordings.channels import Channels, Match, Pick, match_channels
 from sominfer.pipeline.recordings.flags import CPAP, LIVE_FRACTION, is_split_night, role_flags
 from sominfer.pipeline.recordings.formats import unreadable
@@ -62,6 +63,7 @@ def plan(
     return match
 
 
+@one_blas_thread()
 def extract_night(
     recording: Recording, recipe: Recipe, channels: Channels, require: Sequence[str] = ()
 ) -> Extracted:

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
-import torch
+from distributed import Client
 
 from sominfer import __version__
 from sominfer.errors import SominferError, count, recorded_doubts, warn
@@ -20,9 +20,8 @@ from sominfer.evaluation.questions import Questions, choose_questions
 from sominfer.evaluation.report.finished import Report
 from sominfer.evaluation.report.predictions import predictions
 from sominfer.evaluation.running.finished_jobs import FinishedJobs
-from sominfer.evaluation.running.jobs import run_jobs
+from sominfer.evaluation.running.jobs import open_cluster, run_jobs
 from sominfer.evaluation.running.nights import read_nights
-from sominfer.evaluation.running.pools import Pool, open_pool
 from sominfer.evaluation.running.resources import Resources
 from sominfer.evaluation.scoring import calibration, confounds, tables, verdicts
 from sominfer.evaluation.scoring.groups import group_labels
@@ -74,9 +73,9 @@ def make_report(
     cohort = design.test if design.kind == "external" else design.data
     facts = confounds.trivial_facts(cohort, model, settings.confounds)
 
-    gpus = torch.cuda.device_count() if model.modalities else 0
-    with open_pool(resources.workers, gpus, resources.scheduler) as pool:
-        schema, trials = _run(model, design, plan, settings, questions, pool, resources)
+    use_gpus = bool(model.modalities)
+    with open_cluster(resources.workers, resources.scheduler, use_gpus) as client:
+        schema, trials = _run(model, design, plan, settings, questions, client, resources)
     results = Results(schema, trials, answered.people, settings.bootstrap, plan.seed)
     for method, cause in results.failures.items():
         said.append(f"{method} could not be trained: {cause}")
@@ -176,7 +175,7 @@ def _run(
     plan: Plan,
     settings: Evaluation,
     questions: Questions,
-    pool: Pool,
+    client: Client | None,
     resources: Resources,
 ) -> tuple[Schema, list[Trial]]:
     """The coding of the variables, and a trial for each fold or for the one split."""
@@ -188,14 +187,13 @@ def _run(
 
     def measured(rows: Dataset, title: str) -> Measured:
         if model.modalities and (folds or design.train):
-            return read_nights(pool, model, rows, title if resources.progress else None)
+            return read_nights(client, model, rows, title, quiet=not resources.progress)
         return Measured(rows, pd.DataFrame(index=range(len(rows))))
 
     train = measured(design.train, "Reading the training nights") if design.train else None
     test = measured(data, "Reading the nights to score")
     examiner = Examiner(model, plan, settings, questions, test, train, folds)
     by_trial = [examiner.jobs(fold) for fold in range(len(folds) or 1)]
-    title = "Evaluating" if resources.progress else None
     parts = (design.train, design.test)
     identity = _provenance(model, design, settings), [part and part.fingerprint for part in parts]
     finished = FinishedJobs(resources.out, identity)
@@ -205,8 +203,9 @@ def _run(
     if done and resources.progress:
         print(f"Resuming, with {count(len(done), 'job')} done before.", file=sys.stderr)
     left = [job for jobs in by_trial for job in jobs if job.name not in done]
-    found = run_jobs(pool, examiner, left, title, lambda job, trial: finished.keep(job.name, trial))
-    done |= zip((job.name for job in left), found, strict=True)
+    for name, trial in run_jobs(client, examiner, left, "Evaluating", quiet=not resources.progress):
+        finished.keep(name, trial)
+        done[name] = trial
     trials = [Trial.merge([done[job.name] for job in jobs]) for jobs in by_trial]
     return schema, trials
 

@@ -17,7 +17,6 @@ from sominfer.featurize.forms import Heart, Spectrogram
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.signals import SignalKind
-from sominfer.memory import reuse_freed_memory
 from sominfer.models.batch import Batch
 from sominfer.models.bin.ensemble import BIN
 from sominfer.models.bin.point_inference import Mode, estimate
@@ -27,6 +26,7 @@ from sominfer.models.bin.risks import risks
 from sominfer.models.bin.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.encoders.summary import SummaryEncoder
+from sominfer.native import reuse_freed_memory
 from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.pipeline.recordings.channels import Channels, Lead
 from sominfer.prediction import answers

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from sominfer.errors import SominferError
-from sominfer.memory import reuse_freed_memory
 from sominfer.models.bin.factors.base import Moments
+from sominfer.native import reuse_freed_memory
 from sominfer.tggm.networks import Backprop
 
 Scale = Literal["each", "shared", "whiten"]

@@ -36,7 +36,7 @@ def test_a_killed_evaluation_leaves_no_worker_running(tmp_path, monkeypatch):
     ]
     with subprocess.Popen([sys.executable, *command]) as driver:
         parent = psutil.Process(driver.pid)
-        while sum("LokyProcess" in " ".join(one.cmdline()) for one in parent.children()) < 2:
+        while sum("--multiprocessing-fork" in one.cmdline() for one in parent.children()) < 2:
             assert driver.poll() is None
             time.sleep(0.1)
         time.sleep(1)  # for the first jobs to be handed out

@@ -1,51 +1,72 @@
-"""Named jobs, run with progress and the time left."""
+"""A report's jobs, run in this process, on a worker for each core or GPU, or on a cluster."""
 
-import sys
-import time
-from collections.abc import Callable, Sequence
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
+import torch
+from distributed import Client
 
-from sominfer.errors import duration
-from sominfer.evaluation.running.pools import Pool, Work
+from sominfer.errors import SominferError, SominferWarning
+from sominfer.parallel.clusters import CORES, local_client, remote_client
+from sominfer.parallel.tasks import run
+from sominfer.progress import tracked
 
-LINE_SECONDS = 10
+MOST_CPU_WORKERS = 4
+# Training seeds torch's one generator, so a Dask worker's threads must take turns.
+_TURN = threading.Lock()
 
 
 class Job(NamedTuple):
+    """`work` is called with what all the jobs share."""
+
     name: str
-    work: Work
+    work: Callable[[Any], Any]
+
+
+def open_cluster(
+    workers: int | None, scheduler: Any, use_gpus: bool
+) -> AbstractContextManager[Client | None]:
+    """By default there is a worker for each GPU, or without any for each core, up to 4.
+
+    One worker is this process, which has no client.
+    """
+    if scheduler is not None:
+        return remote_client(scheduler, slurm_workers=workers or 1)
+    gpus = _visible_gpus() if use_gpus else []
+    workers = workers or len(gpus) or min(CORES, MOST_CPU_WORKERS)
+    if workers == 1:
+        return nullcontext()
+    return local_client(workers, threads=max(CORES // workers, 1), gpus=gpus)
+
+
+def _visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    gpus = torch.cuda.device_count()
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return visible.split(",")[:gpus]
+    return [str(number) for number in range(gpus)]
 
 
 def run_jobs(
-    pool: Pool,
-    shared: object,
-    jobs: Sequence[Job],
-    title: str | None,
-    keep: Callable[[Job, Any], None] = lambda job, result: None,
-) -> list[Any]:
-    """Each job's result, in order. `keep` gets each as it comes. Without a title it is silent.
+    client: Client | None, shared: object, jobs: Sequence[Job], title: str, quiet: bool
+) -> Iterator[tuple[str, Any]]:
+    """Yield each job's name and result, in any order."""
+    with closing(run(client, partial(_work, shared), [[job] for job in jobs])) as results:
+        for job, result in tracked(results, title, "jobs", len(jobs), quiet):
+            if result is None:
+                raise SominferError(
+                    f'The worker died each time it ran the job "{job.name}", probably for lack of '
+                    "memory. Give the workers more, or try again with --workers 1."
+                )
+            yield job.name, result
 
-    A terminal gets a bar. A log or a notebook gets a line every so often.
-    """
-    results: dict[int, Any] = {}
-    started = printed = time.monotonic()
-    with tqdm(
-        desc=title,
-        total=len(jobs),
-        bar_format="{desc}: {n} of {total} |{bar}| {elapsed}<{remaining}{postfix}",
-        disable=None if title else True,
-        smoothing=0,
-        leave=False,
-    ) as bar:
-        for position, result in pool(shared, [job.work for job in jobs]):
-            keep(jobs[position], result)
-            results[position] = result
-            bar.set_postfix_str(jobs[position].name, refresh=False)
-            bar.update()
-            done, now = len(results), time.monotonic()
-            if title and bar.disable and now - printed >= LINE_SECONDS and done < len(jobs):
-                printed, left = now, duration((now - started) * (len(jobs) / done - 1))
-                print(f"{title}: {done} of {len(jobs)} done, about {left} left", file=sys.stderr)
-    return [results[position] for position in range(len(jobs))]
+
+def _work(shared: object, job: Job) -> Any:
+    # Each ablation and each question would repeat what reading the data has already said.
+    with _TURN, warnings.catch_warnings(action="ignore", category=SominferWarning):
+        return job.work(shared)

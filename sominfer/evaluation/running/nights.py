@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from distributed import Client
 
 from sominfer.evaluation.baselines.measures import Measured, signals_to_measure, unscored_measures
 from sominfer.evaluation.running.jobs import Job, run_jobs
-from sominfer.evaluation.running.pools import Pool
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.feature_cache import MAX_CACHE_BYTES, Features, feature_cache_for, size_of
 from sominfer.prediction.model import Model
@@ -16,12 +16,14 @@ FEWEST_NIGHTS_A_JOB, MOST_JOBS = 32, 64
 Read = tuple[dict[str, float], Features | None]
 
 
-def read_nights(pool: Pool, model: Model, data: Dataset, title: str | None) -> Measured:
+def read_nights(
+    client: Client | None, model: Model, data: Dataset, title: str, quiet: bool
+) -> Measured:
     count = min(-(-len(data) // FEWEST_NIGHTS_A_JOB), MOST_JOBS)
     parts = np.array_split(np.arange(len(data)), count)
-    jobs = [Job("", partial(_read, rows=rows)) for rows in parts]
-    found = run_jobs(pool, (model, data), jobs, title)
-    nights = [night for part in found for night in part]
+    jobs = [Job(f"nights from row {rows[0] + 1}", partial(_read, rows=rows)) for rows in parts]
+    found = dict(run_jobs(client, (model, data), jobs, title, quiet))
+    nights = [night for job in jobs for night in found[job.name]]
     if feature_cache := feature_cache_for(data, model.network.encoder, model.window):
         for row, (_, features) in enumerate(nights):
             if features is not None:

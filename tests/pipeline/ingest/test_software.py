@@ -1,5 +1,6 @@
 """Features that other software would compute differently are never called "reused"."""
 
+import os
 import subprocess
 import sys
 
@@ -38,9 +39,9 @@ def test_changed_feature_code_is_run_though_the_version_is_the_same(source, tmp_
 
 def test_an_upgraded_library_is_run(source, tmp_path, monkeypatch, worker_processes):
     (tmp_path / "sitecustomize.py").write_text(INVERTED)
-    monkeypatch.syspath_prepend(tmp_path)
-    assert si.ingest(source, tmp_path / "store").reused == ["n0"]
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert si.ingest(source, tmp_path / "store", workers=1).reused == ["n0"]
     (tmp_path / "upgrade/soxr-99.dist-info").mkdir(parents=True)
     (tmp_path / "upgrade/soxr-99.dist-info/METADATA").write_text("Name: soxr\nVersion: 99\n")
     monkeypatch.syspath_prepend(tmp_path / "upgrade")
-    assert si.ingest(source, tmp_path / "store").new == ["n0"]
+    assert si.ingest(source, tmp_path / "store", workers=1).new == ["n0"]

@@ -68,11 +68,14 @@ class SlurmWorkers:
 
     def _submit(self) -> None:
         try:
-            self.cluster.scale(self._workers)
-            self.cluster.sync(self.cluster._correct_state)
+            self.cluster.sync(self._scale)
         except RuntimeError as error:
             raise SominferError(f"SLURM refused the job. Mend jobqueue.yaml.\n{error}") from None
         self._jobs |= {name: job.job_id for name, job in list(self.cluster.workers.items())}
+
+    async def _scale(self) -> None:
+        self.cluster.scale(self._workers)
+        await self.cluster  # until the jobs are submitted
 
 
 def _queued() -> set[str] | None:
