@@ -4,7 +4,6 @@
 Never regenerate one: add a folder for a new release.
 """
 
-import io
 import json
 import shutil
 import subprocess
@@ -41,11 +40,26 @@ def assert_same_table(found, expected, close=5e-3):
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=close, rtol=close)
 
 
-def released_figures(report, release):
-    """The report's metrics, without the rows of the baselines that came after the release."""
-    table = pd.read_csv(report / "tables/metrics.csv")
-    methods = pd.read_csv(release / "expected/metrics.csv")["method"]
-    return io.StringIO(table[table["method"].isin(methods)].to_csv(index=False))
+def assert_same_metrics(report, release):
+    """A report may gain methods and columns. Only the networks that it trains anew may differ.
+
+    Those draw their posterior in another way than 0.1.0's did. They also learn a time to an event
+    in another way than 0.2.0's, which moves its scores and whatever is inferred from it.
+    """
+    expected = pd.read_csv(release / "expected/metrics.csv")
+    found = pd.read_csv(report / "tables/metrics.csv")
+    found = found.loc[found["method"].isin(expected["method"]), expected.columns]
+    found = found.reset_index(drop=True)
+    is_retrained = expected["method"].isin(["others", "signals"])
+    pd.testing.assert_frame_equal(
+        found[~is_retrained], expected[~is_retrained], check_dtype=False, atol=5e-3, rtol=5e-3
+    )
+
+    is_time = expected["variable"] == "death"
+    reads_a_time = is_time.any() & (expected["method"] == "others")
+    close = is_retrained & ~is_time & ~reads_a_time
+    pd.testing.assert_series_equal(found["value"][close], expected["value"][close], atol=0.03)
+    assert found["value"].isna().equals(expected["value"].isna())
 
 
 @pytest.mark.slow
@@ -54,8 +68,8 @@ def test_its_script_gives_the_same_answers(release, study, tmp_path):
     command = [sys.executable, release / "script.py", out]
     done = subprocess.run(command, cwd=study, env=study_environment(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    (out / "metrics.csv").write_text(released_figures(out / "report", release).read())
-    for expected in release.glob("expected/*.csv"):
+    assert_same_metrics(out / "report", release)
+    for expected in set(release.glob("expected/*.csv")) - {release / "expected/metrics.csv"}:
         # A model that is trained anew draws its posterior in another way, so only nearly alike.
         assert_same_table(out / expected.name, expected, 0.04 if expected.stem == "fit" else 5e-3)
     found, expected = (
@@ -71,8 +85,7 @@ def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
     stages = (study / "dvc.yaml").read_bytes()
     shutil.rmtree(study / "out/reports", ignore_errors=True)
     repro_here(study, "--force", "--single-item", "evaluate-clinic")
-    report = released_figures(study / "out/reports/clinic", release)
-    assert_same_table(report, release / "expected/metrics.csv")
+    assert_same_metrics(study / "out/reports/clinic", release)
     repro_here(study, "--force", "qc-clinic", "evaluate-clinic")
     assert json.loads((study / "out/models/clinic/model.json").read_text())["sominfer_model"] > 1
     assert (study / "dvc.yaml").read_bytes() == stages

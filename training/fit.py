@@ -15,9 +15,7 @@ import torch
 
 from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
-from sominfer.featurize.signals import PAPER
 from sominfer.models.bin.loss import subset_masks
-from sominfer.models.encoders.build import BUILT_IN
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, as_dataset
 from sominfer.pipeline.cohort.people import warn_of_repeated_people
 from sominfer.pipeline.values.findings import looked_at
@@ -195,12 +193,7 @@ def _untrained(data: Dataset, plan: Plan) -> Model:
 
 def _modalities(data: Dataset, plan: Plan) -> list[str]:
     if plan.modalities is None or not data.has_signals:
-        present = _common_modalities(data)
-        # A user's own encoder is given no signal beyond the paper's unless that is asked for.
-        papers = [name for name in present if name in PAPER]
-        if papers and plan.model.encoder not in BUILT_IN:
-            return papers
-        return present
+        return _common_modalities(data)
     if absent := [name for name in plan.modalities if name not in data.modalities]:
         raise SominferError(
             f"modalities: no training recording has {listing(absent)}. Remove it, or run "

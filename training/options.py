@@ -27,7 +27,6 @@ class ModelOptions(TypedDict, total=False):
     encoder_width: int
     wide_covariates: bool
     direct_inputs: int
-    guided_posterior: bool
 
 
 class CbinOptions(TypedDict, total=False):

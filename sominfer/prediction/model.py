@@ -287,7 +287,7 @@ class Model:
 
         rough: is set for the rows in which few draws carry weight.
         """
-        members, guided = self.network.members, self.architecture.guided_posterior
+        members, guided = self.network.members, self.network.guided
         context, values = rows.context.to(self.device), self.values(rows, hidden).to(self.device)
         thin = np.zeros(len(rows), np.bool_) if rough is None else rough
         with Progress("Answering", len(rows), "rows", quiet=self.quiet) as progress:

@@ -171,6 +171,7 @@ def test_other_encoders_train_save_and_load(study, tmp_path, encoder):
     answers = si.load(tmp_path / "model").infer(few, ["energy"])
     pd.testing.assert_frame_equal(answers, model.infer(few, ["energy"]))
     assert answers["energy"].nunique() == 4
+    assert model._model.modalities == list(nights(study).modalities)
 
 
 def test_a_modality_can_be_left_out_but_not_made_up(study):

@@ -35,9 +35,11 @@ class BIN(nn.Module):
 
     All their conditionals are in one `factor`. `together` is every member in one pass.
     gap_flags: the places of those covariates that only flag a gap in another.
+    guided: whether its posterior uses a fitted proposal. Some older models answer without one.
     """
 
     floor: Tensor
+    guided = True
 
     def __init__(
         self,

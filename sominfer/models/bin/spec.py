@@ -85,7 +85,6 @@ class Architecture(Block):
     direct_inputs: how many columns or components of a wide context the factors read beside its
         scores. None means a default that suits the rows.
     pretrained: whether the encoder started from another's. Training sets it.
-    guided_posterior: draw continuous unknowns from a fitted proposal, which takes fewer draws.
     """
 
     factor: Literal["npn", "tggm"] = "npn"
@@ -98,7 +97,6 @@ class Architecture(Block):
     encoder_width: int = 32
     wide_covariates: bool | None = None
     direct_inputs: int | None = None
-    guided_posterior: bool = True
     pretrained: bool = False
 
     def __post_init__(self) -> None:

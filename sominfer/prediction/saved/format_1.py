@@ -1,4 +1,4 @@
-"""A model of format 1 in today's terms, so that it answers, and is trained again, as it was."""
+"""An older model in today's terms, so that it answers, and is trained again, as it was."""
 
 import re
 from collections import defaultdict
@@ -8,7 +8,8 @@ from torch import Tensor
 
 from sominfer.models.bin.ensemble import stacked
 
-_MODEL = {"wide_covariates": False, "guided_posterior": False}
+GUIDED = "guided_posterior"
+_MODEL = {"wide_covariates": False, GUIDED: False}
 
 
 def settings_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:
@@ -21,6 +22,17 @@ def settings_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         block = experiment.get("evaluation", {})
         experiment["evaluation"] = block | {"folds": block.get("folds") or 1}
     return saved | {"architecture": saved["architecture"] | _MODEL, "training": training}
+
+
+def update_plan(saved: dict[str, Any]) -> None:
+    """Let an older model's plan be read, and train on the signals that the model has."""
+    training = saved["training"]
+    for key in ("plan", "experiment"):
+        block = training.get(key) or {}
+        block.get("model", {}).pop(GUIDED, None)
+    has_own_encoder = ":" in saved["architecture"]["encoder"]
+    if saved["sominfer_model"] <= 2 and has_own_encoder and training.get("plan"):
+        training["plan"]["modalities"] = saved["modalities"] or None
 
 
 def weights_of_format_1(weights: dict[str, Tensor], plug_in: bool) -> dict[str, Tensor]:

@@ -21,7 +21,12 @@ from sominfer.models.encoders.base import PlugIn
 from sominfer.prediction.model import Model
 from sominfer.prediction.record import TrainingRecord
 from sominfer.prediction.saved.data_source import is_trusted
-from sominfer.prediction.saved.format_1 import settings_of_format_1, weights_of_format_1
+from sominfer.prediction.saved.format_1 import (
+    GUIDED,
+    settings_of_format_1,
+    update_plan,
+    weights_of_format_1,
+)
 from sominfer.prediction.saved.manifest import (
     CARD,
     MANIFEST,
@@ -42,7 +47,7 @@ _CHECKSUM = "manifest_sha256"
 def save_model(model: Model, folder: Path, overwrite: bool = False) -> None:
     description = {
         "schema": model.schema.model_dump(mode="json"),
-        "architecture": asdict(model.architecture),
+        "architecture": asdict(model.architecture) | {GUIDED: model.network.guided},
         "modalities": model.modalities,
         "signals": model.recipe.rows(),
         "recipe": model.recipe.blocks(),
@@ -64,13 +69,16 @@ def load_model(folder: Path, trust: bool = False) -> Model:
         recipe = Recipe.from_saved(saved["recipe"] or {}, saved.get("signals"), folder / MANIFEST)
         if saved["sominfer_model"] == 1:
             saved = settings_of_format_1(saved)
+        update_plan(saved)
         shape = saved["architecture"]
+        guided = shape.pop(GUIDED)
         with torch.random.fork_rng(devices=[]), allowance:
             model = Model.build(
                 Schema.model_validate(saved["schema"]),
                 Architecture(**shape | {"hidden": tuple(shape["hidden"])}),
                 recipe.only(saved["modalities"]),
             )
+        model.network.guided = bool(guided)
         model.record = TrainingRecord.from_manifest(saved, folder)
         if saved["sominfer_model"] == 1:
             weights = weights_of_format_1(weights, isinstance(model.network.encoder, PlugIn))
