@@ -1,9 +1,13 @@
 """Ingest of 8-hour nights on one core, beside MNE scripts and the floor, in one run.
 
-    python benchmarks/ingest.py [--shared FOLDER] [--nights 100] [--release CHECKOUT]
+    python benchmarks/ingest.py [--shared FOLDER] [--nights 100]
+    python benchmarks/ingest.py --release CHECKOUT [--repeats 2]
 
 FOLDER/bench holds the generator of nights and the MNE scripts. Files are in the page cache.
 `--only short` times the ten-second WFDB records of FOLDER/data/ptbxl.
+
+With --release it gives only the wall time of the whole command at its default flags, for nights
+and for short records, beside that of another checkout. Run that on an idle machine.
 """
 
 import argparse
@@ -18,6 +22,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+USERS_ENVIRONMENT = dict(os.environ)
 for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ[_name] = "1"
 
@@ -31,6 +36,7 @@ from sominfer.pipeline.ingest.job import Job, Order, run_job  # noqa: E402
 from sominfer.pipeline.recordings.channels import Channels  # noqa: E402
 
 PARTS = ("shhs", "modern", "short")
+THREE_ARRAYS = ["--modalities", ",".join(PAPER)]
 CYCLE = ["W"] * 12 + ["N1"] * 10 + ["N2"] * 90 + ["N3"] * 40 + ["R"] * 40
 STAGES = CYCLE * 5  # 8 hours of epochs
 
@@ -72,12 +78,11 @@ def peer(script: Path, night: Path, style: str, repeats: int) -> tuple[float, fl
     return float(found[1]), float(found[2])
 
 
-def whole_command(*arguments: object, checkout: Path | None = None) -> tuple[float, float]:
+def whole_command(*arguments: object) -> tuple[float, float]:
     """CPU seconds of all of a command's processes, start-up included; the largest's peak MiB."""
     command = [sys.executable, "-P", "-m", "sominfer", *map(str, arguments)]
-    env = os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
     before, peak_kib = os.times(), 0
-    driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env)
+    driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while driver.poll() is None:
         try:
             for process in driver, *driver.children(recursive=True):
@@ -100,26 +105,30 @@ def link_nights(night: Path, nights: int, hypnogram: bool) -> Path:
     return folder
 
 
-def commands(night: Path, nights: int, release: Path | None) -> dict[str, Row]:
+def commands(night: Path, nights: int) -> dict[str, Row]:
     bare, staged = (link_nights(night, nights, hypnogram) for hypnogram in (False, True))
-    runs = [("the release, 3 arrays", release, [bare])] if release else []
-    runs.append(("ingest, 3 arrays", None, [bare, "--modalities", ",".join(PAPER)]))
-    runs.append(("ingest, every signal", None, [staged]))
+    runs = {"ingest, 3 arrays": [bare, *THREE_ARRAYS], "ingest, every signal": [staged]}
     rows = {}
-    for name, checkout, source in runs:
+    for name, source in runs.items():
         store = night.with_name(f"{len(rows)}.zarr")
         options = "--out", store, "--workers", 1
-        total_s, mib = whole_command("ingest", *source, *options, checkout=checkout)
+        total_s, mib = whole_command("ingest", *source, *options)
         sizes = [path.stat().st_size for path in (store / "0").rglob("*") if path.is_file()]
         rows[name] = Row(total_s / nights, mib, sum(sizes) / 1e6)
     total_s, mib = whole_command("measures", store, "--out", night.with_name("measures.csv"))
     return rows | {"measures, every signal": Row(total_s / nights, mib)}
 
 
-def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
-    bench, night = args.shared / "bench", scratch / f"{montage}.edf"
+def make_night(bench: Path, scratch: Path, montage: str) -> Path:
+    night = scratch / f"{montage}.edf"
     make = [sys.executable, bench / "make_night.py", night, "--montage", montage]
     subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
+    return night
+
+
+def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
+    bench = args.shared / "bench"
+    night = make_night(bench, scratch, montage)
     job = Job("night", str(night), None)
     paper, every = (
         Order(recipe, Channels(), (), str(scratch)) for recipe in (Recipe().only(PAPER), Recipe())
@@ -131,7 +140,7 @@ def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
         "floor: read and bare FFT": Row(cpu_s(lambda: floor(night, rates_hz, entry.seconds))),
         "one task, 3 arrays": Row(cpu_s(lambda: run_job(job, paper))),
         "one task, every signal": Row(cpu_s(lambda: run_job(job, every))),
-        **commands(night, args.nights, args.release),
+        **commands(night, args.nights),
     }
     if not args.no_mne:
         rows["MNE, careful"] = Row(*peer(bench / "peer_mne.py", night, "careful", 3))
@@ -147,14 +156,47 @@ def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
 def measure_short(args: argparse.Namespace, scratch: Path) -> None:
     records = args.shared / "data/ptbxl/records"
     count = len(list(records.rglob("*.hea")))
-    runs = [("the release, 3 arrays", args.release, [])] if args.release else []
-    runs.append(("ingest, 3 arrays", None, ["--modalities", ",".join(PAPER)]))
-    runs.append(("ingest, every signal", None, []))
+    runs = {"ingest, 3 arrays": THREE_ARRAYS, "ingest, every signal": []}
     print(f"PTB-XL, {count:,} records of 10 s\n{'a record':25}CPU ms  records a CPU second")
-    for number, (name, checkout, choice) in enumerate(runs):
+    for number, (name, choice) in enumerate(runs.items()):
         options = "--out", scratch / f"{number}.zarr", "--workers", 1
-        total_s, _ = whole_command("ingest", records, *choice, *options, checkout=checkout)
+        total_s, _ = whole_command("ingest", records, *choice, *options)
         print(f"{name:25}{1000 * total_s / count:6.1f}{count / total_s:22.0f}", flush=True)
+
+
+def default_ingest(checkout: Path, source: Path, scratch: Path) -> float:
+    """Wall seconds of a checkout's `sominfer ingest`, into a new store."""
+    environment = USERS_ENVIRONMENT | {"PYTHONPATH": str(checkout.resolve())}
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        store = Path(folder, "store")
+        command = [sys.executable, "-P", "-m", "sominfer", "ingest", source, "--out", store]
+        os.sync()  # or the last run's files would be written during this one
+        start = time.perf_counter()
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+
+def compare(args: argparse.Namespace, scratch: Path) -> None:
+    if not (args.release / "sominfer").is_dir():
+        sys.exit(f"{args.release}: not a checkout of sominfer")
+    checkouts = [args.release, Path(__file__).parents[1]]
+    night = make_night(args.shared / "bench", scratch, "shhs")
+    nights = link_nights(night, args.nights, hypnogram=True)
+    records = args.shared / "data/ptbxl/records"
+    sources = {
+        f"{args.nights} simulated 8-hour nights": nights,
+        f"{len(list(records.rglob('*.hea'))):,} PTB-XL records of 10 s": records,
+    }
+    for checkout in checkouts:
+        default_ingest(checkout, night, scratch)  # so that neither is timed compiling its modules
+    print(f"{f'wall seconds, best of {args.repeats}':34}release    this   ratio")
+    for name, source in sources.items():
+        rounds = [
+            [default_ingest(checkout, source, scratch) for checkout in checkouts]
+            for _ in range(args.repeats)
+        ]
+        release_s, this_s = np.min(rounds, axis=0)
+        print(f"{name:34}{release_s:7.1f}{this_s:8.1f}{this_s / release_s:8.2f}", flush=True)
 
 
 def main() -> None:
@@ -162,11 +204,16 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=os.environ.get("SOMINFER_SHARED"))
     parser.add_argument("--nights", type=int, default=100)
     parser.add_argument("--only", choices=PARTS, help="default: all three")
-    parser.add_argument("--release", type=Path, help="a checkout of 0.1.0, to run beside this one")
+    parser.add_argument("--release", type=Path, help="another checkout, to compare this one with")
+    parser.add_argument("--repeats", type=int, default=2, help="of each run under --release")
     parser.add_argument("--no-mne", action="store_true", help="leave out the MNE scripts")
     args = parser.parse_args()
     if args.shared is None:
         parser.error("give --shared or set SOMINFER_SHARED")
+    if args.release:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(args, Path(scratch))
+        return
     for part in [args.only] if args.only else PARTS:
         with tempfile.TemporaryDirectory() as scratch:
             if part == "short":
