@@ -32,7 +32,7 @@ import scipy.fft  # noqa: E402
 
 from sominfer.featurize.recipe import Recipe  # noqa: E402
 from sominfer.featurize.signals import PAPER  # noqa: E402
-from sominfer.pipeline.ingest.job import Job, Order, run_job  # noqa: E402
+from sominfer.pipeline.ingest.job import Job, JobSettings, run_job  # noqa: E402
 from sominfer.pipeline.recordings.channels import Channels  # noqa: E402
 
 PARTS = ("shhs", "modern", "short")
@@ -131,7 +131,8 @@ def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
     night = make_night(bench, scratch, montage)
     job = Job("night", str(night), None)
     paper, every = (
-        Order(recipe, Channels(), (), str(scratch)) for recipe in (Recipe().only(PAPER), Recipe())
+        JobSettings(recipe, Channels(), (), str(scratch))
+        for recipe in (Recipe().only(PAPER), Recipe())
     )
     entry = run_job(job, every).entry
     assert entry

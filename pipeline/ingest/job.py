@@ -11,8 +11,7 @@ from sominfer.errors import SominferError
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import NotARecording
 from sominfer.pipeline.annotations.settings import Annotations
-from sominfer.pipeline.ingest.file_cache import Stamp, stamp_of
-from sominfer.pipeline.ingest.seals import Seal, seal_of
+from sominfer.pipeline.ingest.cache import Record, group_checksum, group_stamp, stamp_of
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.recordings.wfdb_header import named_files
 from sominfer.pipeline.store.layout import DEPTHS, EVENTS, STAGES, Entry
@@ -24,8 +23,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Order:
-    """What all of a run's tasks share."""
+class JobSettings:
+    """What all the jobs of an ingest share. They write into `staging`."""
 
     recipe: Recipe
     channels: Channels
@@ -40,7 +39,7 @@ class Job:
     id: str
     source: Any  # a path, or an mne.io.Raw
     stored: Entry | None
-    parts: tuple[str, ...] = ()  # every file of a night in several; `source` is the first
+    files: tuple[str, ...] = ()  # a night may be in several; `source` is the first
     annotations: tuple[str, ...] = ()
     same_samples: bool = False  # as when `stored` was made, so only its annotations can differ
     intact: bool = False  # the stored group is known to be as it was written
@@ -50,91 +49,108 @@ class Job:
 class Outcome:
     """An entry, or else a reason. With an entry but no folder, the stored group is still right."""
 
-    id: str
     entry: Entry | None = None
     folder: str | None = None
+    record: Record | None = None
     reason: str = ""
     skipped: bool = False
-    stamp: Stamp = field(default_factory=dict)
-    scoring_stamp: Stamp = field(default_factory=dict)
-    seal: Seal | None = None
-    out_of_reach: bool = False  # the system would not give a file, whatever it holds
+    unreachable: bool = False  # the system would not give a file, whatever it holds
     warnings: list[str] = field(default_factory=list)  # of its annotations. They are not stored
 
 
-def run_job(job: Job, order: Order) -> Outcome:
+def run_job(job: Job, settings: JobSettings) -> Outcome:
     """A fault of the recording is an Outcome. A fault of the store, like a full disk, raises."""
-    # Imported here so that the driver, which only plans and renames, starts without numpy.
-    from sominfer.pipeline.store.group import saved_scoring, scoring_arrays, write_group
+    # Imported here so that an ingest with nothing to read does not wait for numpy.
+    from sominfer.pipeline.store.group import saved_scoring, scoring_arrays
 
     # Stamped before reading, so that a file that changes meanwhile is read again next time.
-    stamp = stamp_of(job.parts or [job.source]) if isinstance(job.source, str) else {}
-    scoring_stamp = stamp_of(job.annotations)
+    record = Record(job.files, stamp_of(job.files), job.annotations, stamp_of(job.annotations))
     try:
-        files, entry, arrays, read = _read(job, order)
+        files_read, entry, features, annotations = _read(job, settings)
     except NotARecording as error:
-        return Outcome(job.id, reason=str(error), skipped=True, stamp=stamp)
+        record = replace(record, skip_reason=str(error))
+        return Outcome(record=record, reason=str(error), skipped=True)
     except SominferError as error:
-        return Outcome(job.id, reason=str(error), out_of_reach=_is_away(job, error))
+        return Outcome(reason=str(error), unreachable=_is_unreachable(job, error))
     except Exception as error:  # one file, however odd, must not end a run of thousands
         cause = f"reading it failed unexpectedly ({type(error).__name__})"
         reason = f"{job.source}: {cause}. Please report this, with the file."
-        return Outcome(job.id, reason=reason, out_of_reach=_is_away(job, error))
-    stamp = stamp and stamp_of(files) | stamp
-    scoring_stamp = stamp_of(read.files) | scoring_stamp
-    scoring = saved_scoring(read.scoring, read.sources)
-    entry = replace(entry, scoring=scoring, files=max(len(job.parts), 1))
-    outcome = Outcome(
-        job.id, entry, stamp=stamp, scoring_stamp=scoring_stamp, warnings=read.warnings
+        return Outcome(reason=reason, unreachable=_is_unreachable(job, error))
+
+    scoring = saved_scoring(annotations.scoring, annotations.sources)
+    entry = replace(entry, scoring=scoring, files=max(len(job.files), 1))
+    record = replace(
+        record,
+        stamp=stamp_of(files_read) | record.stamp,
+        annotations_stamp=stamp_of(annotations.files) | record.annotations_stamp,
+        entry_hash=entry.hash,
     )
     if entry == job.stored and job.intact:
-        return outcome
-    if not Path(order.staging).is_dir():
+        return Outcome(entry, record=record, warnings=annotations.warnings)
+
+    stored_group = Path(settings.store, job.id)
+    group = _write(entry, features, scoring_arrays(annotations.scoring), settings, stored_group)
+    checksum = group_checksum(group)
+    folder: str | None = str(group)
+    if entry == job.stored and checksum and checksum == group_checksum(stored_group):
+        shutil.rmtree(group)
+        group, folder = stored_group, None
+    record = replace(record, checksum=checksum, group_stamp=group_stamp(group))
+    return Outcome(entry, folder, record, warnings=annotations.warnings)
+
+
+def _write(
+    entry: Entry,
+    features: dict[str, "Array"],
+    scoring: dict[str, "Array"],
+    settings: JobSettings,
+    stored_group: Path,
+) -> Path:
+    """A new group in the staging folder. Without `features`, it has the stored ones."""
+    from sominfer.pipeline.store.group import write_group
+
+    if not Path(settings.staging).is_dir():
         raise SominferError(
-            f"{order.staging}: a worker cannot see this folder. "
+            f"{settings.staging}: a worker cannot see this folder. "
             "The workers must have the recordings and the store at the same paths as this machine."
         )
-    folder = Path(order.staging, uuid.uuid4().hex)
-    if arrays:
-        folder.mkdir()
+    group = Path(settings.staging, uuid.uuid4().hex)
+    if features:
+        group.mkdir()
     else:
-        ignore = shutil.ignore_patterns(STAGES, EVENTS, DEPTHS)
-        shutil.copytree(Path(order.store, job.id), folder, ignore=ignore)
-    write_group(folder, arrays | scoring_arrays(read.scoring), entry)
-    seal = seal_of(folder)
-    stored = seal_of(Path(order.store, job.id)) if entry == job.stored else None
-    if seal and stored and seal.content == stored.content:
-        shutil.rmtree(folder)
-        return replace(outcome, seal=stored)
-    return replace(outcome, folder=str(folder), seal=seal)
+        shutil.copytree(stored_group, group, ignore=shutil.ignore_patterns(STAGES, EVENTS, DEPTHS))
+    write_group(group, features | scoring, entry)
+    return group
 
 
-def _is_away(job: Job, error: BaseException | None) -> bool:
+def _is_unreachable(job: Job, error: BaseException | None) -> bool:
     """Whether the failure comes of a file that is absent or unreadable, and not of its content."""
     while error:
         if isinstance(error, FileNotFoundError) or (isinstance(error, OSError) and error.errno):
             return True
         error = error.__context__
-    headers = [Path(file) for file in job.parts if file.lower().endswith(".hea")]
+    headers = [Path(file) for file in job.files if file.lower().endswith(".hea")]
     return not all((one.parent / name).exists() for one in headers for name in named_files(one))
 
 
-def _read(job: Job, order: Order) -> tuple[tuple[Path, ...], Entry, dict[str, "Array"], "Read"]:
+def _read(
+    job: Job, settings: JobSettings
+) -> tuple[tuple[Path, ...], Entry, dict[str, "Array"], "Read"]:
     """The recording's files, entry, features and annotations. No features, if the stored hold."""
     from sominfer.pipeline.annotations import night
     from sominfer.pipeline.recordings.formats import open_recording
     from sominfer.pipeline.recordings.read_night import extract_night
     from sominfer.pipeline.store.group import content_hash, night_arrays
 
-    recording = open_recording(job.parts or job.source)
-    read = night.read_annotations(job.id, recording, job.annotations, order.annotations)
-    needs_stages = night.wants_stages(read, order.annotations)
+    recording = open_recording(job.files or job.source)
+    read = night.read_annotations(job.id, recording, job.annotations, settings.annotations)
+    needs_stages = night.wants_stages(read, settings.annotations)
     if job.stored and job.same_samples and not needs_stages:
         return recording.files, job.stored, {}, read
-    result = extract_night(recording, order.recipe, order.channels, order.require)
+    result = extract_night(recording, settings.recipe, settings.channels, settings.require)
     if needs_stages:
         read = night.with_automatic_stages(read, recording, result)
-    arrays = night_arrays(result.night, order.recipe)
+    arrays = night_arrays(result.night, settings.recipe)
     return recording.files, entry_of(result, content_hash(arrays), recording.start), arrays, read
 
 

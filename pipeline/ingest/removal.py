@@ -10,14 +10,16 @@ from typing import Any
 
 from sominfer.errors import SominferError, count, listing, warn
 from sominfer.pipeline.cohort.config import Cohort
-from sominfer.pipeline.ingest.job import Job
 from sominfer.pipeline.ingest.source import files_of
 from sominfer.pipeline.recordings.find import SUFFIXES, find_recordings, matching
 from sominfer.pipeline.recordings.formats import unreadable
 from sominfer.pipeline.store.layout import Catalog, Entry
 
-ALWAYS_FEW, NEVER_FEW = 2, 10
-_SAY_SO = "name them under `exclude` in the cohort's YAML, or run this once with --allow-removal."
+ALWAYS_FEW = 2
+NEVER_FEW = 10
+_HOW_TO_REMOVE = (
+    "name them under `exclude` in the cohort's YAML, or run this once with --allow-removal."
+)
 
 
 @dataclass
@@ -28,11 +30,11 @@ class Removal:
     cohort: Cohort
     stored: Catalog
     wanted: Catalog
-    origins: Mapping[str, list[str]]
+    origins: Mapping[str, Sequence[str]]
     allowed: bool
 
     def refuse_departures(self, present: Collection[str]) -> set[str]:
-        """Before any work. Returns the few that have left the source without a word."""
+        """Before any work. Returns the few that have left the source and are not excluded."""
         ids = self.stored.entries.keys()
         if self.allowed or not ids:
             return set()
@@ -42,7 +44,8 @@ class Removal:
                 "would replace. Choose another --out, or delete the store."
             )
         gone = ids - set(present)
-        gone = gone and gone - self._excluded(gone) - self._no_longer_simulated(gone)
+        if gone:
+            gone -= self._excluded(gone) | self._no_longer_simulated(gone)
         if len(gone) == len(ids):
             raise SominferError(
                 f"{self.out}: none of its {len(ids)} recordings is in this source, so all would "
@@ -52,7 +55,7 @@ class Removal:
             raise SominferError(
                 f"{self.out}: {len(gone):,} of its {len(ids):,} recordings are not in this source "
                 f"({listing(sorted(gone), 5)}), so the store is left as it is. Check that all of "
-                f"the source is there. To remove them, {_SAY_SO}"
+                f"the source is there. To remove them, {_HOW_TO_REMOVE}"
             )
         return gone
 
@@ -81,15 +84,15 @@ class Removal:
     ) -> str | None:
         if len(files) < entry.files and not self.cohort.exclude:
             return f"{entry.files - len(files)} of its {entry.files} parts"
-        sources = entry.scoring["sources"] if entry.scoring else []
+        sources = entry.scoring_sources
         present = {Path(file).name for file in (*files, *annotations)}
         missing = [name for name in sources if "." in name and name not in present]
         is_replaced = any(Path(file).name not in sources for file in annotations)
-        was_chosen = annotations and self.cohort.annotations.pattern != self._stored_patterns()
-        return None if is_replaced or was_chosen or not missing else listing(missing, 2)
-
-    def _stored_patterns(self) -> tuple[str, ...]:
-        return tuple(self.stored.annotations.get("pattern", ()))
+        stored_patterns = tuple(self.stored.annotations.get("pattern", ()))
+        was_chosen = annotations and self.cohort.annotations.pattern != stored_patterns
+        if missing and not is_replaced and not was_chosen:
+            return listing(missing, 2)
+        return None
 
     def are_many(self, ids: Collection[str]) -> bool:
         total = len(self.stored.entries)
@@ -114,14 +117,14 @@ class Removal:
             raise SominferError(
                 f"{self.out}: {count(len(stale), 'recording')} must be read again "
                 f"({listing(stale, 5)}), but cannot be reached. {away[stale[0]]} "
-                f"To go on without them, {_SAY_SO}"
+                f"To go on without them, {_HOW_TO_REMOVE}"
             )
 
     def too_many_unusable(self, reasons: Mapping[str, str]) -> SominferError:
         return SominferError(
             f"{self.out}: {count(len(reasons), 'stored recording')} can no longer be used "
             f"({listing(reasons, 5)}), and none was removed. {next(iter(reasons.values()))} "
-            f"To remove them, {_SAY_SO}"
+            f"To remove them, {_HOW_TO_REMOVE}"
         )
 
     def _excluded(self, gone: set[str]) -> set[str]:
@@ -140,8 +143,8 @@ class Removal:
 
     def _places(self, id: str) -> list[str]:
         """Where in the source its files were."""
-        files, sources = map(Path, self.origins.get(id, ())), self.cohort.source
-        roots = [os.path.abspath(source) for source in sources]  # noqa: PTH100 (keeps a link)
+        files = map(Path, self.origins.get(id, ()))
+        roots = list(map(os.path.abspath, self.cohort.source))  # `resolve` would follow a link
         return [
             file.relative_to(root).as_posix()
             for file in files
@@ -169,11 +172,10 @@ class Removal:
         return gone - set(re.split(r"[,\n]", cells))
 
 
-def out_of_reach(job: Job) -> str | None:
+def why_unreachable(stored: Entry, files: Sequence[str], annotations: Sequence[str]) -> str | None:
     """Why a file that a stored recording was made from cannot be opened now."""
-    scored_by = job.stored.scoring["sources"] if job.stored and job.stored.scoring else []
-    annotations = [file for file in job.annotations if Path(file).name in scored_by]
-    for file in (*job.parts, *annotations) if job.stored else ():
+    used = [file for file in annotations if Path(file).name in stored.scoring_sources]
+    for file in (*files, *used):
         try:
             os.close(os.open(file, os.O_RDONLY | os.O_NONBLOCK))
         except OSError as error:

@@ -2,18 +2,17 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from sominfer.errors import SominferError, listing, warn
-from sominfer.pipeline.ingest.file_cache import Stamps
-from sominfer.pipeline.ingest.job import Job, Order, Outcome
-from sominfer.pipeline.ingest.removal import Removal, out_of_reach
-from sominfer.pipeline.ingest.seals import Seals
-from sominfer.pipeline.ingest.software import feature_software
+from sominfer.pipeline.cohort.config import Cohort
+from sominfer.pipeline.ingest.cache import Cache
+from sominfer.pipeline.ingest.job import Job, JobSettings, Outcome
+from sominfer.pipeline.ingest.removal import Removal, why_unreachable
 from sominfer.pipeline.ingest.source import annotation_files, files_of, resolve, with_choices
 from sominfer.pipeline.ingest.workers import run_jobs
 from sominfer.pipeline.store.layout import Catalog, Entry, name_fault
@@ -43,15 +42,18 @@ class Summary:
 
     def __repr__(self) -> str:
         total = len(self.new) + len(self.reused) + len(self.kept)
-        kind = ("simulated " if self.simulated else "") + "recording" + "s" * (total != 1)
-        skipped = f", {len(self.skipped)} skipped" if self.skipped else ""
-        rescored = f" ({len(self.rescored)} with new annotations)" if self.rescored else ""
-        kept = f", {len(self.kept)} kept but out of reach" if self.kept else ""
-        return (
-            f"{self.store}: {total} {kind}: {len(self.new)} new, "
-            f"{len(self.reused)} reused{rescored}{kept}, "
-            f"{len(self.removed)} removed, {len(self.set_aside)} set aside{skipped}"
-        )
+        noun = "recording" if total == 1 else "recordings"
+        if self.simulated:
+            noun = f"simulated {noun}"
+        text = f"{self.store}: {total} {noun}: {len(self.new)} new, {len(self.reused)} reused"
+        if self.rescored:
+            text += f" ({len(self.rescored)} with new annotations)"
+        if self.kept:
+            text += f", {len(self.kept)} kept but out of reach"
+        text += f", {len(self.removed)} removed, {len(self.set_aside)} set aside"
+        if self.skipped:
+            text += f", {len(self.skipped)} skipped"
+        return text
 
 
 def ingest(
@@ -128,38 +130,29 @@ def update_store(
         raise SominferError("Name a folder on a disk for the store, with --out or out=.")
     recipe = cohort.recipe()
     leads = cohort.channels.settled(recipe).model_dump(mode="json")
-    settings = Catalog(recipe.blocks(), leads, cohort.simulated, recipe.rows())
-    portable = cohort.annotations.portable().model_dump(mode="json", exclude_defaults=True)
+    annotation_settings = cohort.annotations.portable().model_dump(
+        mode="json", exclude_defaults=True
+    )
+    catalog = Catalog(recipe.blocks(), leads, cohort.simulated, recipe.rows(), annotation_settings)
     annotations = annotation_files(cohort, recordings)
     summary = Summary(Path(out), cohort.simulated, skipped=skipped)
-    warnings: dict[str, list[str]] = {}
     try:
-        with open_writer(Path(out), replace(settings, annotations=portable)) as writer:
-            key = repr((feature_software(), settings, cohort.require))
-            stamps = Stamps(writer.side / "stamps", key)
-            scorings = Stamps(writer.side / "scorings", repr((stamps.settings, cohort.annotations)))
-            caches = _Caches(stamps, scorings, Seals(writer.side / "seals", writer.root))
-            origins = {id: stamps.paths.get(e.signal_hash, []) for id, e in writer.entries.items()}
-            removal = Removal(out, cohort, writer.found, settings, origins, allow_removal)
-            gone = removal.refuse_departures(recordings)
-            removal.refuse_lost_files(recordings, annotations)
-            writer.refuse_others_files(recordings)
-            jobs = {
-                job.id: job for job in _pending(recordings, annotations, writer, caches, summary)
-            }
-            removal.refuse_outdated(summary.kept)
-            stamps.begin()
-            scorings.begin()
-            places = str(writer.staging), str(writer.root)
-            order = Order(recipe, cohort.channels, cohort.require, *places, cohort.annotations)
+        with open_writer(Path(out), catalog) as writer:
+            update = _Update(cohort, catalog, recordings, writer, summary, allow_removal)
+            jobs = update.plan(annotations)
+            settings = JobSettings(
+                recipe,
+                cohort.channels,
+                cohort.require,
+                str(writer.staging),
+                str(writer.root),
+                cohort.annotations,
+            )
             only_recording = len(recordings) == 1
-            outcomes = run_jobs(list(jobs.values()), order, workers, scheduler, only_recording)
-            with closing(outcomes):
-                for outcome in tracked(outcomes, "Ingesting", "recordings", len(jobs)):
-                    _accept(outcome, jobs[outcome.id], writer, caches, summary)
-                    if outcome.entry:
-                        warnings[outcome.id] = outcome.entry.warnings + outcome.warnings
-            _finish(writer, removal, gone, recordings, summary)
+            with closing(run_jobs(jobs, settings, workers, scheduler, only_recording)) as outcomes:
+                for job, outcome in tracked(outcomes, "Ingesting", "recordings", len(jobs)):
+                    update.accept(job, outcome)
+            update.commit()
     except OSError as error:
         raise SominferError(
             f"{out}: cannot write the store: {error.strerror or error}. Check the free space and "
@@ -170,129 +163,142 @@ def update_store(
     if summary.kept:
         reasons = _lines(summary.kept)
         warn(f"{len(summary.kept)} cannot be reached, so their stored features stay:\n{reasons}")
-    _warn_by_cause(warnings)
+    _warn_by_cause(update.warnings)
     _warn_of_copies(writer.entries)
     filled = {recipe.role_of(trace) for entry in writer.entries.values() for trace in entry.labels}
-    for doubt in cohort.channels.unfilled(recipe, filled):
-        warn(doubt)
+    for warning in cohort.channels.unfilled(recipe, filled):
+        warn(warning)
     return summary
 
 
-class _Caches(NamedTuple):
-    """What is known to be unchanged: recordings, their annotations, and their stored groups."""
+class _Update:
+    """One ingest into an open store: `plan`, then `accept` for each job, then `commit`."""
 
-    stamps: Stamps
-    scorings: Stamps
-    seals: Seals
+    def __init__(
+        self,
+        cohort: Cohort,
+        catalog: Catalog,
+        recordings: dict[str, Any],
+        writer: StoreWriter,
+        summary: Summary,
+        allow_removal: bool,
+    ) -> None:
+        self.recordings = recordings
+        self.writer = writer
+        self.summary = summary
+        self.warnings: dict[str, list[str]] = {}
+        feature_settings = replace(catalog, annotations={}), cohort.require
+        ids = recordings.keys() | writer.entries.keys()
+        self.cache = Cache(
+            writer.side / "cache", writer.root, ids, feature_settings, cohort.annotations
+        )
+        origins = {id: record.files for id, record in self.cache.records.items()}
+        self.removal = Removal(
+            str(summary.store), cohort, writer.found, catalog, origins, allow_removal
+        )
+        self.departed = self.removal.refuse_departures(recordings)
 
+    def plan(self, annotations: dict[str, tuple[str, ...]]) -> list[Job]:
+        """The recordings that must be read. The others go straight into the summary."""
+        self.removal.refuse_lost_files(self.recordings, annotations)
+        self.writer.refuse_others_files(self.recordings)
+        jobs = []
+        for id, source in self.recordings.items():
+            if fault := name_fault(id):
+                self.summary.set_aside[id] = f"{source}: {fault}"
+            elif job := self._job(id, source, annotations[id]):
+                jobs.append(job)
+        self.removal.refuse_outdated(self.summary.kept)
+        return jobs
 
-def _pending(
-    recordings: dict[str, Any],
-    annotations: dict[str, tuple[str, ...]],
-    writer: StoreWriter,
-    caches: _Caches,
-    summary: Summary,
-) -> Iterator[Job]:
-    """The recordings that must be read. The others go straight into the summary."""
-    for id, source in recordings.items():
-        stored = writer.entries.get(id)
+    def _job(self, id: str, source: Any, annotations: tuple[str, ...]) -> Job | None:
         files = files_of(source)
-        known = caches.stamps.recall("\n".join(files)) if files else None
-        if fault := name_fault(id):
-            summary.set_aside[id] = f"{source}: {fault}"
-        elif known and known[1]:
-            summary.skipped[id] = known[0]
+        record = self.cache.recall(id, files)
+        if record and record.skip_reason:
+            self.summary.skipped[id] = record.skip_reason
+            return None
+        stored = self.writer.entries.get(id)
+        intact = stored is not None and self.cache.is_intact(id)
+        same_samples = False
+        if record and stored and intact and record.entry_hash == stored.hash:
+            same_samples = True
+            if self.cache.has_same_annotations(record, annotations):
+                self.summary.reused.append(id)
+                return None
+        if stored and (reason := why_unreachable(stored, files, annotations)):
+            self.summary.kept[id] = reason
+            return None
+        first = files[0] if files else source
+        return Job(id, first, stored, files, annotations, same_samples, intact)
+
+    def accept(self, job: Job, outcome: Outcome) -> None:
+        summary = self.summary
+        entry = outcome.entry
+        if entry:
+            self.warnings[job.id] = entry.warnings + outcome.warnings
+            self._store(job, entry, outcome.folder)
+        elif job.stored and outcome.unreachable:
+            summary.kept[job.id] = outcome.reason
+        elif outcome.skipped:
+            summary.skipped[job.id] = outcome.reason
         else:
-            intact = bool(stored) and caches.seals.is_intact(id)
-            same = bool(known and stored and intact and known[0] == stored.signal_hash)
-            job = Job(
-                id, files[0] if files else source, stored, files, annotations[id], same, intact
-            )
-            scored = caches.scorings.recall(_scoring_key(job)) if same else None
-            if stored and scored == (stored.scoring_hash, False):
-                summary.reused.append(id)
-            elif reason := out_of_reach(job):
-                summary.kept[id] = reason
-            else:
-                yield job
+            summary.set_aside[job.id] = outcome.reason
+        if outcome.record:
+            self.cache.add(job.id, outcome.record)
 
-
-def _scoring_key(job: Job) -> str:
-    return "\n".join([job.id, *job.annotations])
-
-
-def _accept(
-    outcome: Outcome,
-    job: Job,
-    writer: StoreWriter,
-    caches: _Caches,
-    summary: Summary,
-) -> None:
-    if job.stored and outcome.out_of_reach:
-        summary.kept[outcome.id] = outcome.reason
-    elif outcome.entry is None:
-        (summary.skipped if outcome.skipped else summary.set_aside)[outcome.id] = outcome.reason
-    elif outcome.folder is None:
-        summary.reused.append(outcome.id)
-    else:
-        writer.put(outcome.id, outcome.entry, outcome.folder)
-        if job.stored == outcome.entry:
-            summary.new.append(outcome.id)
-            summary.mended.append(outcome.id)
-        elif job.stored and replace(job.stored, scoring=outcome.entry.scoring) == outcome.entry:
-            summary.reused.append(outcome.id)
-            summary.rescored.append(outcome.id)
+    def _store(self, job: Job, entry: Entry, folder: str | None) -> None:
+        summary = self.summary
+        if folder is None:
+            summary.reused.append(job.id)
+            return
+        self.writer.put(job.id, entry, folder)
+        if job.stored == entry:
+            summary.new.append(job.id)
+            summary.mended.append(job.id)
+        elif job.stored and replace(job.stored, scoring=entry.scoring) == entry:
+            summary.reused.append(job.id)
+            summary.rescored.append(job.id)
         else:
-            summary.new.append(outcome.id)
-    if outcome.seal:
-        caches.seals.record(outcome.id, outcome.seal)
-    if outcome.stamp:
-        result = outcome.entry.signal_hash if outcome.entry else outcome.reason
-        caches.stamps.record("\n".join(job.parts), outcome.stamp, result, outcome.skipped)
-        if outcome.entry:
-            scoring_hash = outcome.entry.scoring_hash
-            caches.scorings.record(_scoring_key(job), outcome.scoring_stamp, scoring_hash, False)
+            summary.new.append(job.id)
 
+    def commit(self) -> None:
+        summary = self.summary
+        removal = self.removal
+        removal.refuse_outdated(summary.kept)
+        for id in list(summary.kept):
+            if not removal.can_keep(id):
+                summary.set_aside[id] = summary.kept.pop(id)
+        summary.new.sort()
+        summary.reused.sort()
+        summary.rescored.sort()
+        summary.kept = dict(sorted(summary.kept.items()))
+        summary.set_aside = dict(sorted(summary.set_aside.items()))
 
-def _finish(
-    writer: StoreWriter,
-    removal: Removal,
-    gone: set[str],
-    recordings: dict[str, Any],
-    summary: Summary,
-) -> None:
-    """`gone` are the stored recordings that have left the source without the user's say-so."""
-    before = writer.found.entries.keys()
-    summary.new.sort()
-    summary.reused.sort()
-    summary.rescored.sort()
-    removal.refuse_outdated(summary.kept)
-    for id in [id for id in summary.kept if not removal.can_keep(id)]:
-        summary.set_aside[id] = summary.kept.pop(id)
-    summary.kept = dict(sorted(summary.kept.items()))
-    summary.set_aside = dict(sorted(summary.set_aside.items()))
-    if not (summary.new or summary.reused):
-        state = f"{summary.store} is unchanged" if before else "no store was made"
-        reasons = _lines(summary.set_aside | summary.kept or summary.skipped)
-        raise SominferError(f"No recording could be used, so {state}.\n{reasons}".strip())
-    keep = {*summary.new, *summary.reused, *summary.kept}
-    leaving = before - keep
-    unusable = {
-        id: reason
-        for id, reason in (summary.set_aside | summary.skipped).items()
-        if id in leaving and not removal.lacks_required(id)
-    }
-    if unusable and removal.are_many(gone | unusable.keys()):
-        if all(map(removal.can_keep, leaving)):
-            writer.commit(keep | before, {})
-        raise removal.too_many_unusable(unusable)
-    summary.removed = sorted(leaving)
-    # A store is moved and shared, so it names files without this machine's folders.
-    reasons_by_id = dict(summary.set_aside)
-    for id in reasons_by_id:
-        for file in files_of(recordings[id]):
-            reasons_by_id[id] = reasons_by_id[id].replace(str(Path(file).parent) + os.sep, "")
-    writer.commit(keep, reasons_by_id)
+        before = self.writer.found.entries.keys()
+        if not (summary.new or summary.reused):
+            state = f"{summary.store} is unchanged" if before else "no store was made"
+            reasons = _lines((summary.set_aside | summary.kept) or summary.skipped)
+            raise SominferError(f"No recording could be used, so {state}.\n{reasons}".strip())
+        keep = {*summary.new, *summary.reused, *summary.kept}
+        leaving = before - keep
+        unusable = {
+            id: reason
+            for id, reason in (summary.set_aside | summary.skipped).items()
+            if id in leaving and not removal.lacks_required(id)
+        }
+        if unusable and removal.are_many(self.departed | unusable.keys()):
+            if all(map(removal.can_keep, leaving)):
+                self.writer.commit(keep | before, {})
+            raise removal.too_many_unusable(unusable)
+        summary.removed = sorted(leaving)
+        self.writer.commit(keep, {id: self._reason_to_store(id) for id in summary.set_aside})
+
+    def _reason_to_store(self, id: str) -> str:
+        """A store is moved and shared, so it names files without this machine's folders."""
+        reason = self.summary.set_aside[id]
+        for file in files_of(self.recordings[id]):
+            reason = reason.replace(str(Path(file).parent) + os.sep, "")
+        return reason
 
 
 def _warn_by_cause(warnings: dict[str, list[str]]) -> None:
@@ -312,11 +318,13 @@ def _warn_of_copies(entries: dict[str, Entry]) -> None:
     by_content = defaultdict(list)
     for id in sorted(entries):
         by_content[entries[id].signal_hash].append(id)
-    if copies := [listing(ids, 3).replace(", ", " = ") for ids in by_content.values() if ids[1:]]:
+    copies = [listing(ids, 3).replace(", ", " = ") for ids in by_content.values() if len(ids) > 1]
+    if copies:
         warn(f"The same recording is stored under several names: {listing(copies, 5)}.")
 
 
 def _lines(reasons: dict[str, str]) -> str:
     lines = list(reasons.values())
-    more = [f"and {len(lines) - MOST_LINES} more."] if len(lines) > MOST_LINES else []
-    return "\n".join(lines[:MOST_LINES] + more)
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = [f"and {len(lines) - MOST_LINES} more."]
+    return "\n".join(lines)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sominfer.parallel.tasks import run
-from sominfer.pipeline.ingest.job import Job, Order, Outcome, run_job
+from sominfer.pipeline.ingest.job import Job, JobSettings, Outcome, run_job
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -16,15 +16,19 @@ if TYPE_CHECKING:
 FEW_FILES = 100
 FEW_BYTES = 64 * 2**20
 # A task should take much longer than Dask takes to schedule it, and leave work for every worker.
-MOST_FILES_A_TASK = 32
+MOST_FILES_A_TASK = 64
 MOST_BYTES_A_TASK = 8 * 2**20
 FEWEST_TASKS = 64
 
 
 def run_jobs(
-    jobs: Sequence[Job], order: Order, workers: int | None, scheduler: Any, only_recording: bool
-) -> Generator[Outcome]:
-    """Yield one outcome for each job, in any order.
+    jobs: Sequence[Job],
+    settings: JobSettings,
+    workers: int | None,
+    scheduler: Any,
+    only_recording: bool,
+) -> Generator[tuple[Job, Outcome]]:
+    """Yield each job with its outcome, in any order.
 
     A source's only recording is read in this process, unless workers are asked for: if it kills
     the process, nothing else is lost. Any other file is read by a worker.
@@ -34,7 +38,7 @@ def run_jobs(
         if isinstance(job.source, str):
             on_disk.append(job)
         else:  # a Raw may hold gigabytes, and is in this process already
-            yield run_job(job, order)
+            yield job, run_job(job, settings)
     if not on_disk:
         return
     sizes = [_size_bytes(job) for job in on_disk]
@@ -45,9 +49,10 @@ def run_jobs(
         cluster = nullcontext()
     else:
         cluster = _open_cluster(workers, scheduler, len(batches), is_small)
-    with cluster as client, closing(run(client, partial(run_job, order=order), batches)) as results:
+    work = partial(run_job, settings=settings)
+    with cluster as client, closing(run(client, work, batches)) as results:
         for job, outcome in results:
-            yield outcome or _killed(job)
+            yield job, outcome or _killed(job)
 
 
 def _open_cluster(
@@ -81,7 +86,7 @@ def _size_bytes(job: Job) -> int:
     # A WFDB or BrainVision header is tiny, and its samples are beside it.
     stem = job.source.rpartition(".")[0]
     size = 0
-    for path in {job.source, *job.parts, f"{stem}.dat", f"{stem}.eeg"}:
+    for path in {job.source, *job.files, f"{stem}.dat", f"{stem}.eeg"}:
         with suppress(OSError):
             size += os.stat(path).st_size  # noqa: PTH116 (thousands of Path objects are slow)
     return size
@@ -89,7 +94,6 @@ def _size_bytes(job: Job) -> int:
 
 def _killed(job: Job) -> Outcome:
     return Outcome(
-        job.id,
         reason=f"{job.source}: the worker died each time it read this file. "
         "Give the workers more memory, or export the file again.",
     )

@@ -67,8 +67,17 @@ class Entry:
         return self.signal_flags + scoring_flags
 
     @property
+    def scoring_sources(self) -> list[str]:
+        return self.scoring["sources"] if self.scoring else []
+
+    @property
     def scoring_hash(self) -> str:
         return self.scoring["hash"] if self.scoring else ""
+
+    @property
+    def hash(self) -> str:
+        """Of its features and its annotations."""
+        return self.signal_hash + self.scoring_hash
 
     @property
     def stages(self) -> str:

@@ -77,7 +77,7 @@ class FeatureStore:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the ids, features, annotations and recipe as saved. No path enters it."""
-        contents = [(id, one.signal_hash + one.scoring_hash) for id, one in self.entries.items()]
+        contents = [(id, entry.hash) for id, entry in self.entries.items()]
         return xxhash.xxh3_128_hexdigest(to_json(self._blocks) + ascii(contents).encode())
 
     def load(self, id: str, modalities: Collection[str] | None = None) -> Night:

@@ -75,7 +75,7 @@ def open_writer(out: Path, catalog: Catalog) -> Iterator[StoreWriter]:
     """Lock a store, or make a new one. `catalog` has the settings that it will be left with."""
     root = out.resolve()
     refuse_inside_store(out, may_be_one=True)
-    _read_catalog(root)  # refuses a stranger's folder before anything is made beside it
+    _read_catalog(root)  # refuses any other folder before anything is made beside it
     side = root.with_name(f".{root.name}.ingest")
     side.mkdir(parents=True, exist_ok=True)
     try:

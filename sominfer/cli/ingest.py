@@ -4,6 +4,8 @@ import argparse
 import os
 from typing import Any
 
+from sominfer.cli.flags import comma_list
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
@@ -25,8 +27,9 @@ def register(commands: Any) -> None:
     )
     parser.add_argument(
         "--modalities",
+        type=comma_list,
         metavar="A,B",
-        default="",
+        default=[],
         help="store only these signals, such as eeg,ecg,breathing (default: all that are found)",
     )
     parser.add_argument(
@@ -63,14 +66,13 @@ def register(commands: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from sominfer.pipeline.ingest.update import update_store
 
-    modalities = [name.strip() for name in args.modalities.split(",") if name.strip()]
     summary = update_store(
         args.source,
         args.out,
         args.workers,
         args.scheduler,
         args.join,
-        modalities,
+        args.modalities,
         args.stage_missing,
         args.allow_removal,
     )

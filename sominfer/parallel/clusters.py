@@ -91,6 +91,8 @@ def _inherited_by_workers(threads: int) -> Iterator[None]:
     for name in THREAD_VARIABLES:
         os.environ.setdefault(name, str(threads))
     os.environ["PYTHONSAFEPATH"] = "1"  # or a signal.py in the current folder would be imported
+    # A task runs in a thread, whose own arena would hand freed memory back to the system.
+    os.environ.setdefault("MALLOC_ARENA_MAX", "1")
     # A worker that dies leaves its locks to this process, which removes them, but with a warning.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     try:

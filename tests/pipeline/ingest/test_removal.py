@@ -30,9 +30,9 @@ def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ids = []
 
-    def in_this_process(jobs, order, *_):
+    def in_this_process(jobs, settings, *_):
         ids.extend(job.id for job in jobs)
-        return (run_job(job, order) for job in jobs)
+        return ((job, run_job(job, settings)) for job in jobs)
 
     monkeypatch.setattr(update, "run_jobs", in_this_process)
     for id in IDS:

@@ -125,7 +125,7 @@ def test_the_papers_arrays_need_no_heavy_import(source):
     script = (
         "import sys, sominfer.pipeline.ingest.job as t, tempfile;"
         f"recipe = t.Recipe().only({PAPER});"
-        "order = t.Order(recipe, t.Channels(), (), tempfile.mkdtemp(dir=sys.argv[1]));"
+        "order = t.JobSettings(recipe, t.Channels(), (), tempfile.mkdtemp(dir=sys.argv[1]));"
         "assert t.run_job(t.Job('n0', sys.argv[1] + '/n0.edf', None), order).folder;"
         "print({'torch', 'mne', 'pandas', 'scipy', 'zarr'} & sys.modules.keys())"
     )
