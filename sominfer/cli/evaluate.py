@@ -56,8 +56,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sominfer.evaluation.running.overrides import overrides
-    from sominfer.evaluation.running.resources import Resources
+    from sominfer.evaluation.running.options import Resources, overrides
 
     resources = Resources(args.workers, args.scheduler, out=args.out)
     flags = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}

@@ -11,8 +11,7 @@ from sominfer.evaluation.evaluate import make_report
 from sominfer.evaluation.report.files import REPORT_FOLDER
 from sominfer.evaluation.report.finished import Report
 from sominfer.evaluation.running.finished_jobs import forget_jobs
-from sominfer.evaluation.running.overrides import overrides
-from sominfer.evaluation.running.resources import Resources
+from sominfer.evaluation.running.options import Resources, overrides
 from sominfer.evaluation.sources import Sources
 from sominfer.files import check_folder
 from sominfer.pipeline.cohort.dataset import Dataset

@@ -22,7 +22,7 @@ from sominfer.evaluation.report.predictions import predictions
 from sominfer.evaluation.running.finished_jobs import FinishedJobs
 from sominfer.evaluation.running.jobs import open_cluster, run_jobs
 from sominfer.evaluation.running.nights import read_nights
-from sominfer.evaluation.running.resources import Resources
+from sominfer.evaluation.running.options import Resources
 from sominfer.evaluation.scoring import calibration, confounds, tables, verdicts
 from sominfer.evaluation.scoring.groups import group_labels
 from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE

@@ -16,22 +16,26 @@ from distributed import Client
 from sominfer.errors import SominferError, count
 
 SECONDS_BETWEEN_LOOKS = 10
-MOST_FALSE_STARTS = 3
+MOST_FAILED_STARTS = 3
 
 
 class SlurmWorkers:
     """`cluster` is dask-jobqueue's. It submits each job once, and never asks what became of it."""
 
     def __init__(self, cluster: Any, workers: int) -> None:
-        self.cluster, self._workers = cluster, workers
+        self.cluster = cluster
+        self._workers = workers
         self.error: SominferError | None = None
         self._jobs: dict[str, str] = {}  # each job's id, by Dask's name for it
         self._joined: set[str] = set()
-        self._false_starts = 0
+        self._failed_starts = 0
         self._submit()
 
-    def tend(self, client: Client, done: threading.Event) -> None:
-        """Until `done`. If no worker will come, it closes the client, so that nobody waits."""
+    def resubmit(self, client: Client, done: threading.Event) -> None:
+        """Replace the jobs that end, until `done`.
+
+        If no worker will come, it closes the client, so that nobody waits.
+        """
         next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
         while not done.wait(0.2):
             workers = list(self.cluster.scheduler_info["workers"].values())
@@ -54,14 +58,14 @@ class SlurmWorkers:
         for name in ended:
             # A job of several processes numbers them.
             has_joined = any(f"{one}-".startswith(f"{name}-") for one in self._joined)
-            self._false_starts = 0 if has_joined else self._false_starts + 1
+            self._failed_starts = 0 if has_joined else self._failed_starts + 1
             del self._jobs[name], self.cluster.worker_spec[name]
-        if self._false_starts < MOST_FALSE_STARTS:
+        if self._failed_starts < MOST_FAILED_STARTS:
             print(f"{count(len(ended), 'SLURM job')} ended. Submitting more.", file=sys.stderr)
             self._submit()
         elif not self._jobs:
             raise SominferError(
-                f"{self._false_starts} SLURM jobs in a row ended before their worker reached "
+                f"{self._failed_starts} SLURM jobs in a row ended before their worker reached "
                 f"{self.cluster.scheduler_address}. Read the log of job {ended.popitem()[1]}, and "
                 "mend jobqueue.yaml. Then run this again: finished work is kept."
             )
@@ -107,13 +111,14 @@ def slurm_client(workers: int) -> Iterator[Client]:
         SLURMCluster(scheduler_options=options, **unset) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        jobs, done = SlurmWorkers(cluster, workers), threading.Event()
-        tending = threading.Thread(target=jobs.tend, args=(client, done), daemon=True)
-        tending.start()
+        jobs = SlurmWorkers(cluster, workers)
+        done = threading.Event()
+        watcher = threading.Thread(target=jobs.resubmit, args=(client, done), daemon=True)
+        watcher.start()
         try:
             yield client
         finally:
             done.set()
-            tending.join()
+            watcher.join()
             if jobs.error:
                 raise jobs.error from None

@@ -23,7 +23,7 @@ class FinishedJobs:
     """`identity` is all that decides the jobs' results. Without a report's folder, none is kept."""
 
     def __init__(self, report: Path | None, identity: object) -> None:
-        self.folder = report and Path(f"{os.path.normpath(report.absolute())}.run")
+        self.folder = _folder_beside(report) if report else None
         self._identity = json.dumps(identity, sort_keys=True, default=str)
         if self.folder:
             refuse_inside_store(self.folder)
@@ -57,7 +57,8 @@ class FinishedJobs:
             return None
         try:
             with np.load(self._file(job)) as saved:
-                facts, arrays = json.loads(str(saved["facts"])), dict(saved)
+                arrays = dict(saved)
+            facts = json.loads(str(arrays["facts"]))
         except (OSError, ValueError, KeyError, EOFError, BadZipFile):
             return None
         trial = Trial(failures=facts["failures"], trained_on=facts["trained_on"])
@@ -70,12 +71,15 @@ class FinishedJobs:
 
 def forget_jobs(report: Path) -> None:
     """Once the report is saved. Anything else in that folder stays."""
-    folder = FinishedJobs(report, None).folder
-    assert folder is not None
+    folder = _folder_beside(report)
     for file in folder.glob(_PATTERN):
         file.unlink()
     with suppress(OSError):
         folder.rmdir()
+
+
+def _folder_beside(report: Path) -> Path:
+    return Path(f"{os.path.normpath(report.absolute())}.run")
 
 
 def _key(saved: list[Any]) -> Key:

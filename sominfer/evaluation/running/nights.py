@@ -1,5 +1,6 @@
 """One pass over the nights, for what every job of a report shares: measures and features."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -12,14 +13,14 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.feature_cache import MAX_CACHE_BYTES, Features, feature_cache_for, size_of
 from sominfer.prediction.model import Model
 
-FEWEST_NIGHTS_A_JOB, MOST_JOBS = 32, 64
-Read = tuple[dict[str, float], Features | None]
+FEWEST_NIGHTS_A_JOB = 32
+MOST_JOBS = 64
 
 
 def read_nights(
     client: Client | None, model: Model, data: Dataset, title: str, quiet: bool
 ) -> Measured:
-    count = min(-(-len(data) // FEWEST_NIGHTS_A_JOB), MOST_JOBS)
+    count = min(math.ceil(len(data) / FEWEST_NIGHTS_A_JOB), MOST_JOBS)
     parts = np.array_split(np.arange(len(data)), count)
     jobs = [Job(f"nights from row {rows[0] + 1}", partial(_read, rows=rows)) for rows in parts]
     found = dict(run_jobs(client, (model, data), jobs, title, quiet))
@@ -31,16 +32,18 @@ def read_nights(
     return Measured(data, pd.DataFrame([measures for measures, _ in nights]))
 
 
-def _read(shared: tuple[Model, Dataset], rows: np.ndarray) -> list[Read]:
+def _read(
+    shared: tuple[Model, Dataset], rows: np.ndarray
+) -> list[tuple[dict[str, float], Features | None]]:
     model, data = shared
-    recipe = data.recipe
-    signals = signals_to_measure(recipe, model.recipe)
-    feature_cache, found = feature_cache_for(data, model.network.encoder, model.window), []
+    signals = signals_to_measure(data.recipe, model.recipe)
+    feature_cache = feature_cache_for(data, model.network.encoder, model.window)
+    nights = []
     for row in rows:
+        measures = unscored_measures(data.night(row, signals), data.recipe)
         features = feature_cache[row] if feature_cache else None
         # All of them must fit in memory, or it is better that each job streams them.
-        fits = features and size_of(features) * len(data) <= MAX_CACHE_BYTES
-        found.append(
-            (unscored_measures(data.night(row, signals), recipe), features if fits else None)
-        )
-    return found
+        if features and size_of(features) * len(data) > MAX_CACHE_BYTES:
+            features = None
+        nights.append((measures, features))
+    return nights

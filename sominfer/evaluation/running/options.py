@@ -1,11 +1,35 @@
-"""Evaluation settings that replace a model's own. No torch here: a mistake is told at once."""
+"""What the user asks of one report. No torch here, so that a mistake is told at once."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sominfer.errors import SominferError
 from sominfer.evaluation import baselines
 from sominfer.settings import read_yaml, validate
 from sominfer.training.experiment import Evaluation
+
+MOST_WORKERS = 256
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a report may use. None of it changes the result, beyond rounding.
+
+    scheduler: a Dask client, a scheduler's address, or "slurm".
+    out: the report's folder, beside which finished jobs are kept.
+    """
+
+    workers: int | None = None
+    scheduler: Any = None
+    progress: bool = True
+    out: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and not 1 <= self.workers <= MOST_WORKERS:
+            raise SominferError(
+                f"--workers is {self.workers}. Give a number from 1 to {MOST_WORKERS}."
+            )
 
 
 def overrides(experiment: Path | None, flags: dict[str, Any], external: bool) -> dict[str, Any]:
