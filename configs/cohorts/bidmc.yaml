@@ -11,7 +11,7 @@ channels:
   thorax: [RESP]              # thoracic impedance
 require: [ecg, breathing]
 labels:
-  table: ${data}/bidmc/subjects.csv   # made from the headers' comments: see docs/real-cohorts.md
+  table: ${data}/bidmc/subjects.csv   # made from the headers' comments: see docs/results.md
   id: record
   person: patient             # three patients have several records
   missing: ["?"]
