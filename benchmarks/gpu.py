@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import training_parts as parts
 
 from sominfer.training.cluster.machine import Machine
-from sominfer.training.feed.datamodule import Source
+from sominfer.training.feed.dataset import Source
 from sominfer.training.settings import Training
 from sominfer.training.trainer import compiled, run
 
@@ -101,7 +101,7 @@ def learns_in_every_precision(kind: str, device: str, below: float) -> None:
         machine = Machine(accelerator=device, precision=precision, accumulate=2)
         training = Training(epochs=20, modality_dropout=0)
         module = parts.make_module(short_nights(), training, machine, kind)
-        run(module)
+        run(module.job())
         loss = module.progress.history[-1]["train_loss"]
         assert loss < below, f"precision {precision} ended at a loss of {loss}"
 
@@ -153,7 +153,7 @@ def benchmark(device: str, seconds: int, rows: int, repeats: int, compile: bool)
     for kind in ("patch", "pretraining"):
         module = parts.make_module(source, training, machine, kind, alike=True)
         start = time.perf_counter()
-        run(module)
+        run(module.job())
         rate = 2 * len(source.values) / (time.perf_counter() - start)
         print(f"{rate:8.0f}  {kind}, a whole run from host memory, set-up included")
 

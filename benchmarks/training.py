@@ -29,8 +29,8 @@ from sominfer.simulation.oracle import Oracle
 from sominfer.simulation.people import SCORES
 from sominfer.simulation.write import simulate
 from sominfer.training.cluster.machine import Machine
-from sominfer.training.feed.datamodule import Source
-from sominfer.training.feed.sampler import Sampler, share
+from sominfer.training.feed.dataset import Source
+from sominfer.training.feed.sampler import Steps, share
 from sominfer.training.settings import Training
 from sominfer.training.trainer import compiled, run
 
@@ -83,7 +83,7 @@ def streaming(work: Path) -> None:
     for kind in ("summary", "patch"):
         loader = parts.make_module(source, Training(epochs=1), CPU, kind).data.train_dataloader()
         start = time.process_time()
-        nights = sum(len(piece.rows) for piece in loader)
+        nights = sum(len(piece.share.rows) for piece in loader)
         rate = nights / (time.process_time() - start)
         print(f"One loader thread reads and describes {rate:.0f} nights a second for {kind}")
     stored = sum(file.stat().st_size for file in Path(store.location).rglob("*") if file.is_file())
@@ -97,7 +97,7 @@ def padding(work: Path) -> None:
     seconds = random.normal(NIGHT_SECONDS, 3600, 2651).clip(7278, 45448).astype(int)
     seconds[:2] = 7278, 45448
     budget = 3600 * Training().hours_per_step
-    steps = Sampler(np.arange(len(seconds)), seconds, STEP_NIGHTS, budget, 0).shuffled(0)
+    steps = Steps(np.arange(len(seconds)), seconds, STEP_NIGHTS, budget, 0).shuffled(0)
 
     def work_of(rows: np.ndarray) -> int:
         return len(rows) and len(rows) * padded_seconds(seconds[rows].max())
@@ -123,7 +123,7 @@ def peak_of(work: Path, nights: int) -> None:
     """The same 500 nights' worth of steps whatever the cohort's size, 8 nights in each."""
     feature_cache.MAX_CACHE_BYTES = 2**23  # so that even the smaller cohort streams
     training = Training(epochs=500 // nights, batch_rows=8)
-    run(parts.make_module(stored_nights(work, nights)[0], training, CPU))
+    run(parts.make_module(stored_nights(work, nights)[0], training, CPU).job())
     # Not getrusage, whose peak a process inherits from the one that started it.
     [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
     print(f"{int(peak_kib) / 1024:.0f} MiB")

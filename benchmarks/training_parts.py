@@ -16,9 +16,10 @@ from sominfer.models.encoders.build import build_encoder
 from sominfer.models.encoders.summaries.shapes import BEAT_SAMPLES
 from sominfer.models.pretext import Pretext
 from sominfer.prediction.feature_cache import FeatureCache
+from sominfer.training.base_module import NightsModule
 from sominfer.training.cluster.machine import Machine
-from sominfer.training.feed.datamodule import NightsDataModule, Piece, Source
-from sominfer.training.loop import NightsModule
+from sominfer.training.feed.datamodule import NightsDataModule
+from sominfer.training.feed.dataset import Piece, Source
 from sominfer.training.module import BINModule
 from sominfer.training.pretraining.module import PretrainingModule
 from sominfer.training.settings import Training
@@ -94,7 +95,8 @@ def make_module(
 
 def first_piece(module: NightsModule, device: str) -> Piece:
     piece = next(iter(module.data.train_dataloader()))
-    return module.to(device).transfer_batch_to_device(piece, torch.device(device), 0)
+    module.to(device)
+    return piece.to(torch.device(device))
 
 
 def forward_and_backward(module: NightsModule, piece: Piece, precision: str = "32") -> torch.Tensor:

@@ -1,19 +1,13 @@
 """What a user's editor shows of the public names is true."""
 
-import dataclasses
 import doctest
 import inspect
-import typing
 
 import pandas as pd
 import pytest
 
 import sominfer as si
-from sominfer.models.bin.spec import Architecture, Composite
 from sominfer.simulation.write import simulate
-from sominfer.training import options
-from sominfer.training.experiment import Plan
-from sominfer.training.settings import Training
 
 METHODS = ["embed", "explain", "infer", "measure_next", "sample", "save"]
 DOCUMENTED = [getattr(si, name) for name in si.__all__ if not name.startswith("Sominfer")]
@@ -55,16 +49,3 @@ def test_each_has_an_example_that_runs_and_documents_its_parameters(public, fold
 
 def test_a_predictor_shows_only_its_public_methods(folder):
     assert [name for name in dir(si.load(folder / "model")) if name[0] != "_"] == METHODS
-
-
-def test_the_typed_options_of_fit_are_the_settings_that_it_takes():
-    def keys(typed):
-        return set(typing.get_type_hints(typed))
-
-    assert keys(options.Options) == Plan.model_fields.keys() - {"variables", "covariates", "seed"}
-    for typed, block in (
-        (options.TrainingOptions, Training),
-        (options.ModelOptions, Architecture),
-        (options.CbinOptions, Composite),
-    ):
-        assert keys(typed) == {field.name for field in dataclasses.fields(block)} - {"pretrained"}

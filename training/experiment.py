@@ -46,8 +46,10 @@ class Plan(Settings):
     @model_validator(mode="before")
     @classmethod
     def _cbin_may_be_a_switch(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(given.get("cbin"), bool):
-            return {**given, "cbin": {} if given["cbin"] else None}
+        if isinstance(given, dict) and given.get("cbin") is True:
+            return given | {"cbin": {}}
+        if isinstance(given, dict) and given.get("cbin") is False:
+            return given | {"cbin": None}
         return given
 
     @model_validator(mode="after")
@@ -126,7 +128,17 @@ class Evaluation(Settings):
         return self
 
 
-class Experiment(Plan, DataSource):
+class Tracked(Settings):
+    """Lightning's loggers and callbacks, as `tracking_for` takes them.
+
+    They are left out of every dump, because they name code and may hold a private address.
+    """
+
+    logger: Any = Field(default=None, exclude=True)
+    callbacks: Any = Field(default=None, exclude=True)
+
+
+class Experiment(Plan, DataSource, Tracked):
     """A plan, its data and its report."""
 
     evaluation: Evaluation = Evaluation()
@@ -144,9 +156,10 @@ class Experiment(Plan, DataSource):
         return self
 
 
-class Pretraining(Settings):
-    """pretrain_on: stores, or the YAML files of cohorts. Every stored recording is used.
+class Pretraining(Tracked):
+    """What decides a pretrained encoder's weights.
 
+    pretrain_on: stores, or the YAML files of cohorts. Every stored recording is used.
     modalities, window, seed, training: as in an experiment.
     encoder_width: the length of what it learns of a night.
     """

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,15 +29,17 @@ from sominfer.prediction.saved.pretrained import PretrainedEncoder, load_pretrai
 from sominfer.prediction.saved.saving import packed_weights
 from sominfer.settings import validate
 from sominfer.tables.names import find_column
+from sominfer.training.checkpoint import resumable_run
 from sominfer.training.cluster.machine import Machine, one_device
 from sominfer.training.experiment import Plan
-from sominfer.training.feed.datamodule import NightsDataModule, Source
+from sominfer.training.feed.datamodule import NightsDataModule
+from sominfer.training.feed.dataset import Source
 from sominfer.training.feed.sampler import Positions
 from sominfer.training.module import BINModule
-from sominfer.training.options import Options
 from sominfer.training.settings import Training
 from sominfer.training.splits import Mask, hold_out
-from sominfer.training.trainer import resumable_run
+from sominfer.training.tracking import OneOrMany, tracking_for
+from sominfer.training.trainer import Tracking
 from sominfer.variables.anonymity import FEWEST_PEOPLE
 from sominfer.variables.schema import Declared, Schema
 
@@ -65,12 +67,14 @@ def fit(
     seed: int = 0,
     *,
     progress: bool = True,
-    **settings: Unpack[Options],
+    logger: OneOrMany = None,
+    callbacks: OneOrMany = None,
+    **settings: Any,
 ) -> Predictor:
     """Train one model that infers any of the variables from the others, and from any recordings.
 
-    No test rows are set aside, and no file is written. It uses one GPU if the data has signals,
-    and follows SOMINFER_ACCELERATOR, SOMINFER_PRECISION and the other settings of one device.
+    No test rows are set aside, and it writes no file itself. It uses one GPU if the data has
+    signals, and follows SOMINFER_ACCELERATOR, SOMINFER_PRECISION and the like.
 
     Parameters
     ----------
@@ -84,6 +88,8 @@ def fit(
         Every random draw follows from it.
     progress : bool
         Show how far a long run has come, on stderr.
+    logger, callbacks : object, class name, dict, or a list of them, optional
+        Lightning's loggers and callbacks, such as ``logger=CSVLogger("logs")``.
     **settings
         An experiment's other keys, such as ``training={"epochs": 50}`` or ``cbin=True``.
 
@@ -97,8 +103,17 @@ def fit(
     >>> si.fit(people, ["energy", "pain"], ["age"], modalities=["eeg"], training={"epochs": 2})
     <sominfer model of energy, pain; signals: eeg>
     """
-    given: dict[str, object] = {"variables": variables, "covariates": covariates, "seed": seed}
-    given |= settings
+    plan = _plan_of({"variables": variables, "covariates": covariates, "seed": seed, **settings})
+    tracking = tracking_for(logger, callbacks, "fit", progress=progress)
+    data = as_dataset(data)
+    how = data.cohorts[0].table_format
+    if how.person is None:
+        warn_of_repeated_people(data.table, how.id, data.origin)
+    data = looked_at(data, (*plan.variables, *plan.covariates))
+    return Predictor(_fit_everyone(data, plan, tracking))
+
+
+def _plan_of(given: dict[str, Any]) -> Plan:
     for key in ("variables", "covariates", "modalities"):
         if isinstance(given.get(key), str):
             given[key] = [given[key]]
@@ -106,24 +121,23 @@ def fit(
         if given.get(key):
             given[key] = str(given[key])
     plan = validate(Plan, given, "fit")
-    if plan.split.test_cohorts or ("test" in plan.split.model_fields_set and plan.split.test):
+    split = plan.split
+    if split.test_cohorts or ("test" in split.model_fields_set and split.test):
         raise SominferError("fit: sets no test rows aside. Leave them out of the data instead.")
-    if "seed" not in plan.split.model_fields_set:
+    if "seed" not in split.model_fields_set:
         # Nothing is scored here, so there is no reason to hold the validation rows still.
-        plan = plan.model_copy(update={"split": plan.split.model_copy(update={"seed": plan.seed})})
-    data = as_dataset(data)
-    how = data.cohorts[0].table_format
-    if how.person is None:
-        warn_of_repeated_people(data.table, how.id, data.origin)
-    data = looked_at(data, (*plan.variables, *plan.covariates))
-    return Predictor(fit_plan(data, plan, quiet=not progress))
+        split = split.model_copy(update={"seed": plan.seed})
+    return plan.model_copy(update={"split": split})
 
 
 def fit_plan(data: pd.DataFrame | Dataset, plan: Plan, *, quiet: bool = False) -> Model:
-    """Train on all of `data`, on one device."""
-    data = as_dataset(data)
+    """Train on all of `data`, on one device, with no logger and no callback of the user's."""
+    return _fit_everyone(as_dataset(data), plan, Tracking(progress=not quiet))
+
+
+def _fit_everyone(data: Dataset, plan: Plan, tracking: Tracking) -> Model:
     everyone = np.arange(len(data)), np.arange(0)
-    with training_run(data, plan, everyone, one_device(), quiet) as trained:
+    with training_run(data, plan, everyone, one_device(), tracking) as trained:
         return trained.model
 
 
@@ -133,10 +147,11 @@ def training_run(
     plan: Plan,
     split: tuple[Positions, Positions],
     machine: Machine,
-    quiet: bool = False,
+    tracking: Tracking,
 ) -> Iterator[Trained]:
     """Train on the first positions of `split`. The checkpoint is kept until the block has ended."""
-    plan, (used, test) = plan.plan, split
+    plan = plan.plan
+    used, test = split
     seen = data.take(used)
     model = _untrained(seen, plan)
     source = _source(seen, model, plan.window)
@@ -144,13 +159,17 @@ def training_run(
     for limit in sorted(met.limits):
         warn(f"{plan.encoder_folder}: {limit}")
     train, validation = _train_and_validation(seen, source, plan, met.rows)
-    warmup = plan.cbin.warmup_epochs if plan.cbin else 0
-    summaries = model.network.has_summaries
-    parents = max(map(len, model.schema.parents))
     feed = NightsDataModule(
-        source, train, validation, plan.training, plan.seed, machine, warmup, summaries, parents
+        source,
+        train,
+        validation,
+        plan.training,
+        plan.seed,
+        machine,
+        warmup_epochs=plan.cbin.warmup_epochs if plan.cbin else 0,
+        summaries=model.network.has_summaries,
+        parents=max(map(len, model.schema.parents)),
     )
-    feed.quiet = quiet
     module = BINModule(model.network, feed, plan.cbin, _subsets(model.schema, plan), seen.people)
     splits: dict[Split, Positions] = {
         "train": used[train],
@@ -158,7 +177,8 @@ def training_run(
         "test": test,
     }
     model.record = _record(model, data, splits, plan, feed.training)
-    with resumable_run(module, _identity(model, plan, splits["train"])) as is_first_rank:
+    identity = _identity(model, plan, splits["train"])
+    with resumable_run(module.job(), tracking, identity) as is_first_rank:
         model.record = model.record.model_copy(update=module.outcome())
         scored = validation[~met.rows[validation]]
         yield Trained(model, seen.take(scored), module.folds[scored], is_first_rank)
@@ -206,9 +226,11 @@ def _common_modalities(data: Dataset) -> list[str]:
     """Without a signal that very few people have, since its scaling would be their own values."""
     people: dict[str, set[str]] = {name: set() for name in data.modalities}
     for person, entry in zip(data.people, data.entries, strict=True):
-        for name in entry.modalities if entry else ():
-            people[name].add(person)
-    fewest = min(FEWEST_PEOPLE, max(map(len, people.values()), default=0))
+        if entry:
+            for name in entry.modalities:
+                people[name].add(person)
+    most = max(map(len, people.values()), default=0)
+    fewest = min(FEWEST_PEOPLE, most)
     if rare := [name for name in people if len(people[name]) < fewest]:
         warn(f"{data.origin}: under {fewest} training people have {listing(rare)}: not used.")
     return [name for name in people if name not in rare]
@@ -254,8 +276,9 @@ def _train_and_validation(
     fraction = plan.split.validation
     if fraction is None:
         # The penalty alone holds a narrow table in check, but not an encoder or a wide embedding.
-        narrow = not source.shapes and 5 * source.covariates.shape[1] <= len(rows)
-        fraction = 0 if narrow and len(rows) < SMALL_TABLE_ROWS else VALIDATION_FRACTION
+        is_narrow = not source.shapes and 5 * source.covariates.shape[1] <= len(rows)
+        is_small = len(rows) < SMALL_TABLE_ROWS
+        fraction = 0 if is_narrow and is_small else VALIDATION_FRACTION
     train, validation = hold_out(
         data.people[rows], fraction, plan.split.seed, "validation", last=met[rows]
     )
@@ -310,11 +333,12 @@ def _identity(model: Model, plan: Plan, rows: Positions) -> dict[str, Any]:
     encoder = model.network.encoder
     # Packing also refuses, before any training, an encoder that could not be saved after it.
     weights = packed_weights(encoder.state_dict() if encoder else {})
+    pretrained = hashlib.sha256(weights).hexdigest() if plan.encoder_folder else None
     return {
         **model.record.plan,
         "training": model.record.settings,
         "frozen_encoder": bool(plan.frozen_encoder),
-        "pretrained_encoder": hashlib.sha256(weights if plan.encoder_folder else b"").hexdigest(),
+        "pretrained_encoder": pretrained,
         "data": model.record.hashes,
         "rows": hashlib.sha256(rows.tobytes()).hexdigest(),
         "sominfer version": __version__,

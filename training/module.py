@@ -1,8 +1,5 @@
 """The LightningModule of BIN and CBIN."""
 
-import math
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -11,17 +8,20 @@ from torch import Tensor
 from sominfer.errors import SominferError
 from sominfer.models.batch import Batch
 from sominfer.models.bin.ensemble import BIN
-from sominfer.models.bin.linear_path import FOLDS, number_people
+from sominfer.models.bin.linear_path import FOLDS, LinearPath, number_people
 from sominfer.models.bin.loss import GapDraws, RowLoss, check_stable, gap_draws, loss_given
 from sominfer.models.bin.spec import Composite
-from sominfer.training.feed.datamodule import NightsDataModule, Piece
-from sominfer.training.loop import NightsModule
+from sominfer.training.base_module import NightsModule
+from sominfer.training.feed.datamodule import NightsDataModule
+from sominfer.training.feed.dataset import Piece
 
 # The chance that a training row loses a run of its wide covariates, as a new row might.
 COVARIATE_DROPOUT = 0.1
 
 
 class BINModule(NightsModule):
+    """people: the person of each row. By default every row is its own."""
+
     model: BIN
     subsets: Tensor | None
     folds: Tensor
@@ -34,68 +34,38 @@ class BINModule(NightsModule):
         subsets: Tensor | None = None,
         people: NDArray[np.str_] | None = None,
     ) -> None:
-        """`people` names each row's person. By default every row is its own."""
         super().__init__(model, data)
         self.composite = composite
+        if people is None:
+            people = np.arange(len(data.source.values)).astype(str)
+        # Validation rows take part in the linear path, since each row's score is held out.
+        self._path_rows = np.r_[data.train.rows, data.validation.rows]
+        self._people = number_people(people[self._path_rows], data.seed)
+        folds = torch.zeros(len(people), dtype=torch.int64)
+        folds[self._path_rows] = self._people % FOLDS
+        self.register_buffer("folds", folds, persistent=False)
         self.register_buffer("subsets", subsets, persistent=False)
-        people = np.arange(len(data.source.values)).astype(str) if people is None else people
-        self._people = _numbered(people, data)
-        self.register_buffer("folds", self._people % FOLDS, persistent=False)
 
-    def phase(self, epoch: int) -> str:
-        return "cbin" if self.composite and epoch >= self.composite.warmup_epochs else "bin"
-
-    @torch.no_grad()
     def setup(self, stage: str) -> None:
-        """Fit the linear path. Validation rows take part, since each row's score is held out."""
-        path, source = self.model.path, self.data.source
-        if path is None:
-            return
-        # Here, so that a model with no path trains where only torch and Lightning are installed.
-        from sominfer.training.linear_fit import fit_path, residual_covariance
+        super().setup(stage)
+        if self.model.path is not None:
+            self._fit_linear_path(self.model.path)
 
-        rows = np.r_[self.data.train.rows, self.data.validation.rows]
-        context = torch.zeros(len(source.values), self.model.width)
-        if self.model.has_summaries:
-            for batch in self.data.whole_batches(rows):
-                context[batch.rows] = self.model.fixed_context(batch)
-        else:
-            context[:, -source.covariates.shape[1] :] = torch.from_numpy(source.covariates)
-        values, network = torch.from_numpy(source.values[rows]), self.model.members[0]
-        features = network.uncensored(network.embed(values))
-        targets = torch.where(values.isnan()[:, network.owner], torch.nan, features)
-        fit_path(path, context[rows], targets, self._people[rows])
-        # Nodes with unlike processors could round, and so choose, differently.
-        for name, fitted in self.trainer.strategy.broadcast(dict(path.named_buffers())).items():
-            setattr(path, name, fitted)
-        residuals = targets - path(context[rows], self.folds[rows])[1].mean
-        self.model.start_from(residuals, residual_covariance(residuals, self._people[rows]))
+    def training_step(self, piece: Piece, batch_idx: int) -> Tensor:
+        batch = piece.batch
+        if self.model.wide_covariates:
+            batch = self._drop_covariates(batch)
+        composite = self.composite if self.phase(self.current_epoch) == "cbin" else None
+        draws = self._gap_draws(piece, self.epoch_seed())
+        return self.objective(piece, self(batch, draws, composite))
 
-    def _drop_covariates(self, piece: Piece) -> Piece:
-        """Some rows with a run of their wide covariates absent. It follows from epoch and row."""
-        if not self.model.wide_covariates:
-            return piece
-        covariates, rows = piece.batch.covariates, piece.batch.rows
-        random = np.random.default_rng([self.data.seed, piece.place.epoch, 2])
-        draws = torch.from_numpy(random.random((3, len(self.folds)), np.float32))
-        chance, middle, reach = draws.to(rows.device)[:, rows, None]
-        places = torch.linspace(0, 1, covariates.shape[1], device=rows.device)
-        lost = (chance < COVARIATE_DROPOUT) & ((places - middle).abs() < reach.square())
-        return piece._replace(batch=piece.batch._replace(covariates=covariates * ~lost))
+    def validation_step(self, piece: Piece, batch_idx: int) -> None:
+        self.count(piece, self(piece.batch, self._gap_draws(piece, seed=0), None))
 
-    def row_loss(self, piece: Piece, seed: int | None) -> RowLoss:
-        composite = None
-        if seed is not None:
-            piece = self._drop_covariates(piece)
-            composite = self.composite if self.phase(piece.place.epoch) == "cbin" else None
-        draws = gap_draws(self.model, seed or 0, self.device) if piece.gaps else None
-        return self.batch_loss(piece.batch, draws, composite)
-
-    def batch_loss(
-        self, batch: Batch, draws: GapDraws | None, composite: Composite | None
-    ) -> RowLoss:
+    def forward(self, batch: Batch, draws: GapDraws | None, composite: Composite | None) -> RowLoss:
         context = self.model.context(batch)
-        if context.shape != (expected := (len(batch.values), self.model.width)):
+        expected = (len(batch.values), self.model.width)
+        if context.shape != expected:
             raise SominferError(
                 f"model.encoder: with the covariates, its output has shape {tuple(context.shape)}, "
                 f"not {expected}. It must return (nights, self.width)."
@@ -103,25 +73,60 @@ class BINModule(NightsModule):
         folds = None if self.model.path is None else self.folds[batch.rows]
         return loss_given(self.model, context, batch.values, draws, composite, self.subsets, folds)
 
-    def end_round(self, record: dict[str, Any]) -> bool:
-        tired, progress = super().end_round(record), self.progress
-        if self.composite is None:
-            return tired
-        if record["phase"] == "bin":
-            if self.phase(record["epoch"]) == "cbin":
-                # CBIN starts from the warm-up's best, and the result must be one of its own epochs.
-                self._restore_best()
-                progress.best_loss = math.inf
-            return False
-        warm = [past for past in progress.history if past["phase"] == "bin"][-1:]
-        before, nodes = (warm or progress.history)[0]["train_loss"], self.model.nodes
-        check_stable(record["train_loss"], before, nodes, self.composite, len(self.model.members))
-        return tired
+    def phase(self, epoch: int) -> str:
+        if self.composite and epoch >= self.composite.warmup_epochs:
+            return "cbin"
+        return "bin"
 
+    def end_round(self, epoch: int) -> None:
+        super().end_round(epoch)
+        if self.composite and self.phase(epoch) == "cbin":
+            losses = [past["train_loss"] for past in self.progress.history]
+            warmup_rounds = sum(past["phase"] == "bin" for past in self.progress.history)
+            after_warmup = losses[max(warmup_rounds - 1, 0)]
+            members = len(self.model.members)
+            check_stable(losses[-1], after_warmup, self.model.nodes, self.composite, members)
 
-def _numbered(people: NDArray[np.str_], data: NightsDataModule) -> Tensor:
-    """A number for each row's person. Those who take part count from 0, in a random order."""
-    rows = np.r_[data.train.rows, data.validation.rows]
-    numbers = torch.zeros(len(people), dtype=torch.int64)
-    numbers[rows] = number_people(people[rows], data.seed)
-    return numbers
+    def _gap_draws(self, piece: Piece, seed: int) -> GapDraws | None:
+        return gap_draws(self.model, seed, self.device) if piece.has_gaps else None
+
+    def _drop_covariates(self, batch: Batch) -> Batch:
+        """Some rows with a run of their wide covariates absent. It follows from epoch and row."""
+        device = batch.rows.device
+        random = np.random.default_rng([self.data.seed, self.current_epoch, 2])
+        draws = torch.from_numpy(random.random((3, len(self.folds)), np.float32))
+        chance, middle, reach = draws.to(device, non_blocking=True)[:, batch.rows, None]
+        places = torch.linspace(0, 1, batch.covariates.shape[1], device=device)
+        in_run = (places - middle).abs() < reach.square()
+        lost = in_run & (chance < COVARIATE_DROPOUT)
+        return batch._replace(covariates=batch.covariates * ~lost)
+
+    @torch.no_grad()
+    def _fit_linear_path(self, path: LinearPath) -> None:
+        # Here, so that a model with no path trains where only torch and Lightning are installed.
+        from sominfer.training.linear_fit import fit_path, residual_covariance
+
+        rows = self._path_rows
+        context = self._fixed_context()[rows]
+        values = torch.from_numpy(self.data.source.values[rows])
+        network = self.model.members[0]
+        features = network.uncensored(network.embed(values))
+        targets = torch.where(values.isnan()[:, network.owner], torch.nan, features)
+        fit_path(path, context, targets, self._people)
+        # Nodes with unlike processors could round, and so choose, differently.
+        of_first_rank = self.trainer.strategy.broadcast(dict(path.named_buffers()))
+        for name, buffer in of_first_rank.items():
+            setattr(path, name, buffer)
+        residuals = targets - path(context, self.folds[rows])[1].mean
+        self.model.start_from(residuals, residual_covariance(residuals, self._people))
+
+    def _fixed_context(self) -> Tensor:
+        """(all rows, width): the columns of the context that no weight changes."""
+        covariates = self.data.source.covariates
+        context = torch.zeros(len(covariates), self.model.width)
+        if self.model.has_summaries:
+            for piece in self.data.whole_dataloader(self._path_rows, most_rows=256):
+                context[piece.batch.rows] = self.model.fixed_context(piece.batch)
+        else:
+            context[:, -covariates.shape[1] :] = torch.from_numpy(covariates)
+        return context

@@ -1,4 +1,4 @@
-"""One training run under Lightning, on whatever machine it is given."""
+"""The Trainer for any module, on whatever machine it is given."""
 
 import atexit
 import logging
@@ -8,85 +8,155 @@ import socket
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins import CheckpointIO
 from pytorch_lightning.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
-from pytorch_lightning.plugins.precision import MixedPrecision
+from pytorch_lightning.plugins.precision import MixedPrecision, Precision
 from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch.fx.experimental import _config as shapes_config
 
-from sominfer.errors import SominferError, count, warn
+from sominfer.errors import SominferError, choices, count, warn
 from sominfer.native import reuse_freed_memory
+from sominfer.training.callbacks import RunProgressBar
 from sominfer.training.cluster.launch import is_first_rank, srun_tasks, under_torchrun
 from sominfer.training.cluster.machine import Machine
-from sominfer.training.loop import NightsModule
-from sominfer.training.progress import Display, LogHistory, loggers_in
+
+MAX_GRADIENT_NORM = 10.0
+LOG_EVERY_STEPS = 50
 
 
-@contextmanager
-def resumable_run(module: NightsModule, identity: Mapping[str, Any]) -> Iterator[bool]:
-    """`run`, from this run's checkpoint if it has one. That is kept until the block has ended.
+class Job(NamedTuple):
+    """What is trained, and where.
 
-    identity: all that must be the same for a checkpoint to be this run's.
+    module: its `forward` is what `--compile` compiles.
+    data: it shares each step among the ranks itself, and has the state that a resume needs.
+    validate_every: in epochs, or None without validation rows.
+    batch_limit: the setting to lower when memory runs out, with its value.
     """
-    # Here, so that `run` works where only torch and Lightning are installed.
-    from sominfer.training.checkpoint import Checkpoint, Checkpointing
 
-    machine = module.data.machine
-    callbacks: list[Callback] = [] if module.data.quiet else [Display()]
-    checkpoint = machine.checkpoints and Checkpoint(machine.checkpoints, identity)
-    if checkpoint:
-        callbacks.append(Checkpointing(checkpoint, machine.checkpoint_seconds))
-    first_rank = run(module, callbacks)
-    yield first_rank
-    if first_rank and checkpoint:
-        checkpoint.remove()
+    module: LightningModule
+    data: LightningDataModule
+    machine: Machine
+    epochs: int
+    steps_per_epoch: int
+    validate_every: int | None
+    callbacks: Sequence[Callback]
+    has_signals: bool
+    batch_limit: str
 
 
-def run(module: NightsModule, callbacks: Sequence[Callback] = ()) -> bool:
-    """Train `module.model` in place, and leave it on the CPU. True on the rank that saves it."""
-    data, encoder = module.data, module.model.encoder
-    accelerator = pick_accelerator(data.machine, signals=encoder is not None)
-    if is_first_rank() and (data.machine.logs or data.machine.compile):
-        _announce(data.machine, accelerator, signals=encoder is not None)
+class Tracking(NamedTuple):
+    """How the user follows a run. None of it is saved with the model."""
+
+    loggers: Sequence[Logger] = ()
+    callbacks: Sequence[Callback] = ()
+    progress: bool = False
+
+
+UNTRACKED = Tracking()
+
+
+def run(
+    job: Job,
+    tracking: Tracking = UNTRACKED,
+    hyperparameters: dict[str, Any] | None = None,
+    plugins: Sequence[CheckpointIO] = (),
+    resume_from: Path | None = None,
+) -> bool:
+    """Train the module in place, and leave it on the CPU. True on the rank that saves it."""
+    machine = job.machine
+    _check_monitors(tracking.callbacks, job)
+    accelerator = pick_accelerator(machine, job.has_signals)
+    if is_first_rank() and (machine.logs or machine.compile):
+        _announce(machine, accelerator, job.has_signals)
     # Tables gain nothing from threads, and lose much when the cores are busy.
-    threads = 1 if encoder is None else torch.get_num_threads()
+    threads = torch.get_num_threads() if job.has_signals else 1
     reuse_freed_memory()
-    with _contained(threads, accelerator), _memory_advice(module):
-        module.train()
-        if encoder is not None and encoder.needs_calibration:
-            encoder.calibrate(data.calibration_sample())
-        if encoder is not None and not any(one.requires_grad for one in encoder.parameters()):
-            encoder.eval()
-        trainer = Trainer(
-            accelerator=accelerator,
-            **_with_precision(parallelism(data.machine), data.machine.precision, accelerator),
-            accumulate_grad_batches=data.machine.accumulate,
-            callbacks=[*callbacks, LogHistory()],
-            max_epochs=-1,
-            limit_val_batches=None if len(data.validation.rows) else 0,
-            num_sanity_val_steps=0,
-            use_distributed_sampler=False,
-            inference_mode=False,
-            logger=loggers_in(data.machine.logs) if data.machine.logs else False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        with compiled(module) if data.machine.compile and encoder is not None else nullcontext():
-            trainer.fit(module, datamodule=data)
-    module.eval().zero_grad()
+    with _contained(threads, accelerator), _memory_advice(job), ExitStack() as stack:
+        trainer = _trainer(job, tracking, accelerator, plugins)
+        for logger in trainer.loggers:
+            _start(logger, hyperparameters or {})
+        if machine.compile and job.has_signals:
+            stack.enter_context(compiled(job.module))
+        job.module.train()
+        trainer.fit(job.module, datamodule=job.data, ckpt_path=resume_from, weights_only=True)
+    job.module.eval().zero_grad()
     return trainer.is_global_zero
+
+
+def _trainer(
+    job: Job, tracking: Tracking, accelerator: str, plugins: Sequence[CheckpointIO]
+) -> Trainer:
+    machine = job.machine
+    callbacks = [*job.callbacks, *tracking.callbacks]
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if tracking.progress and not has_bar:
+        callbacks.append(RunProgressBar(job.epochs, job.steps_per_epoch))
+    cluster, strategy = _cluster_and_strategy(machine)
+    return Trainer(
+        accelerator=accelerator,
+        devices=machine.devices,
+        num_nodes=machine.num_nodes,
+        strategy=strategy,
+        plugins=[cluster, _precision(machine.precision, accelerator), *plugins],
+        max_epochs=job.epochs,
+        accumulate_grad_batches=machine.accumulate,
+        gradient_clip_val=MAX_GRADIENT_NORM,
+        check_val_every_n_epoch=job.validate_every or 1,
+        limit_val_batches=1.0 if job.validate_every else 0,
+        num_sanity_val_steps=0,
+        use_distributed_sampler=False,
+        inference_mode=False,
+        logger=list(tracking.loggers),
+        log_every_n_steps=LOG_EVERY_STEPS,
+        callbacks=callbacks,
+        # Not the current folder, where a SLURM job would resume any hpc_ckpt file that it finds.
+        default_root_dir=machine.logs or "lightning_logs",
+        enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
+        enable_progress_bar=has_bar or tracking.progress,
+        enable_model_summary=False,
+    )
+
+
+def _check_monitors(callbacks: Sequence[Callback], job: Job) -> None:
+    """Lightning would find a wrong name only after an epoch, or never."""
+    if any(not type(one).__module__.startswith("pytorch_lightning") for one in callbacks):
+        return  # a user's own may log anything
+    logged = ["train_loss", "epoch", "step"]
+    if job.validate_every:
+        logged.append("validation_loss")
+    for callback in callbacks:
+        if not isinstance(callback, EarlyStopping | ModelCheckpoint):
+            continue
+        if callback.monitor and callback.monitor not in logged:
+            raise SominferError(
+                f'callbacks: {type(callback).__name__} monitors "{callback.monitor}", which this '
+                f"run does not give. {choices(callback.monitor, logged)} There is a "
+                "validation_loss only if split.validation is above 0."
+            )
+
+
+def _start(logger: Logger, hyperparameters: dict[str, Any]) -> None:
+    try:
+        logger.log_hyperparams(hyperparameters)
+    except Exception as error:  # each service has errors of its own
+        raise SominferError(
+            f"logger: {type(logger).__name__} could not start: {error} Check its init_args."
+        ) from error
 
 
 def pick_accelerator(machine: Machine, signals: bool) -> str:
@@ -113,24 +183,25 @@ def pick_accelerator(machine: Machine, signals: bool) -> str:
 
 
 def _announce(machine: Machine, accelerator: str, signals: bool) -> None:
-    devices = count(machine.ranks, "CPU worker")
+    text = count(machine.ranks, "CPU worker")
     if accelerator == "cuda":
-        devices = f"{count(machine.ranks, 'GPU')} ({torch.cuda.get_device_properties(0).name})"
-    nodes = f" across {machine.num_nodes} nodes" * (machine.num_nodes > 1)
-    precision = f", at precision {machine.precision}" * signals
-    wait = " Compiling first, which can take minutes." * (machine.compile and signals)
-    print(f"Training on {devices}{nodes}{precision}.{wait}", file=sys.stderr, flush=True)
+        text = f"{count(machine.ranks, 'GPU')} ({torch.cuda.get_device_properties(0).name})"
+    if machine.num_nodes > 1:
+        text += f" across {machine.num_nodes} nodes"
+    if signals:
+        text += f", at precision {machine.precision}"
+    if signals and machine.compile:
+        text += ". Compiling first, which can take minutes"
+    print(f"Training on {text}.", file=sys.stderr, flush=True)
 
 
-def _with_precision(arguments: dict[str, Any], precision: str, accelerator: str) -> dict[str, Any]:
+def _precision(precision: str, accelerator: str) -> Precision:
     """As a plug-in, because Lightning's own flag turns float16 into bfloat16 on a CPU."""
     if precision == "32":
-        return arguments
+        return Precision()
     if precision == "bf16":
-        mixed = MixedPrecision("bf16-mixed", accelerator)
-    else:
-        mixed = MixedPrecision("16-mixed", accelerator, torch.amp.GradScaler(accelerator))
-    return arguments | {"plugins": [*arguments.get("plugins", []), mixed]}
+        return MixedPrecision("bf16-mixed", accelerator)
+    return MixedPrecision("16-mixed", accelerator, torch.amp.GradScaler(accelerator))
 
 
 class LoopbackDDP(DDPStrategy):
@@ -141,7 +212,8 @@ class LoopbackDDP(DDPStrategy):
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
         self.set_world_ranks()
         assert self.cluster_environment
-        address, rank = ("127.0.0.1", self.cluster_environment.main_port), self.global_rank
+        address = ("127.0.0.1", self.cluster_environment.main_port)
+        rank = self.global_rank
         # Whatever its host, a TCPStore listens on every interface unless it is handed a socket.
         listener = socket.create_server(address).detach() if rank == 0 else None
         store = torch.distributed.TCPStore(
@@ -155,30 +227,21 @@ class LoopbackDDP(DDPStrategy):
         super().setup_distributed()
 
 
-def parallelism(machine: Machine) -> dict[str, Any]:
-    """The Trainer's arguments for this machine."""
-    cluster: ClusterEnvironment = LightningEnvironment()
+def _cluster_and_strategy(machine: Machine) -> tuple[ClusterEnvironment, DDPStrategy | str]:
     if machine.ranks == 1:
-        return {"devices": 1, "plugins": [cluster]}
-    strategy = DDPStrategy
+        return LightningEnvironment(), "auto"
     if under_torchrun():
-        cluster = TorchElasticEnvironment()
-    elif srun_tasks() > 1:
-        # Lightning's own requeueing would resume any hpc_ckpt file that it finds.
-        cluster = SLURMEnvironment(auto_requeue=False)
-    else:
-        strategy = LoopbackDDP
-    return {
-        "devices": machine.devices,
-        "num_nodes": machine.num_nodes,
-        "strategy": strategy(cluster_environment=cluster, broadcast_buffers=False),
-    }
+        return TorchElasticEnvironment(), DDPStrategy(broadcast_buffers=False)
+    if srun_tasks() > 1:
+        # Lightning's requeueing saves within a signal handler, which can be in mid-step.
+        return SLURMEnvironment(auto_requeue=False), DDPStrategy(broadcast_buffers=False)
+    return LightningEnvironment(), LoopbackDDP(broadcast_buffers=False)
 
 
 @contextmanager
-def compiled(module: NightsModule, backend: str = "inductor") -> Iterator[None]:
+def compiled(module: LightningModule, backend: str = "inductor") -> Iterator[None]:
     """Compile the step, from signals to loss, for any length. Hand the module back as it was."""
-    vars(module)["batch_loss"] = torch.compile(module.batch_loss, dynamic=True, backend=backend)
+    vars(module)["forward"] = torch.compile(module.forward, dynamic=True, backend=backend)
     try:
         # Otherwise constants become symbols too, which a custom autograd function cannot take,
         # and sizes that happen to be equal in the first step are taken to be always so.
@@ -188,14 +251,15 @@ def compiled(module: NightsModule, backend: str = "inductor") -> Iterator[None]:
         ):
             yield
     finally:
-        del vars(module)["batch_loss"]
+        del vars(module)["forward"]
 
 
 @contextmanager
 def _contained(threads: int, accelerator: str) -> Iterator[None]:
     """Keep Lightning's chatter and its changes to the process away from the caller."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels, threads_before = [one.level for one in loggers], torch.get_num_threads()
+    levels = [logger.level for logger in loggers]
+    threads_before = torch.get_num_threads()
     on_interrupt = signal.getsignal(signal.SIGINT)
     gpus = [0] if accelerator == "cuda" and "LOCAL_RANK" not in os.environ else []
     with warnings.catch_warnings(), torch.random.fork_rng(devices=gpus):
@@ -205,6 +269,8 @@ def _contained(threads: int, accelerator: str) -> Iterator[None]:
         torch.set_num_threads(threads)
         try:
             yield
+        except MisconfigurationException as error:
+            raise SominferError(f"Lightning refuses the logger or callbacks: {error}") from error
         except SIGTERMException:
             raise SystemExit(128 + signal.SIGTERM) from None
         except SystemExit as stop:
@@ -221,20 +287,15 @@ def _contained(threads: int, accelerator: str) -> Iterator[None]:
 
 
 @contextmanager
-def _memory_advice(module: NightsModule) -> Iterator[None]:
+def _memory_advice(job: Job) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         # torch's CPU allocator raises a plain RuntimeError.
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
-            words in str(error) for words in ("can't allocate memory", "out of memory")
-        ):
+        says_so = "can't allocate memory" in str(error) or "out of memory" in str(error)
+        if not (says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise
-        settings, pieces = module.data.training, module.data.machine.accumulate
-        lower = f"training.batch_rows from {settings.batch_rows}"
-        if module.data.source.shapes:
-            lower = f"training.batch_hours from {settings.batch_hours:g}"
         raise SominferError(
-            f"Out of memory. Lower {lower}, or train the same model in smaller pieces with "
-            f"--accumulate {2 * pieces}."
+            f"Out of memory. Lower {job.batch_limit}, or train the same model in smaller pieces "
+            f"with --accumulate {2 * job.machine.accumulate}."
         ) from None

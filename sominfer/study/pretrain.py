@@ -40,8 +40,10 @@ def pretrain_sources(
 
     # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.training.pretraining.run import run_pretraining
+    from sominfer.training.tracking import tracking_for
 
-    if record := run_pretraining(data, plan, out, machine, overwrite):
+    tracking = tracking_for(plan.logger, plan.callbacks, origin, machine.logs)
+    if record := run_pretraining(data, plan, out, machine, tracking, overwrite):
         nights = count(len(record.recordings), "simulated " * record.simulated + "recording")
         print(f"Pretrained on {nights}, and kept epoch {record.kept_epoch}.\nSaved {out}")
     return 0

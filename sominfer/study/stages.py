@@ -227,7 +227,9 @@ def _remote_stores(experiment: Path) -> list[str]:
 
 def copy_training_settings(file: Path) -> None:
     """With the hash of each store at a URL, so that DVC sees a change of it here."""
-    settings = {key: value for key, value in read_yaml(file).items() if key != "evaluation"}
+    settings = read_yaml(file)
+    for key in ("evaluation", "logger"):  # neither changes the weights
+        settings.pop(key, None)
     if urls := _remote_stores(file):
         from sominfer.pipeline.store.read import FeatureStore
 

@@ -60,13 +60,16 @@ def train(
     from sominfer.evaluation.validation import validation_scores
     from sominfer.prediction.saved.saving import save_model
     from sominfer.training.fit import training_run
+    from sominfer.training.tracking import refuse_writing_in, tracking_for
 
+    tracking = tracking_for(experiment.logger, experiment.callbacks, origin, machine.logs)
+    refuse_writing_in(out, tracking)
     as_written = {
         "plan": written.plan.model_dump(mode="json"),
         "experiment": written.model_dump(mode="json"),
         "study": [absolute(study)],
     }
-    with training_run(data, experiment, split, machine) as trained:
+    with training_run(data, experiment, split, machine, tracking) as trained:
         if trained.is_first_rank:
             model, scores = trained.model, validation_scores(trained)
             model.record = model.record.model_copy(update=as_written)

@@ -69,7 +69,9 @@ def test_the_seed_flag_overrides_an_experiment_and_logs_match_the_history(study,
     assert facts(tmp_path / "m")["plan"]["seed"] == 7
     losses = [past["validation_loss"] for past in facts(tmp_path / "m")["history"]]
     logs = tmp_path / "m.run/version_0"
-    assert list(pd.read_csv(logs / "metrics.csv")["validation_loss"]) == pytest.approx(losses)
+    assert list(pd.read_csv(logs / "metrics.csv")["validation_loss"].dropna()) == pytest.approx(
+        losses
+    )
     events = EventAccumulator(str(logs)).Reload().Scalars("validation_loss")
     assert [event.value for event in events] == pytest.approx(losses)
     assert not list(tmp_path.glob("m.run/*.ckpt"))

@@ -201,7 +201,7 @@ def test_a_loss_that_is_not_finite_names_the_recording_and_no_other(study, monke
         if self.ids[row] != data.ids[7]:
             return night
         return replace(
-            night, signals={k: np.full_like(v, np.nan) for k, v in night.signals.items()}
+            night, signals={k: np.full_like(v, np.inf) for k, v in night.signals.items()}
         )
 
     monkeypatch.setattr(si.Dataset, "night", damaged)

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import sominfer as si
 from sominfer.featurize.night import Night
-from sominfer.training.feed.augment import augment
-from sominfer.training.feed.sampler import Sampler, share
+from sominfer.training.feed.dataset import augment
+from sominfer.training.feed.sampler import Steps, share
 from sominfer.training.settings import Training
 from sominfer.training.splits import Split, hold_out, person_folds, set_test_aside
 
@@ -17,7 +17,7 @@ people = st.lists(st.integers(0, 40), min_size=2, max_size=120).map(np.array)
 
 @given(lengths, st.integers(1, 9), st.integers(1000, 200_000), st.integers(0, 9))
 def test_an_epoch_holds_each_row_once_within_both_limits(seconds, most, budget, epoch):
-    sampler = Sampler(np.arange(len(seconds)), seconds, most, budget, seed=1)
+    sampler = Steps(np.arange(len(seconds)), seconds, most, budget, seed=1)
     for steps in (sampler.shuffled(epoch), sampler.in_order()):
         assert sorted(np.concatenate(steps)) == list(range(len(seconds)))
         for step in steps:
@@ -35,7 +35,7 @@ def test_ranks_share_a_step_evenly_in_equal_numbers_of_pieces(rows, ranks, piece
 
 def test_padding_is_under_two_percent_and_steps_change_with_the_epoch():
     seconds = np.random.default_rng(0).normal(28_800, 3600, 2651).clip(7278, 45_448).astype(int)
-    sampler = Sampler(np.arange(2651), seconds, 32, 3600 * Training().hours_per_step, seed=0)
+    sampler = Steps(np.arange(2651), seconds, 32, 3600 * Training().hours_per_step, seed=0)
     first, second = sampler.shuffled(0), sampler.shuffled(1)
     assert seconds.sum() / sum(len(step) * seconds[step].max() for step in first) > 0.98
     assert not {frozenset(step) for step in first} & {frozenset(step) for step in second}

@@ -26,19 +26,17 @@ class Signals:
         self.reset()
 
     def reset(self, is_in_charge: bool = False) -> None:
-        self.terminated = self.warned = 0
-        self.has_saved = self._is_in_loop = False
+        self.terminated = False
+        self.warned = False
+        self.has_saved = False
+        self._is_in_loop = False
         self._is_in_charge = is_in_charge
-
-    @property
-    def heard(self) -> list[float]:
-        return [float(self.terminated), float(self.warned)]
 
     def enter_loop(self) -> None:
         """Replace Lightning's handlers, which stop without saving. It restores the originals."""
         self._is_in_loop = True
         if _can_listen():
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", 1))
+            signal.signal(signal.SIGTERM, self._on_termination)
             signal.signal(signal.SIGUSR1, self.on_warning)
 
     def leave_loop(self) -> None:
@@ -46,8 +44,11 @@ class Signals:
         if self.warned:
             self.on_warning()
 
+    def _on_termination(self, *_: object) -> None:
+        self.terminated = True
+
     def on_warning(self, *_: object) -> None:
-        self.warned = 1
+        self.warned = True
         # If a second attempt got no further than the first, a third would not either.
         is_futile = int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0 and not self.has_saved
         if self._is_in_charge and not (self._is_in_loop or is_futile):

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+from torch import Tensor
+
 from sominfer.models.bin.loss import RowLoss
 from sominfer.models.encoders.base import Signals
 from sominfer.models.pretext import Pretext
-from sominfer.training.feed.datamodule import NightsDataModule, Piece
-from sominfer.training.loop import NightsModule
+from sominfer.training.base_module import NightsModule
+from sominfer.training.feed.datamodule import NightsDataModule
+from sominfer.training.feed.dataset import Piece
 from sominfer.training.settings import Training
 
 # Nothing but the summaries is there to be memorised, so the changes are stronger than in training,
@@ -15,9 +18,11 @@ STRENGTH, DROPOUT, PENALTY = 2.0, 0.2, 0.001
 
 
 def with_defaults(training: Training) -> Training:
-    defaults = {"modality_dropout": DROPOUT, "penalty": PENALTY}
-    unset = {name: value for name, value in defaults.items() if getattr(training, name) is None}
-    return replace(training, **unset)  # type: ignore[arg-type]
+    if training.modality_dropout is None:
+        training = replace(training, modality_dropout=DROPOUT)
+    if training.penalty is None:
+        training = replace(training, penalty=PENALTY)
+    return training
 
 
 class PretrainingModule(NightsModule):
@@ -27,11 +32,14 @@ class PretrainingModule(NightsModule):
         super().__init__(model, data)
         model.encoder.extractor.strength = STRENGTH
 
+    def training_step(self, piece: Piece, batch_idx: int) -> Tensor:
+        return self.objective(piece, self(piece.batch.signals))
+
+    def validation_step(self, piece: Piece, batch_idx: int) -> None:
+        self.count(piece, self(piece.batch.signals))
+
+    def forward(self, signals: Signals) -> RowLoss:
+        return self.model(signals)
+
     def phase(self, epoch: int) -> str:
         return "pretraining"
-
-    def row_loss(self, piece: Piece, seed: int | None) -> RowLoss:
-        return self.batch_loss(piece.batch.signals)
-
-    def batch_loss(self, signals: Signals) -> RowLoss:
-        return self.model(signals)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,13 +20,15 @@ from sominfer.prediction.saved.data_source import absolute, portable
 from sominfer.prediction.saved.manifest import MODEL_FOLDER, refuse_trained_model
 from sominfer.prediction.saved.pretrained import PretrainingRecord, new_encoder, save_encoder
 from sominfer.settings import validate
+from sominfer.training.checkpoint import resumable_run
 from sominfer.training.cluster.machine import Machine, one_device
 from sominfer.training.experiment import Pretraining
-from sominfer.training.feed.datamodule import NightsDataModule, Source
-from sominfer.training.options import TrainingOptions
+from sominfer.training.feed.datamodule import NightsDataModule
+from sominfer.training.feed.dataset import Source
 from sominfer.training.pretraining.module import PretrainingModule, with_defaults
 from sominfer.training.splits import hold_out
-from sominfer.training.trainer import resumable_run
+from sominfer.training.tracking import OneOrMany, refuse_writing_in, tracking_for
+from sominfer.training.trainer import Tracking
 
 Place = str | PathLike[str]
 VALIDATION_FRACTION = 0.05
@@ -39,9 +41,11 @@ def pretrain(
     modalities: Sequence[str] | None = None,
     window: Literal["sleep", "recording"] = "sleep",
     encoder_width: int = 64,
-    training: TrainingOptions | None = None,
+    training: dict[str, Any] | None = None,
     seed: int = 0,
     progress: bool = True,
+    logger: OneOrMany = None,
+    callbacks: OneOrMany = None,
     overwrite: bool = False,
 ) -> Path:
     """Learn an encoder from recordings that need no labels.
@@ -64,6 +68,8 @@ def pretrain(
         Every random draw follows from it.
     progress : bool
         Show how far a long run has come, on stderr.
+    logger, callbacks : object, class name, dict, or a list of them, optional
+        Lightning's loggers and callbacks, as for `fit`.
     overwrite : bool
         Replace an earlier encoder in `out`.
 
@@ -81,22 +87,21 @@ def pretrain(
     """
     if isinstance(stores, str | PathLike):
         stores = [stores]
+    if isinstance(modalities, str):
+        modalities = [modalities]
     given = {
-        "pretrain_on": [] if isinstance(stores, Dataset) else [_text(one) for one in stores],
-        "modalities": [modalities] if isinstance(modalities, str) else modalities,
+        "pretrain_on": [] if isinstance(stores, Dataset) else [fspath(one) for one in stores],
+        "modalities": modalities,
         "window": window,
         "encoder_width": encoder_width,
         "training": training or {},
         "seed": seed,
     }
     plan = validate(Pretraining, given, "pretrain")
+    tracking = tracking_for(logger, callbacks, "pretrain", progress=progress)
     data = stores if isinstance(stores, Dataset) else all_nights(plan.pretrain_on)
-    run_pretraining(data, plan, Path(out), one_device(), overwrite, quiet=not progress)
+    run_pretraining(data, plan, Path(out), one_device(), tracking, overwrite)
     return Path(out)
-
-
-def _text(place: Place) -> str:
-    return place if isinstance(place, str) else str(Path(place))
 
 
 def run_pretraining(
@@ -104,12 +109,13 @@ def run_pretraining(
     plan: Pretraining,
     out: Path,
     machine: Machine,
+    tracking: Tracking,
     overwrite: bool,
-    quiet: bool = False,
 ) -> PretrainingRecord | None:
     """The record, on the rank that saved the encoder."""
     refuse_trained_model(out)
     check_folder(out, MODEL_FOLDER, overwrite, plan.pretrain_on)
+    refuse_writing_in(out, tracking)
     data = data.take(data.seconds > 0)
     if len(data) < 2:
         raise SominferError(f"{data.origin}: pretraining needs at least 2 recordings.")
@@ -121,22 +127,9 @@ def run_pretraining(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.seed)
         model = Pretext(new_encoder(recipe, plan.encoder_width), plan.encoder_width)
-    nothing = np.empty((len(data), 0), np.float32)
-    feature_cache = feature_cache_for(data, model.encoder, plan.window)
-    assert feature_cache is not None
-    shapes = {name: one.shape for name, one in model.encoder.summariser.inputs.items()}
-    source = Source(
-        nothing,
-        nothing,
-        data.seconds,
-        shapes,
-        feature_cache.night,
-        data.ids.__getitem__,
-        feature_cache,
-    )
+    source = _source(data, model, plan.window)
     rows = hold_out(data.people, VALIDATION_FRACTION, plan.seed, "validation")
     feed = NightsDataModule(source, *rows, with_defaults(plan.training), plan.seed, machine)
-    feed.quiet = quiet
     local = [one for one in plan.pretrain_on if "://" not in one]
     record = PretrainingRecord(
         width=plan.encoder_width,
@@ -148,8 +141,23 @@ def run_pretraining(
     )
     module = PretrainingModule(model, feed)
     identity = {**record.plan, "data": data.fingerprint["signals"], "sominfer": __version__}
-    with resumable_run(module, identity) as first_rank:
+    with resumable_run(module.job(), tracking, identity) as is_first_rank:
         record = record.model_copy(update=module.outcome())
-        if first_rank:
+        if is_first_rank:
             save_encoder(out, model.encoder, recipe, record, overwrite)
-    return record if first_rank else None
+    return record if is_first_rank else None
+
+
+def _source(data: Dataset, model: Pretext, window: str) -> Source:
+    cache = feature_cache_for(data, model.encoder, window)
+    assert cache is not None
+    no_columns = np.empty((len(data), 0), np.float32)
+    return Source(
+        values=no_columns,
+        covariates=no_columns,
+        seconds=data.seconds,
+        shapes={name: one.shape for name, one in model.encoder.summariser.inputs.items()},
+        night=cache.night,
+        name=lambda row: data.ids[row],
+        feature_cache=cache,
+    )

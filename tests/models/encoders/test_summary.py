@@ -15,7 +15,7 @@ from sominfer.models.bin.spec import SignalInput, SignalShape
 from sominfer.models.encoders.summaries.series import quantiles_of
 from sominfer.models.encoders.summaries.summarise import Summariser
 from sominfer.models.encoders.summary import SummaryEncoder
-from sominfer.training.feed.augment import random_crop
+from sominfer.training.feed.dataset import random_crop
 
 HZ = tuple(np.arange(1, 33.0))
 INPUTS = {
