@@ -80,9 +80,9 @@ def _results_of(future: "Future", items: int) -> list[Any]:
 
     try:
         return pickle.loads(future.result())
-    except KilledWorker:
-        return [None] * items
     except Exception as error:  # a task returns its own errors, so this one is the cluster's
+        if isinstance(error, KilledWorker) and error.task == future.key:
+            return [None] * items
         raise SominferError(
             f"The cluster failed: {error!r}. Check that the scheduler runs, and that it and its "
             "workers have this version of sominfer. Then run this again: finished work is kept."

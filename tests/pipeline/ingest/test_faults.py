@@ -7,12 +7,15 @@ import signal
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import pytest
 from cohort_files import write_edf
 from ingest_tools import contents, recordings
+from threadpoolctl import threadpool_limits
 
 import sominfer as si
 from sominfer.cli import main
@@ -34,6 +37,11 @@ sys.addaudithook(hook)
 KILL_ONCE_ONE_IS_STORED = """
         while seen == 3 and not glob.glob('store/n?'): time.sleep(.01)
         if seen == 3: os.killpg(0, 9)"""
+LOG_THE_TASK_OR_DIE = """
+        from distributed import get_worker  # which raises outside a Dask worker
+        task = get_worker().get_current_task()
+        with open('reads', 'a') as log: print(args[0], task, 'torch' in sys.modules, file=log)
+        if str(args[0]).endswith('r50.edf'): os.kill(os.getpid(), 9)"""
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +61,9 @@ def start(source, folder, workers, event="", name="", action="pass", **options):
     hook = HOOK.format(event=event, argument=argument, name=name, action=action)
     (folder / "sitecustomize.py").write_text(hook)
     paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    flags = [f"--workers={workers}"] if workers else []
     return subprocess.Popen(
-        [sys.executable, "-m", "sominfer", "ingest", source, "--out=store", f"--workers={workers}"],
+        [sys.executable, "-m", "sominfer", "ingest", source, "--out=store", *flags],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"},
         stdout=subprocess.PIPE,
@@ -89,21 +98,52 @@ def assert_whole_then_completed(source, store, undisturbed):
     assert contents(store) == undisturbed
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_worker_killed_while_it_writes_costs_nothing(source, undisturbed, tmp_path, workers):
+def test_a_worker_killed_while_it_writes_costs_nothing(source, undisturbed, tmp_path):
     once = "if seen == 2 and not os.path.exists('died'): os.mkdir('died'); os.kill(os.getpid(), 9)"
-    assert finish(start(source, tmp_path, workers, "open", "ecg/c.0.0", once))[0] == 0
+    assert finish(start(source, tmp_path, 2, "open", "ecg/c.0.0", once))[0] == 0
     assert (tmp_path / "died").exists()
     assert contents(tmp_path / "store") == undisturbed
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_file_that_kills_its_worker_is_set_aside(source, tmp_path, workers):
-    status, said = finish(
-        start(source, tmp_path, workers, "open", "n2.edf", "os.kill(os.getpid(), 9)")
-    )
-    assert status == 1 and "n2.edf: the worker died" in said
-    assert FeatureStore(tmp_path / "store").ids == ["n0", "n1", "n3", "n4", "n5", "n6"]
+def test_a_file_that_kills_its_worker_is_set_aside_each_time(source, tmp_path):
+    for counts in ("6 new, 0 reused", "0 new, 6 reused"):  # then it is the only file to read
+        run = start(source, tmp_path, None, "open", "n2.edf", "os.kill(os.getpid(), 9)")
+        status, said = finish(run)
+        assert status == 1 and "n2.edf: the worker died" in said and counts in said
+        assert FeatureStore(tmp_path / "store").ids == ["n0", "n1", "n3", "n4", "n5", "n6"]
+
+
+def test_short_records_share_dask_tasks_and_a_killer_among_them_costs_only_itself(source, tmp_path):
+    (tmp_path / "edf").mkdir()
+    for number in range(128):
+        os.link(source / "n0.edf", tmp_path / f"edf/r{number}.edf")
+    status, said = finish(start("edf", tmp_path, None, "open", ".edf", LOG_THE_TASK_OR_DIE))
+    assert status == 1 and "r50.edf: the worker died" in said and "127 new" in said
+    reads = [line.split() for line in (tmp_path / "reads").read_text().splitlines()]
+    files_of_task = defaultdict(set)
+    for file, task, has_torch in reads:
+        files_of_task[task].add(Path(file).name)
+        assert has_torch == "False"
+    assert len(set.union(*files_of_task.values())) == 128
+    assert max(map(len, files_of_task.values())) == 2
+
+
+def test_the_only_recording_is_read_in_the_commands_own_process(source, tmp_path):
+    note = "open('reader', 'w').write(str(os.getpid()))"
+    run = start(source / "n0.edf", tmp_path, None, "open", "ecg/c.0.0", note)
+    assert finish(run)[0] == 0
+    assert (tmp_path / "reader").read_text() == str(run.pid)
+
+
+def test_a_store_is_the_same_bytes_whatever_the_threads_of_blas(source, undisturbed, tmp_path):
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            store = si.ingest(source / "n6.edf", out=tmp_path / f"store{threads}").store
+        assert contents(store / "n6").items() == {
+            (name.removeprefix("n6/"), content)
+            for name, content in undisturbed.items()
+            if name.startswith("n6/")
+        }
 
 
 @pytest.mark.parametrize(
