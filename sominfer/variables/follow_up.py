@@ -80,7 +80,7 @@ def find_coding(
 
     undeclared = found - events - censorings
     is_one_left = len(undeclared) == 1
-    implied_censorings = set(CENSORING_WORDS)
+    implied_censorings: set[Key] = set(CENSORING_WORDS)
     if events:
         if is_one_left and not undeclared & EVENT_WORDS:
             implied_censorings |= undeclared

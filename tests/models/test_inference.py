@@ -30,10 +30,11 @@ class Affine(Factor):
         self.offsets = torch.tensor(offsets, dtype=torch.float32)
 
     def prepare(self, context):
-        return Prepared(((self.offsets[:, None] * context)[:, :, None],), (self.weights,))
+        offsets = (self.offsets[:, None] * context)[:, :, None]
+        return Prepared({"offsets": offsets}, {"slopes": self.weights})
 
     def forward(self, prepared, mean, var=None):
-        [offsets], [weights] = prepared
+        offsets, weights = prepared.rows["offsets"], prepared.weights["slopes"]
         out = torch.einsum("gbpf,gfo->gbpo", mean, weights) + offsets
         var = torch.zeros_like(mean) if var is None else var
         return Moments(out, torch.einsum("gbpf,gfo->gbpo", var, weights**2))

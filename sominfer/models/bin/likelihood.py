@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, one_hot, pad, softplus
 from torch.nn.utils.rnn import pad_sequence
+from torch.special import gammainc, log_ndtr, ndtr, ndtri
 
 from sominfer.censoring import CENSORED
 from sominfer.models.bin.factors.base import Moments
@@ -20,26 +21,28 @@ from sominfer.models.bin.spec import Node
 
 # A logistic of this steepness has a variance of one.
 _STEEPNESS = math.pi / math.sqrt(3)
-_GUMBEL_SD, _EULER = math.pi / math.sqrt(6), 0.5772156649015329
+_GUMBEL_SD = math.pi / math.sqrt(6)
+_EULER = 0.5772156649015329
 _LATEST = CENSORED / 4  # of a standardised time, so that none is taken for a censoring
+
+
+def _constant(values: object) -> Tensor:
+    """A buffer with one row for each node. It follows from the nodes, so it is not saved."""
+    tensor = torch.as_tensor(values, dtype=torch.float32)
+    return nn.Buffer(tensor.view(len(tensor), -1), persistent=False)
 
 
 class Gaussian(nn.Module):
     """A continuous variable, and the base of the other kinds."""
 
-    low: Tensor
-    high: Tensor
     # Whether only the levels themselves, and nothing between them, are answers.
     exact_levels = False
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__()
-        ranges = [(n.points[0], n.points[-1]) if n.points else n.bounds for n in nodes]
-        self._keep("low", [[low] for low, _ in ranges])
-        self._keep("high", [[high] for _, high in ranges])
-
-    def _keep(self, name: str, values: object) -> None:
-        self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32), persistent=False)
+        ranges = [node.points or node.bounds for node in nodes]
+        self.low = _constant([ends[0] for ends in ranges])
+        self.high = _constant([ends[-1] for ends in ranges])
 
     def embed(self, values: Tensor) -> Tensor:
         return values[..., None]
@@ -55,13 +58,14 @@ class Gaussian(nn.Module):
         """The features of the forward prediction."""
         return self.project(out.mean)
 
-    def spread(self, out: Moments) -> Moments:
+    def moments(self, out: Moments) -> Moments:
         """The features' mean and variance."""
         return out
 
     def draw(self, out: Moments, noise: Tensor) -> Tensor:
         """The value at the quantile of standard normal `noise`, (..., G)."""
-        return self.project(out.mean + out.var.sqrt() * noise[..., None])[..., 0]
+        x = out.mean + out.var.sqrt() * noise[..., None]
+        return self.project(x).squeeze(-1)
 
     def log_weight(self, out: Moments, values: Tensor) -> Tensor:
         """The log-density of a value, or the log-probability of a level."""
@@ -82,25 +86,24 @@ class Gamma(Gaussian):
     order, the feature's variance.
     """
 
-    log_scale: Tensor
-
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
-        self._keep("log_scale", [[node.log_scale] for node in nodes])
+        self.log_scale = _constant([node.log_scale for node in nodes])
 
     def _shape(self, out: Moments) -> Tensor:
         # In float64, because the terms of the density cancel when the shape is large.
         return 1 / (out.var * self.log_scale**2).double()
 
     def nll(self, out: Moments, x: Tensor) -> Tensor:
-        shape, ratio = self._shape(out), ((x - out.mean) * self.log_scale).double().clamp_max(30)
-        log_density = shape * (ratio - ratio.exp() + shape.log()) - shape.lgamma()
-        return -(log_density.float() + self.log_scale.log())[..., 0]
+        shape = self._shape(out)
+        log_ratio = ((x - out.mean) * self.log_scale).double().clamp_max(30)
+        log_density = shape * (log_ratio - log_ratio.exp() + shape.log()) - shape.lgamma()
+        return -(log_density.float() + self.log_scale.log()).squeeze(-1)
 
     def draw(self, out: Moments, noise: Tensor) -> Tensor:
         shape = self._shape(out).clamp_min(0.05)
         log_ratio = _log_gamma_quantile(shape, noise[..., None].double()) - shape.log()
-        return self.project(out.mean + log_ratio.float() / self.log_scale)[..., 0]
+        return self.project(out.mean + log_ratio.float() / self.log_scale).squeeze(-1)
 
 
 class Tobit(Gaussian):
@@ -109,26 +112,24 @@ class Tobit(Gaussian):
     The output is in units of that Gaussian's own spread, which is wide where most rows are zero.
     """
 
-    shift: Tensor
-    stretch: Tensor
-
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
-        self._keep("shift", [[node.latent[0]] for node in nodes])
-        self._keep("stretch", [[node.latent[1]] for node in nodes])
+        self.shift = _constant([node.latent[0] for node in nodes])
+        self.stretch = _constant([node.latent[1] for node in nodes])
 
     def _latent(self, out: Moments) -> Moments:
         return Moments(self.shift + self.stretch * out.mean, self.stretch.square() * out.var)
 
     def nll(self, out: Moments, x: Tensor) -> Tensor:
         latent = self._latent(out)
-        log_zero = torch.special.log_ndtr((self.low - latent.mean) * latent.var.rsqrt())
-        return torch.where(x <= self.low + 1e-5, -log_zero, _gaussian_nll(latent, x))[..., 0]
+        log_zero = log_ndtr((self.low - latent.mean) * latent.var.rsqrt())
+        is_zero = x <= self.low + 1e-5
+        return torch.where(is_zero, -log_zero, _gaussian_nll(latent, x)).squeeze(-1)
 
     def point(self, out: Moments) -> Tensor:
         return super().point(self._latent(out))
 
-    def spread(self, out: Moments) -> Moments:
+    def moments(self, out: Moments) -> Moments:
         latent = self._latent(out)
         above = relu_moments(Moments(latent.mean - self.low, latent.var))
         return Moments(self.low + above.mean, above.var)
@@ -144,24 +145,19 @@ class Survival(Gaussian):
     model of proportional hazards. A censored time is marked by `CENSORED`.
     """
 
-    def _log_hazard(self, out: Moments, x: Tensor) -> Tensor:
-        return (x - out.mean) * out.var.rsqrt() * _GUMBEL_SD - _EULER
-
-    def hazard(self, out: Moments, x: Tensor) -> Tensor:
-        """The cumulative hazard. Where no one survives anyway, it grows slowly enough to train."""
-        log_hazard = self._log_hazard(out, x)
-        return log_hazard.clamp_max(4).exp() * (1 + (log_hazard - 4).relu())
-
     def nll(self, out: Moments, x: Tensor) -> Tensor:
         censored = is_censored(x)
-        x = x - CENSORED * censored
-        log_rate = self._log_hazard(out, x) + math.log(_GUMBEL_SD) - out.var.log() / 2
-        return (self.hazard(out, x) - log_rate * ~censored).squeeze(-1)
+        x = torch.where(censored, x - CENSORED, x)
+        return torch.where(censored, hazard(out, x), self._event_nll(out, x)).squeeze(-1)
+
+    def _event_nll(self, out: Moments, x: Tensor) -> Tensor:
+        log_rate = _log_hazard(out, x) + math.log(_GUMBEL_SD) - out.var.log() / 2
+        return hazard(out, x) - log_rate
 
     def draw(self, out: Moments, noise: Tensor) -> Tensor:
-        log_hazard = (-torch.special.log_ndtr(-noise.clamp(-5, 5))).log()[..., None]
-        drawn = out.mean + out.var.sqrt() * (log_hazard + _EULER) / _GUMBEL_SD
-        return drawn.clamp_max(_LATEST)[..., 0]
+        exponential = -log_ndtr(-noise[..., None].clamp(-5, 5))
+        x = out.mean + out.var.sqrt() * (exponential.log() + _EULER) / _GUMBEL_SD
+        return x.clamp_max(_LATEST).squeeze(-1)
 
 
 class GroupedSurvival(Survival):
@@ -170,25 +166,30 @@ class GroupedSurvival(Survival):
     So tied times do no harm, and with nothing known the best fit is the baseline hazard itself.
     """
 
-    knots: Tensor
-
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
         rows = [torch.tensor([-_LATEST, *node.knots, _LATEST]) for node in nodes]
-        self._keep("knots", pad_sequence(rows, batch_first=True, padding_value=_LATEST))
+        self.knots = _constant(pad_sequence(rows, batch_first=True, padding_value=_LATEST))
 
-    def nll(self, out: Moments, x: Tensor) -> Tensor:
-        censored = is_censored(x)
-        x = torch.where(censored, x - CENSORED, x)
+    def _event_nll(self, out: Moments, x: Tensor) -> Tensor:
         interval = (self.knots[:, 1:-1] < x).sum(-1, keepdim=True)
         knots = self.knots.expand(*x.shape[:-1], -1)
-        start, end = knots.gather(-1, interval), knots.gather(-1, interval + 1)
-
+        start = knots.gather(-1, interval)
+        end = knots.gather(-1, interval + 1)
         # The difference of the two cumulative hazards would be lost in rounding where it is small.
         share = -torch.expm1((start - end) * out.var.rsqrt() * _GUMBEL_SD)
-        step = (share * self.hazard(out, end)).clamp_min(1e-30)
-        of_event = self.hazard(out, start) - (-torch.expm1(-step)).log()
-        return torch.where(censored, self.hazard(out, x), of_event).squeeze(-1)
+        step = (share * hazard(out, end)).clamp_min(1e-30)
+        return hazard(out, start) - (-torch.expm1(-step)).log()
+
+
+def _log_hazard(out: Moments, x: Tensor) -> Tensor:
+    return (x - out.mean) * out.var.rsqrt() * _GUMBEL_SD - _EULER
+
+
+def hazard(out: Moments, x: Tensor) -> Tensor:
+    """The cumulative hazard. Where no one survives anyway, it grows slowly enough to train."""
+    log_hazard = _log_hazard(out, x)
+    return log_hazard.clamp_max(4).exp() * (1 + (log_hazard - 4).relu())
 
 
 def is_censored(x: Tensor) -> Tensor:
@@ -197,18 +198,17 @@ def is_censored(x: Tensor) -> Tensor:
 
 def median_beyond(x: Tensor) -> Tensor:
     """What stands in for a censored time where a number is needed: the median of those later."""
-    hazard = ((x - CENSORED).clamp_max(_LATEST) * _GUMBEL_SD - _EULER).exp()
-    return ((hazard + math.log(2)).log() + _EULER) / _GUMBEL_SD
+    time = (x - CENSORED).clamp_max(_LATEST)
+    at_median = (time * _GUMBEL_SD - _EULER).exp() + math.log(2)
+    return (at_median.log() + _EULER) / _GUMBEL_SD
 
 
 class Relaxed(Gaussian):
     """Ordered levels as in the paper: Gaussian in training and in MAP inference."""
 
-    points: Tensor
-
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
-        self._keep("points", [node.points for node in nodes])
+        self.points = _constant([node.points for node in nodes])
 
     def log_probs(self, out: Moments) -> Tensor:
         """(..., G, levels)."""
@@ -217,12 +217,18 @@ class Relaxed(Gaussian):
     def embed(self, values: Tensor) -> Tensor:
         return self.points.expand(*values.shape, -1).gather(-1, values.long()[..., None])
 
+    def point(self, out: Moments) -> Tensor:
+        if self.exact_levels:
+            return self.embed(self.log_probs(out).argmax(-1))
+        return super().point(out)
+
     def draw(self, out: Moments, noise: Tensor) -> Tensor:
-        below = self.log_probs(out).exp().cumsum(-1)[..., :-1]
-        return (below < torch.special.ndtr(noise)[..., None]).sum(-1).float()
+        cumulative = self.log_probs(out).exp().cumsum(-1)[..., :-1]
+        quantile = ndtr(noise)[..., None]
+        return (cumulative < quantile).sum(-1).float()
 
     def log_weight(self, out: Moments, values: Tensor) -> Tensor:
-        return self.log_probs(out).gather(-1, values.long()[..., None])[..., 0]
+        return self.log_probs(out).gather(-1, values.long()[..., None]).squeeze(-1)
 
 
 class Ordered(Relaxed):
@@ -233,24 +239,27 @@ class Ordered(Relaxed):
     quantiles lie close together, and the variance floor would blur the other levels into one.
     """
 
-    cuts: Tensor
     exact_levels = True
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
         shares = torch.tensor([node.shares for node in nodes], dtype=torch.float64)
-        cuts = torch.special.ndtri(shares.cumsum(-1)[:, :-1])
+        cuts = ndtri(shares.cumsum(-1)[:, :-1])  # (G, levels - 1)
         if cuts.shape[1] > 1:
             between = (self.points[:, 1:] + self.points[:, :-1]) / 2
             stretch = (between[:, -1:] - between[:, :1]) / (cuts[:, -1:] - cuts[:, :1])
-            cuts = between.mean(1, keepdim=True) + stretch * (cuts - cuts.mean(1, keepdim=True))
-        self._keep("cuts", cuts)
+            centred = cuts - cuts.mean(1, keepdim=True)
+            cuts = between.mean(1, keepdim=True) + stretch * centred
+        self.cuts = _constant(cuts)
 
     def log_probs(self, out: Moments) -> Tensor:
+        # sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)), where nothing cancels.
         steepness = out.var.rsqrt() * _STEEPNESS
-        t = (self.cuts - out.mean) * steepness
-        log_probs = pad(logsigmoid(t), (0, 1)) + pad(logsigmoid(-t), (1, 0))
-        return log_probs + pad((-torch.expm1(-self.cuts.diff() * steepness)).log(), (1, 1))
+        logits = (self.cuts - out.mean) * steepness
+        below_upper = pad(logsigmoid(logits), (0, 1))
+        above_lower = pad(logsigmoid(-logits), (1, 0))
+        widths = -torch.expm1(-self.cuts.diff() * steepness)
+        return below_upper + above_lower + pad(widths.log(), (1, 1))
 
     def nll(self, out: Moments, x: Tensor) -> Tensor:
         """Linear between the levels."""
@@ -258,25 +267,20 @@ class Ordered(Relaxed):
         passed = ((x - self.points[:, :-1]) / self.points.diff()).clamp(0, 1)
         return -(log_probs[..., 0] + (passed * log_probs.diff()).sum(-1))
 
-    def point(self, out: Moments) -> Tensor:
-        return self.embed(self.log_probs(out).argmax(-1))
-
-    def spread(self, out: Moments) -> Moments:
+    def moments(self, out: Moments) -> Moments:
         probs = self.log_probs(out).exp()
         mean = (probs * self.points).sum(-1, keepdim=True)
-        return Moments(mean, (probs * (self.points - mean).square()).sum(-1, keepdim=True))
+        var = (probs * (self.points - mean).square()).sum(-1, keepdim=True)
+        return Moments(mean, var)
 
 
 class Binary(Ordered):
     """Two levels, as `Ordered` would have them, in a third of its operations."""
 
-    gap: Tensor
-    offset: Tensor
-
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
-        self._keep("gap", self.high - self.low)
-        self._keep("offset", -_STEEPNESS * self.cuts)
+        self.gap = _constant(self.high - self.low)
+        self.offset = _constant(-_STEEPNESS * self.cuts)
 
     def _logit(self, out: Moments) -> Tensor:
         return self.offset.add(out.mean, alpha=_STEEPNESS) * out.var.rsqrt()
@@ -292,7 +296,7 @@ class Binary(Ordered):
         logit = self._logit(out)
         return softplus(logit).addcmul(logit, (self.low - x) / self.gap).squeeze(-1)
 
-    def spread(self, out: Moments) -> Moments:
+    def moments(self, out: Moments) -> Moments:
         above = self.gap * self._logit(out).sigmoid()
         return Moments(self.low + above, above * (self.gap - above))
 
@@ -301,19 +305,19 @@ class Binary(Ordered):
     ) -> tuple[Tensor, Tensor]:
         logit = self._logit(out).squeeze(-1)
         # Whether the level's probability exceeds that of a greater noise, both as 2p - 1.
-        values = torch.where(known, values, (logit / 2).tanh() > (noise * -math.sqrt(0.5)).erf())
+        is_high = (logit / 2).tanh() > (noise * -math.sqrt(0.5)).erf()
+        values = torch.where(known, values, is_high)
         return values, -binary_cross_entropy_with_logits(logit, values, reduction="none")
 
 
 class Categorical(Relaxed):
     """Unordered levels: a softmax, tempered by the output's variance. Features are one-hot."""
 
-    log_shares: Tensor
     exact_levels = True
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
-        self._keep("log_shares", torch.tensor([node.shares for node in nodes]).log())
+        self.log_shares = _constant(torch.tensor([node.shares for node in nodes]).log())
 
     def log_probs(self, out: Moments) -> Tensor:
         # The factor 2 lets outputs of unit size, which the weight penalty favours, be decisive.
@@ -330,24 +334,31 @@ class Categorical(Relaxed):
     def nll(self, out: Moments, x: Tensor) -> Tensor:
         return -(x * self.log_probs(out)).sum(-1)
 
-    def point(self, out: Moments) -> Tensor:
-        return self.embed(self.log_probs(out).argmax(-1))
-
-    def spread(self, out: Moments) -> Moments:
+    def moments(self, out: Moments) -> Moments:
         probs = self.log_probs(out).exp()
         return Moments(probs, probs * (1 - probs))
 
 
 def likelihood_type(node: Node, matched: bool) -> type[Gaussian]:
-    if node.family == "ordered":
-        return Relaxed if not matched else Binary if len(node.shares) == 2 else Ordered
-    if node.family == "survival":
-        return GroupedSurvival if node.knots else Survival
-    if node.family == "gamma":
-        return Gamma if matched else Gaussian
-    if node.family == "tobit":
-        return Tobit if matched else Gaussian
-    return Categorical if node.family == "categorical" else Gaussian
+    """Unless `matched`, a node is Gaussian wherever it can be, as in the paper."""
+    match node.family:
+        case "categorical":
+            return Categorical
+        case "survival" if node.knots:
+            return GroupedSurvival
+        case "survival":
+            return Survival
+        case "ordered" if not matched:
+            return Relaxed
+        case "ordered" if len(node.shares) == 2:
+            return Binary
+        case "ordered":
+            return Ordered
+        case "gamma" if matched:
+            return Gamma
+        case "tobit" if matched:
+            return Tobit
+    return Gaussian
 
 
 def _gaussian_nll(out: Moments, x: Tensor) -> Tensor:
@@ -361,12 +372,14 @@ def _log_gamma_quantile(shape: Tensor, noise: Tensor) -> Tensor:
     Wilson-Hilferty approximation and a lower bound that is tight near zero.
     """
     noise = noise.clamp(-6, 6)
-    target = torch.special.log_ndtr(noise)
+    target = log_ndtr(noise)
     cube_root = (1 - 1 / (9 * shape) + noise / (3 * shape.sqrt())).clamp_min(1e-100)
     bound = (target + (shape + 1).lgamma()) / shape
-    y = torch.maximum(shape.log() + 3 * cube_root.log(), bound)
+    log_x = torch.maximum(shape.log() + 3 * cube_root.log(), bound)
     for _ in range(4):
-        log_cdf = torch.special.gammainc(shape, y.exp()).clamp_min(1e-300).log()
-        slope = (shape * y - y.exp() - shape.lgamma() - log_cdf).exp()
-        y = torch.maximum(y - ((log_cdf - target) / slope).nan_to_num(0).clamp(-1, 1), bound)
-    return y
+        x = log_x.exp()
+        log_cdf = gammainc(shape, x).clamp_min(1e-300).log()
+        slope = (shape * log_x - x - shape.lgamma() - log_cdf).exp()
+        step = ((log_cdf - target) / slope).nan_to_num(0).clamp(-1, 1)
+        log_x = torch.maximum(log_x - step, bound)
+    return log_x

@@ -10,6 +10,7 @@ In a context, exactly 0 marks an absent value: see `mark_absent`.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -30,32 +31,33 @@ RIDGE = 0.02
 
 def number_people(people: NDArray[np.str_], seed: int) -> Tensor:
     """A number for each row's person, from 0 in a random order. Modulo FOLDS it is their fold."""
-    _, person = np.unique(people, return_inverse=True)
-    return torch.from_numpy(np.random.default_rng(seed).permutation(person.max() + 1)[person])
+    names, person = np.unique(people, return_inverse=True)
+    numbers = np.random.default_rng(seed).permutation(len(names))
+    return torch.from_numpy(numbers[person])
 
 
 class Reduced(NamedTuple):
-    """What a network takes from a context.
+    """What a network takes from a wide context.
 
     inputs: (B, width), which the factors read.
-    scores: (B, F) each, for a wide context. The variance is what its absent columns add.
+    scores: (B, F) each. The variance is what the absent columns add.
     """
 
     inputs: Tensor
-    scores: Moments | None = None
+    scores: Moments
 
 
 class Filled(NamedTuple):
     """The wide columns `x`, (B, W), imputed where `gaps` is 1. An absent block stays 0.
 
     fractions: (B, blocks), how much of each block is present.
-    doubt: (B, RANK, RANK), the covariance of the latent factors given the present columns.
+    latent_covariance: (B, RANK, RANK), of the latent factors given the present columns.
     """
 
     x: Tensor
     gaps: Tensor
     fractions: Tensor
-    doubt: Tensor
+    latent_covariance: Tensor
 
 
 def mark_absent(summaries: Tensor) -> Tensor:
@@ -82,66 +84,49 @@ class LinearPath(nn.Module):
     held_out: (FOLDS, W, F, 2), the `weights` without each fold. Only training has them.
     """
 
-    columns: Tensor
-    passed: Tensor
-    membership: Tensor
-    centre: Tensor
-    scale: Tensor
-    weights: Tensor
-    covariance: Tensor
-    loadings: Tensor
-    uniqueness: Tensor
-    directions: Tensor
-    held_out: Tensor
-    weighted: Tensor
-    precisions: Tensor
-    exposures: Tensor
-    jitter: Tensor
-
     def __init__(
         self, blocks: Sequence[Sequence[int]], passed: Sequence[int], features: int, direct: int
     ) -> None:
         super().__init__()
         self.sizes = [len(block) for block in blocks]
-        wide, pairs = sum(self.sizes), 2 * len(blocks)
+        wide = sum(self.sizes)
         direct = min(direct, wide)
         self.width = len(passed) + 2 * features + len(blocks) + direct
-        for name, value in {
-            "columns": torch.tensor([place for block in blocks for place in block]),
-            "passed": torch.tensor(list(passed), dtype=torch.long),
-            "membership": torch.eye(len(blocks)).repeat_interleave(torch.tensor(self.sizes), 0),
-            "held_out": torch.empty(0),
-        }.items():
-            self.register_buffer(name, value, persistent=False)
-        for name, value in {
-            "centre": torch.zeros(wide),
-            "scale": torch.ones(wide),
-            "weights": torch.zeros(wide, features, 2),
-            "covariance": torch.zeros(features, pairs, pairs),
-            "loadings": torch.zeros(wide, RANK),
-            "uniqueness": torch.ones(wide),
-            "directions": torch.zeros(wide, direct),
-        }.items():
-            self.register_buffer(name, value)
-        self.derive()
-        self.register_load_state_dict_post_hook(_derive)
 
-    def derive(self) -> None:
+        self.columns = _unsaved(torch.tensor(list(chain(*blocks))))
+        self.passed = _unsaved(torch.tensor(passed, dtype=torch.long))
+        membership = torch.eye(len(blocks)).repeat_interleave(torch.tensor(self.sizes), 0)
+        self.membership = _unsaved(membership)  # (W, blocks)
+        self.held_out = _unsaved(torch.empty(0))
+
+        self.centre = nn.Buffer(torch.zeros(wide))
+        self.scale = nn.Buffer(torch.ones(wide))
+        self.weights: Tensor = nn.Buffer(torch.zeros(wide, features, 2))
+        self.covariance = nn.Buffer(torch.zeros(features, 2 * len(blocks), 2 * len(blocks)))
+        self.loadings = nn.Buffer(torch.zeros(wide, RANK))
+        self.uniqueness = nn.Buffer(torch.ones(wide))
+        self.directions = nn.Buffer(torch.zeros(wide, direct))
+        self.derive()
+        self.register_load_state_dict_post_hook(LinearPath.derive)
+
+    def derive(self, _incompatible_keys: object = None) -> None:
         """Work out what every step needs of the fitted buffers. Call it when they change."""
-        weights, weighted = self.weights[..., 0], self.loadings / self.uniqueness[:, None]
-        shared = (weights[..., None] * self.loadings[:, None]).flatten(1)
-        for name, value in {
-            "weighted": weighted,
-            "precisions": (weighted[..., None] * self.loadings[:, None]).flatten(1),
-            "exposures": torch.cat([weights.square() * self.uniqueness[:, None], shared], 1),
-            "jitter": (RIDGE * self.covariance.diagonal(dim1=1, dim2=2) + 1e-6).diag_embed(),
-        }.items():
-            self.register_buffer(name, value, persistent=False)
+        weights = self.weights[..., 0]
+        loadings = self.loadings[:, None]
+        uniqueness = self.uniqueness[:, None]
+        self.weighted = _unsaved(self.loadings / uniqueness)  # (W, RANK)
+        self.precisions = _unsaved((self.weighted[..., None] * loadings).flatten(1))
+        own_variances = weights.square() * uniqueness  # (W, F)
+        shared = (weights[..., None] * loadings).flatten(1)  # (W, F * RANK)
+        self.exposures = _unsaved(torch.cat([own_variances, shared], 1))
+        variances = self.covariance.diagonal(dim1=1, dim2=2)
+        self.jitter = _unsaved((RIDGE * variances + 1e-6).diag_embed())
 
     @contextmanager
     def without(self, fold: int) -> Iterator[None]:
         """Score with the regressions that never saw a fold. Only training has them."""
-        whole, self.weights = self.weights, self.held_out[fold]
+        whole = self.weights
+        self.weights = self.held_out[fold]
         self.derive()
         try:
             yield
@@ -153,35 +138,45 @@ class LinearPath(nn.Module):
         """The wide columns (B, W), 0 where absent, and where they are present."""
         wide = context[:, self.columns]
         present = wide != 0
-        return ((wide - self.centre) / self.scale).clamp(-CLIP, CLIP) * present, present
+        standard = ((wide - self.centre) / self.scale).clamp(-CLIP, CLIP)
+        return standard * present, present
 
     def fill(self, x: Tensor, present: Tensor) -> Filled:
         """Impute the gaps of the blocks that are partly there, as factor analysis does."""
-        fractions = present.float() @ self.membership / self.membership.sum(0)
-        gaps = ~present * ((fractions > 0).float() @ self.membership.T)
-        precision = present.float() @ self.precisions
-        prior = torch.eye(RANK, device=x.device)
-        doubt = torch.linalg.inv_ex(precision.unflatten(1, (RANK, RANK)) + prior).inverse
-        latent = (doubt @ (x @ self.weighted)[..., None])[..., 0]
-        return Filled(x + gaps * (latent @ self.loadings.T), gaps, fractions, doubt)
+        present = present.float()
+        fractions = present @ self.membership / self.membership.sum(0)
+        block_is_there = (fractions > 0).float() @ self.membership.T  # (B, W)
+        gaps = block_is_there - present
+
+        precision = (present @ self.precisions).unflatten(1, (RANK, RANK))
+        covariance = torch.linalg.inv_ex(precision + torch.eye(RANK, device=x.device)).inverse
+        latent = (covariance @ (x @ self.weighted)[..., None]).squeeze(-1)  # (B, RANK)
+        imputed = latent @ self.loadings.T
+        return Filled(x + gaps * imputed, gaps, fractions, covariance)
 
     def block_scores(self, x: Tensor, folds: Tensor | None) -> Tensor:
         """(B, F, 2 * blocks): each block's part of the whole score, then each block's own."""
-        weights = self.weights[None] if folds is None else self.held_out
-        for_each = x.expand(len(weights), -1, -1)
-        pairs = zip(for_each.split(self.sizes, 2), weights.split(self.sizes, 1), strict=True)
-        parts = torch.stack([own.bmm(w.flatten(2)) for own, w in pairs], -1)
-        picked = parts[0] if folds is None else parts[folds, torch.arange(len(x), device=x.device)]
-        return picked.reshape(len(x), self.weights.shape[1], -1)
+        if folds is None:
+            scores = self._score_blocks(x, self.weights[None])[0]
+        else:
+            by_fold = self._score_blocks(x, self.held_out)
+            scores = by_fold[folds, torch.arange(len(x), device=x.device)]
+        return scores.reshape(len(x), len(self.covariance), -1)
+
+    def _score_blocks(self, x: Tensor, weights: Tensor) -> Tensor:
+        """(B, W) and (K, W, F, 2) -> (K, B, F * 2, blocks)."""
+        columns = x.expand(len(weights), -1, -1).split(self.sizes, 2)
+        slopes = weights.flatten(2).split(self.sizes, 1)
+        return torch.stack(list(map(torch.bmm, columns, slopes)), -1)
 
     @torch.no_grad()
     def forward(self, context: Tensor, folds: Tensor | None = None) -> tuple[Tensor, Moments]:
         """Inputs for the factors, and the scores. `folds`, (B,), is given for training rows."""
         filled = self.fill(*self.standardise(context))
         parts = self.block_scores(filled.x, folds)
-        blocks = self._absent_blocks(parts, filled.fractions > 0)
-        mean = parts[..., : len(self.sizes)].sum(-1) + blocks.mean
-        var = blocks.var + self._variance_of(filled)
+        absent = self._absent_blocks(parts, filled.fractions > 0)
+        mean = parts[..., : len(self.sizes)].sum(-1) + absent.mean
+        var = absent.var + self._imputed_variance(filled)
         inputs = torch.cat([mean, var.sqrt(), 1 - filled.fractions, filled.x @ self.directions], 1)
         return inputs, Moments(mean, var)
 
@@ -191,21 +186,22 @@ class LinearPath(nn.Module):
 
     def _absent_blocks(self, parts: Tensor, there: Tensor) -> Moments:
         """The absent blocks' part of each score, (B, F), as a Gaussian given the other blocks."""
-        seen = there.repeat(1, 2).float()[:, None]
+        seen = there.repeat(1, 2).float()[:, None]  # (B, 1, 2 * blocks)
         wanted = torch.cat([~there, torch.zeros_like(there)], 1).float()
         with_wanted = torch.einsum("fij,bj->bfi", self.covariance, wanted)
         among_seen = self.jitter.addcmul(self.covariance, seen[..., None] * seen[..., None, :])
         # solve_ex does not make the host wait for the device, as solve does.
-        slopes = torch.linalg.solve_ex(among_seen, (with_wanted * seen)[..., None]).result[..., 0]
+        solved = torch.linalg.solve_ex(among_seen, (with_wanted * seen)[..., None])
+        slopes = solved.result.squeeze(-1)
         var = (with_wanted * (wanted[:, None] - slopes)).sum(-1)
         return Moments((slopes * parts).sum(-1), var.clamp_min(0))
 
-    def _variance_of(self, filled: Filled) -> Tensor:
+    def _imputed_variance(self, filled: Filled) -> Tensor:
         """(B, F): the variance of the part of each score that lies in imputed columns."""
-        own, shared = (filled.gaps @ self.exposures).tensor_split([self.weights.shape[1]], 1)
-        shared = shared.unflatten(1, (-1, RANK))
-        return (shared @ filled.doubt * shared).sum(-1).clamp_min(0) + own
+        own, shared = (filled.gaps @ self.exposures).tensor_split([len(self.covariance)], 1)
+        shared = shared.unflatten(1, (-1, RANK))  # (B, F, RANK)
+        return (shared @ filled.latent_covariance * shared).sum(-1).clamp_min(0) + own
 
 
-def _derive(path: LinearPath, _: object) -> None:
-    path.derive()
+def _unsaved(tensor: Tensor) -> Tensor:
+    return nn.Buffer(tensor, persistent=False)

@@ -36,7 +36,7 @@ class GapDraws(NamedTuple):
     """The noise of each draw of missing labels, and the quantiles at which draws are kept."""
 
     noise: Tensor
-    marks: Tensor
+    quantiles: Tensor
 
 
 def row_loss(
@@ -46,21 +46,12 @@ def row_loss(
     seed: int = 0,
     composite: Composite | None = None,
     subsets: Tensor | None = None,
-    gaps: bool | None = None,
-    folds: Tensor | None = None,
 ) -> RowLoss:
-    """The mean over the ensemble, in float32. A row's loss depends on that row and `seed` alone.
-
-    values: (B, D), NaN where a label is missing.
-    composite: shapes the loss for MAP inference, so it is added for the member that MAP uses.
-    subsets: (J, D) from `subset_masks`; by default the first j nodes.
-    gaps: whether `values` has a NaN. A caller that knows saves the host a wait for the device.
-    folds: (B,), for rows that the linear path was fitted on: the fold that held each out.
-    """
-    if gaps is None:
-        gaps = bool(values.isnan().any())
-    draws = gap_draws(model, seed, values.device) if gaps else None
-    return loss_given(model, context, values, draws, composite, subsets, folds)
+    """`loss_given`, with the draws made from `seed` if any label is missing."""
+    draws = None
+    if values.isnan().any():
+        draws = gap_draws(model, seed, values.device)
+    return loss_given(model, context, values, draws, composite, subsets, None)
 
 
 def loss_given(
@@ -72,17 +63,26 @@ def loss_given(
     subsets: Tensor | None,
     folds: Tensor | None,
 ) -> RowLoss:
-    """`row_loss` with its draws made. No argument but a tensor changes, so it can be compiled."""
+    """The mean over the ensemble, in float32. A row's loss depends on that row and `draws` alone.
+
+    It reads no tensor on the host, so it can be compiled.
+
+    values: (B, D), NaN where a label is missing. `draws` are then needed.
+    composite: shapes the loss for MAP inference, so it is added for the member that MAP uses.
+    subsets: (J, D) from `subset_masks`; by default the first j nodes.
+    folds: (B,), for rows that the linear path was fitted on: the fold that held each out.
+    """
     network = model.together
     with torch.autocast(context.device.type, enabled=False):
-        prepared, repeated = model.prepare(context.float(), folds), values.repeat(1, network.graphs)
-        if draws is not None:
-            total, nll = _with_gaps(network, prepared, repeated, draws)
-        else:
+        prepared = model.prepare(context.float(), folds)
+        repeated = values.repeat(1, network.graphs)
+        if draws is None:
             total = nll = network.nll(prepared, network.embed(repeated)[:, None]).sum((1, 2))
-        if composite is not None and (subsets is not None or values.shape[1] > 1):
-            first = model.members[0], model.of_member(0, prepared)
-            total = total + _composite(*first, values, composite, subsets)
+        else:
+            total, nll = _with_gaps(network, prepared, repeated, draws)
+        if composite is not None and (subsets is not None or model.nodes > 1):
+            first = model.of_member(0, prepared)
+            total = total + _composite(model.members[0], first, values, composite, subsets)
     return RowLoss(total / network.graphs, nll.detach() / network.graphs)
 
 
@@ -94,7 +94,9 @@ def subset_masks(subsets: Sequence[Sequence[int]], nodes: int) -> Tensor:
 def composite_weight(composite: Composite, nodes: int) -> float:
     if composite.weight is not None:
         return composite.weight
-    return TOTAL_WEIGHT / max(1, len(composite.subsets or ()) or nodes - 1)
+    if composite.subsets:
+        return TOTAL_WEIGHT / len(composite.subsets)
+    return TOTAL_WEIGHT / max(1, nodes - 1)
 
 
 def check_stable(
@@ -111,9 +113,7 @@ def check_stable(
         )
 
 
-def _with_gaps(
-    network: Network, prepared: Prepared, values: Tensor, draws: GapDraws
-) -> tuple[Tensor, Tensor]:
+def _with_gaps(network: Network, prepared: Prepared, values: Tensor, draws: GapDraws) -> RowLoss:
     """Monte Carlo EM: the loss at draws from the posterior of the missing labels.
 
     Its gradient estimates that of the known labels' likelihood, which is returned beside it.
@@ -121,17 +121,22 @@ def _with_gaps(
     """
     noise = draws.noise.expand(len(values), -1, -1)
     drawn, log_weights = sweep(network, prepared.detach().repeated(GAP_DRAWS), values, noise)
-    below = log_weights.softmax(1).cumsum(1)[:, None, :-1]
-    picks = (below < draws.marks[:, None, None]).sum(2)
-    kept = drawn.unflatten(2, (network.graphs, -1)).take_along_dim(picks[..., None], dim=1)
-    terms = network.nll(prepared, network.embed(kept.flatten(2)))
+
+    # Systematic resampling, for each graph apart.
+    cumulative = log_weights.softmax(1).cumsum(1)[:, None, :-1]
+    picks = (cumulative < draws.quantiles[:, None, None]).sum(2)  # (B, GAP_KEPT, graphs)
+    by_graph = drawn.unflatten(2, (network.graphs, -1))
+    kept = by_graph.take_along_dim(picks[..., None], dim=1).flatten(2)  # (B, GAP_KEPT, D)
+
+    terms = network.nll(prepared, network.embed(kept))
     counted = network.informed(~values.isnan())[:, None]
     expected = torch.where(counted, terms, 0).sum((1, 2)) / GAP_KEPT
-    return expected, (math.log(GAP_DRAWS) - log_weights.logsumexp(1)).sum(1)
+    nll = math.log(GAP_DRAWS) - log_weights.logsumexp(1)
+    return RowLoss(expected, nll.sum(1))
 
 
 def gap_draws(model: BIN, seed: int, device: torch.device) -> GapDraws:
-    return _draws(model.nodes, model.together.graphs, seed, device)
+    return _draws(model.nodes, len(model.members), seed, device)
 
 
 @lru_cache(maxsize=4)
@@ -139,8 +144,8 @@ def _draws(nodes: int, graphs: int, seed: int, device: torch.device) -> GapDraws
     """Kept, because an epoch has one seed."""
     noise = normal_points(GAP_DRAWS, nodes, seed).repeat(1, graphs)
     offset = torch.special.ndtr(normal_points(2, 1, seed + 1)[0, 0])
-    marks = (torch.arange(GAP_KEPT) + offset) / GAP_KEPT
-    return GapDraws(noise.to(device, non_blocking=True), marks.to(device, non_blocking=True))
+    quantiles = (torch.arange(GAP_KEPT) + offset) / GAP_KEPT
+    return GapDraws(noise.to(device, non_blocking=True), quantiles.to(device, non_blocking=True))
 
 
 def _composite(
@@ -158,13 +163,18 @@ def _composite(
     nodes = values.shape[1]
     if subsets is None:
         subsets = torch.ones(nodes - 1, nodes, dtype=torch.bool, device=values.device).tril()
-    known = ~(values.isnan()[:, None] | subsets.to(values.device, non_blocking=True))
+    unknown = values.isnan()[:, None] | subsets.to(values.device, non_blocking=True)  # (B, J, D)
     x = network.embed(values)[:, None].expand(-1, len(subsets), -1)
     repeated = prepared.repeated(len(subsets))
-    passed = propagate(network, repeated, x, known)
-    descent = Descent(network, repeated, passed.mean, ~known, known | True)
-    estimate = descent.hurry(composite.inner_steps, composite.inner_rate)
-    both = torch.cat([estimate, passed.mean], 1), pad(passed.var, (0, 0, len(subsets), 0))
-    joint, marginal = network.nll(prepared, *both).chunk(2, 1)
-    terms = joint - torch.where(known, marginal, 0)
+    passed = propagate(network, repeated, x, ~unknown)
+
+    descent = Descent(network, repeated, passed.mean, unknown, torch.ones_like(unknown))
+    for _ in range(composite.inner_steps):
+        descent.move(composite.inner_rate)
+
+    # One pass serves both terms: the estimates, which are certain, and then the propagated means.
+    means = torch.cat([descent.x, passed.mean], 1)
+    variances = pad(passed.var, (0, 0, len(subsets), 0))
+    joint, marginal = network.nll(prepared, means, variances).chunk(2, 1)
+    terms = joint - marginal.masked_fill(unknown, 0)
     return composite_weight(composite, nodes) * terms.sum((1, 2))

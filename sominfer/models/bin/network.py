@@ -1,8 +1,10 @@
 """The joint distribution of the variables under one graph, or under several at once."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
-from typing import NamedTuple, cast
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, chain, pairwise, starmap
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,34 +23,46 @@ class Graph(NamedTuple):
     def edges(self) -> Tensor:
         """(D, D): whether the column's node is a parent of the row's."""
         edges = torch.zeros(len(self.order), len(self.order), dtype=torch.bool)
-        for d, parents in enumerate(self.parents):
-            edges[d, list(parents)] = True
+        for node, parents in enumerate(self.parents):
+            edges[node, list(parents)] = True
         return edges
 
     def ancestry(self) -> Tensor:
         """(D, D): whether the column's node is the row's, or an ancestor of it."""
-        edges, ancestry = self.edges(), torch.eye(len(self.order), dtype=torch.bool)
-        for d in self.order:
-            ancestry[d] |= ancestry[edges[d]].any(0)
+        edges = self.edges()
+        ancestry = torch.eye(len(edges), dtype=torch.bool)
+        for node in self.order:
+            ancestry[node] |= ancestry[edges[node]].any(0)
         return ancestry
 
 
 class Places(nn.Module):
-    """Positions along a last axis. A run of neighbours is a view, which costs no operation."""
+    """Positions along an axis. A run of neighbours is a view, which costs no operation."""
 
-    index: Tensor
-
-    def __init__(self, places: Sequence[int]) -> None:
+    def __init__(self, places: list[int]) -> None:
         super().__init__()
-        run = range(places[0], places[0] + len(places))
-        self.run = slice(run.start, run.stop) if list(places) == list(run) else None
-        self.register_buffer("index", torch.tensor(list(places)), persistent=False)
+        self.places = places
+        self.is_run = places == list(range(places[0], places[0] + len(places)))
+        self.index = nn.Buffer(torch.tensor(places), persistent=False)
 
     def of(self, values: Tensor, axis: int = -1) -> Tensor:
-        if self.run is None:
+        if not self.is_run:
             return values.index_select(axis, self.index)
-        start, count = self.run.start, len(self.index)
-        return values if count == values.shape[axis] else values.narrow(axis, start, count)
+        if len(self.places) == values.shape[axis]:
+            return values
+        return values.narrow(axis, self.places[0], len(self.places))
+
+
+class Order(Places):
+    """Joins the results of some groups, and puts them back in the order of their positions."""
+
+    def __init__(self, groups: Iterable[Places]) -> None:
+        super().__init__(torch.cat([group.index for group in groups]).argsort().tolist())
+
+    def join(self, parts: list[Tensor]) -> Tensor:
+        if len(parts) == 1:
+            return self.of(parts[0])
+        return self.of(torch.cat(parts, -1))
 
 
 class Group(nn.Module):
@@ -58,27 +72,22 @@ class Group(nn.Module):
     """
 
     def __init__(
-        self, head: Gaussian, nodes: list[int], outputs: list[int], spans: Sequence[slice]
+        self, head: Gaussian, nodes: list[int], outputs: list[int], features: list[int]
     ) -> None:
         super().__init__()
-        self.head, self.width = head, spans[nodes[0]].stop - spans[nodes[0]].start
-        self.nodes, self.outputs = Places(nodes), Places(outputs)
-        self.features = Places([at for d in nodes for at in range(spans[d].start, spans[d].stop)])
+        self.head = head
+        self.width = len(features) // len(nodes)
+        self.nodes = Places(nodes)
+        self.outputs = Places(outputs)
+        self.features = Places(features)
 
     def features_of(self, x: Tensor) -> Tensor:
         """(..., F) -> (..., G, width)."""
         return self.features.of(x).unflatten(-1, (-1, self.width))
 
-    def outputs_of(self, out: Moments) -> Moments:
+    def outputs_of(self, out: Tensor) -> Tensor:
         """(B, P, conditionals, O) -> (B, P, G, width)."""
-        return Moments(*(self.outputs.of(part, -2)[..., : self.width] for part in out))
-
-
-class Step(NamedTuple):
-    """The next node of each graph, with the conditionals of just those."""
-
-    groups: list[Group]
-    prepared: Prepared
+        return self.outputs.of(out, -2)[..., : self.width]
 
 
 class Network(nn.Module):
@@ -87,13 +96,10 @@ class Network(nn.Module):
     Its state is `x`, (B, P, F): P candidate sets of features for each of B rows. It has no weights.
 
     prepare: (B, context) -> its D conditionals. evaluate: as `Factor.forward`.
+    spans: each node's features. owner: (F,), each feature's node.
+    order: the graphs' first nodes, then their second ones, and so on.
+    levels: (D,), 0 for a node that is not discrete.
     """
-
-    owner: Tensor
-    ancestry: Tensor
-    levels: Tensor
-    exact_levels: Tensor
-    times: Tensor
 
     def __init__(
         self,
@@ -104,106 +110,109 @@ class Network(nn.Module):
         evaluate: Callable[[Prepared, Tensor, Tensor | None], Moments],
     ) -> None:
         super().__init__()
-        self.prepare, self.evaluate, self.graphs = prepare, evaluate, len(graphs)
+        self.prepare = prepare
+        self.evaluate = evaluate
+        self.graphs = len(graphs)
         steps = [
-            [m * len(nodes) + graph.order[k] for m, graph in enumerate(graphs)]
-            for k in range(len(nodes))
+            [member * len(nodes) + graph.order[step] for member, graph in enumerate(graphs)]
+            for step in range(len(nodes))
         ]
         nodes = list(nodes) * len(graphs)
-        types = [likelihood_type(node, matched) for node in nodes]
+        heads = [likelihood_type(node, matched) for node in nodes]
         widths = [node.width for node in nodes]
-        self.spans = [slice(e - w, e) for e, w in zip(accumulate(widths), widths, strict=True)]
+        self.spans = list(starmap(slice, pairwise(accumulate(widths, initial=0))))
 
-        def grouped(together: Sequence[int]) -> nn.ModuleList:
-            alike: dict[tuple[type[Gaussian], int], dict[int, int]] = {}
-            for place, d in enumerate(together):
-                alike.setdefault((types[d], len(nodes[d].shares)), {})[d] = place
-            return nn.ModuleList(
-                Group(head([nodes[d] for d in own]), list(own), list(own.values()), self.spans)
-                for (head, _), own in alike.items()
-            )
+        def grouped(together: Sequence[int]) -> list[Group]:
+            alike = defaultdict(list)
+            for d in together:
+                alike[heads[d], len(nodes[d].shares)].append(d)
+            groups = []
+            for (head, _), own in alike.items():
+                outputs = [together.index(d) for d in own]
+                features = [at for d in own for at in range(sum(widths))[self.spans[d]]]
+                groups.append(Group(head([nodes[d] for d in own]), own, outputs, features))
+            return groups
 
-        self.has_times = any(node.family == "survival" for node in nodes)
-        self.all_groups = grouped(range(len(nodes)))
-        self.step_groups = nn.ModuleList(map(grouped, steps))
-        self.order = [d for step in steps for d in step]
-        self.in_order = Places(self.order)
-        by_step = [group for own in self.step_groups for group in cast(list[Group], own)]
-        self.by_step = Places(torch.cat([group.nodes.index for group in by_step]).tolist())
-        self.from_steps = _inverse([group.nodes for group in by_step])
-        self.node_order = _inverse([group.nodes for group in self.groups])
-        self.feature_order = _inverse([group.features for group in self.groups])
-        for name, value in {
-            "owner": torch.repeat_interleave(torch.tensor(widths)),
-            "ancestry": torch.stack([graph.ancestry() for graph in graphs]).float(),
-            "levels": torch.tensor([len(node.shares) for node in nodes]),
-            "exact_levels": torch.tensor([head.exact_levels for head in types]),
-            "times": torch.tensor([n.family == "survival" for n in nodes for _ in range(n.width)]),
-        }.items():
-            self.register_buffer(name, value, persistent=False)
+        self.groups = grouped(range(len(nodes)))
+        self.step_groups = [grouped(step) for step in steps]
+        by_step = list(chain(*self.step_groups))
+        self.all_groups = nn.ModuleList(self.groups + by_step)  # so that they follow the device
+        self.order = Places(list(chain(*steps)))
+        self.by_step = Places([d for group in by_step for d in group.nodes.places])
+        self.from_steps = Order([self.by_step])
+        self.node_order = Order(group.nodes for group in self.groups)
+        self.feature_order = Order(group.features for group in self.groups)
 
-    @property
-    def groups(self) -> list[Group]:
-        return cast(list[Group], list(self.all_groups))
+        constant = partial(nn.Buffer, persistent=False)
+        is_time = torch.tensor([node.family == "survival" for node in nodes])
+        self.has_times = bool(is_time.any())
+        self.owner = constant(torch.repeat_interleave(torch.tensor(widths)))
+        self.is_time = constant(is_time[self.owner])
+        self.ancestry = constant(torch.stack([graph.ancestry() for graph in graphs]).float())
+        self.levels = constant(torch.tensor([len(node.shares) for node in nodes]))
+        self.exact_levels = constant(torch.tensor([head.exact_levels for head in heads]))
 
     def informed(self, known: Tensor) -> Tensor:
         """(B, D): the known nodes and their ancestors. Other factors integrate to one."""
         by_graph = known.float().unflatten(1, (self.graphs, -1)).transpose(0, 1)
-        return by_graph.bmm(self.ancestry).transpose(0, 1).flatten(1) > 0
+        known_descendants = by_graph.bmm(self.ancestry)  # (M, B, one graph's nodes)
+        return known_descendants.transpose(0, 1).flatten(1) > 0
+
+    def unknown_ancestors(self, values: Tensor) -> Tensor:
+        """(B, D): the unknown nodes that some known node depends on."""
+        unknown = values.isnan()
+        return self.informed(~unknown) & unknown
 
     def embed(self, values: Tensor) -> Tensor:
         """Values (..., D) -> features (..., F). An unknown value gets a placeholder."""
         values = values.nan_to_num(0)
-        parts = [g.head.embed(g.nodes.of(values)).flatten(-2) for g in self.groups]
-        return self.feature_order.of(_joined(parts))
+        parts = [group.head.embed(group.nodes.of(values)).flatten(-2) for group in self.groups]
+        return self.feature_order.join(parts)
+
+    def project(self, x: Tensor) -> Tensor:
+        parts = [group.head.project(group.features_of(x)).flatten(-2) for group in self.groups]
+        return self.feature_order.join(parts)
 
     def censored(self, x: Tensor) -> Tensor:
-        return self.times & is_censored(x)
+        return self.is_time & is_censored(x)
 
     def uncensored(self, x: Tensor) -> Tensor:
         """Features as a node's children read them."""
-        return torch.where(self.censored(x), median_beyond(x), x) if self.has_times else x
+        if not self.has_times:
+            return x
+        return torch.where(self.censored(x), median_beyond(x), x)
 
-    def project(self, x: Tensor) -> Tensor:
-        parts = [g.head.project(g.features_of(x)).flatten(-2) for g in self.groups]
-        return self.feature_order.of(_joined(parts))
-
-    def steps(self, prepared: Prepared) -> Iterator[Step]:
-        """The graphs' first nodes, then their second ones, and so on."""
-        if self.in_order.run is None:
-            prepared = prepared.pick(self.in_order.index)
-        for groups, own in zip(self.step_groups, prepared.split(self.graphs), strict=True):
-            yield Step(cast(list[Group], groups), own)
+    def steps(self, prepared: Prepared) -> Iterator[tuple[list[Group], Prepared]]:
+        """The next node of each graph in turn, with the conditionals of just those."""
+        if not self.order.is_run:
+            prepared = prepared.pick(self.order.index)
+        return zip(self.step_groups, prepared.split(self.graphs), strict=True)
 
     def conditionals(
-        self, step: Step, x: Tensor, var: Tensor | None = None
+        self, groups: list[Group], prepared: Prepared, x: Tensor, var: Tensor | None = None
     ) -> list[tuple[Group, Moments]]:
-        """The output moments, (B, P, G, width), for the head of each of a step's groups."""
-        count = len(step.prepared.rows[0])
-        spread = None if var is None else self._inputs(var, count)
-        mean, spread = self.evaluate(step.prepared, self._inputs(self.uncensored(x), count), spread)
-        out = Moments(mean.permute(1, 2, 0, 3), spread.permute(1, 2, 0, 3))
-        return [(group, group.outputs_of(out)) for group in step.groups]
+        """The output moments, (B, P, G, width), for the head of each group."""
+        count = sum(len(group.nodes.places) for group in groups)
+        if var is not None:
+            var = self._inputs(var, count)
+        out = self.evaluate(prepared, self._inputs(self.uncensored(x), count), var)
+        mean = out.mean.permute(1, 2, 0, 3)  # (B, P, conditionals, O)
+        var = out.var.permute(1, 2, 0, 3)
+        return [(group, Moments(group.outputs_of(mean), group.outputs_of(var))) for group in groups]
 
     def nll(self, prepared: Prepared, x: Tensor, var: Tensor | None = None) -> Tensor:
         """(B, P, D): each factor's term of the loss. `var` is that of the parents' features."""
-        pairs = self.conditionals(Step(self.groups, prepared), x, var)
-        return self.node_order.of(_joined([g.head.nll(o, g.features_of(x)) for g, o in pairs]))
+        outputs = self.conditionals(self.groups, prepared, x, var)
+        terms = [group.head.nll(out, group.features_of(x)) for group, out in outputs]
+        return self.node_order.join(terms)
 
     def log_weight(self, prepared: Prepared, values: Tensor) -> Tensor:
         """(B, P): the joint log-probability of complete values, (B, P, D)."""
-        pairs = self.conditionals(Step(self.groups, prepared), self.embed(values))
-        return _joined([g.head.log_weight(o, g.nodes.of(values)) for g, o in pairs]).sum(-1)
+        outputs = self.conditionals(self.groups, prepared, self.embed(values))
+        terms = [group.head.log_weight(out, group.nodes.of(values)) for group, out in outputs]
+        return torch.cat(terms, -1).sum(-1)
 
     def _inputs(self, x: Tensor, conditionals: int) -> Tensor:
         """(B, P, F) -> (conditionals, B, P, one graph's features)."""
         by_graph = x.unflatten(-1, (self.graphs, 1, -1)).permute(2, 3, 0, 1, 4)
         return by_graph.expand(-1, conditionals // self.graphs, -1, -1, -1).flatten(0, 1)
-
-
-def _inverse(parts: Sequence[Places]) -> Places:
-    return Places(torch.cat([part.index for part in parts]).argsort().tolist())
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)

@@ -31,10 +31,12 @@ class Estimate(NamedTuple):
 @torch.no_grad()
 def forward_fill(network: Network, prepared: Prepared, x: Tensor, known: Tensor) -> Tensor:
     """Predict each unknown from its parents, in order."""
-    x, given = x.clone(), known[..., network.owner]
-    for step in network.steps(prepared):
-        for group, out in network.conditionals(step, x):
-            places, guess = group.features, group.head.point(out).flatten(-2)
+    x = x.clone()
+    given = known[..., network.owner]
+    for groups, step in network.steps(prepared):
+        for group, out in network.conditionals(groups, step, x):
+            places = group.features
+            guess = group.head.point(out).flatten(-2)
             x[..., places.index] = torch.where(places.of(given), places.of(x), guess)
     return x
 
@@ -45,18 +47,23 @@ def propagate(network: Network, prepared: Prepared, x: Tensor, known: Tensor) ->
     It ignores the covariance between unknown parents, and a known node never updates an
     earlier unknown one.
     """
-    x, var = x * known[..., network.owner], torch.zeros_like(x)
-    opens = (~known).float().diag_embed()[..., network.owner]
-    for step, d in zip(network.steps(prepared), network.order, strict=True):
+    x = x * known[..., network.owner]
+    var = torch.zeros_like(x)
+    is_open = (~known).float().diag_embed()[..., network.owner]  # (B, P, D, F)
+    order = network.order.places
+    for (groups, step), d in zip(network.steps(prepared), order, strict=True):
         # The last node is nobody's parent, so no gradient comes back through it.
-        with torch.set_grad_enabled(torch.is_grad_enabled() and d != network.order[-1]):
-            [(group, out)] = network.conditionals(step, x, var)
-            passed, span = group.head.spread(out), network.spans[d]
-        edges = (span.start, x.shape[-1] - span.stop)
-        mean, spread = (
-            part.squeeze(2) if group.width == 1 else pad(part.squeeze(2), edges) for part in passed
-        )
-        x, var = x.addcmul(opens[:, :, d], mean), var.addcmul(opens[:, :, d], spread)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and d != order[-1]):
+            [(group, out)] = network.conditionals(groups, step, x, var)
+            moments = group.head.moments(out)
+        own_mean = moments.mean.squeeze(2)  # (B, P, width)
+        own_var = moments.var.squeeze(2)
+        if group.width > 1:
+            edges = (network.spans[d].start, x.shape[-1] - network.spans[d].stop)
+            own_mean = pad(own_mean, edges)
+            own_var = pad(own_var, edges)
+        x = x.addcmul(is_open[:, :, d], own_mean)
+        var = var.addcmul(is_open[:, :, d], own_var)
     return Moments(x, var)
 
 
@@ -69,55 +76,51 @@ class Descent:
     def __init__(
         self, network: Network, prepared: Prepared, x: Tensor, free: Tensor, counted: Tensor
     ) -> None:
-        self.network, self.prepared, self.counted = network, prepared.detach(), counted
+        self.network = network
+        self.prepared = prepared.detach()
+        self.counted = counted
         self.free = free[..., network.owner]
         self.x = self.best = x.detach()
         self.best_loss = x.new_full(x.shape[:2], torch.inf)
-        self.momentum, self.energy = torch.zeros_like(x), torch.zeros_like(x)
+        self.momentum = self.mean_square = torch.zeros_like(x)
         self.count = 0
 
     @torch.no_grad()
     def step(self, rate: Tensor | float) -> Tensor:
         """Return the loss (B, P) of the current iterate, and move on."""
-        with torch.enable_grad():
-            x = self.x.detach().requires_grad_()
-            terms = self.network.nll(self.prepared, x)
-        (gradient,) = torch.autograd.grad(terms, x, self.counted.to(terms.dtype))
-        loss = torch.where(self.counted, terms, 0).sum(-1)
+        x = self.x
+        loss = torch.where(self.counted, self.move(rate), 0).sum(-1)
         better = loss < self.best_loss
-        self.best = torch.where(better[..., None], self.x, self.best)
+        self.best = torch.where(better[..., None], x, self.best)
         self.best_loss = torch.where(better, loss, self.best_loss)
-        self._move(gradient, rate)
         return loss
 
     @torch.no_grad()
-    def hurry(self, steps: int, rate: float) -> Tensor:
-        """The iterate after these steps, with no look at the loss and no best one kept."""
-        weights = self.counted.to(self.x.dtype)
-        for _ in range(steps):
-            with torch.enable_grad():
-                x = self.x.detach().requires_grad_()
-                terms = self.network.nll(self.prepared, x)
-            self._move(torch.autograd.grad(terms, x, weights)[0], rate)
-        return self.x
+    def move(self, rate: Tensor | float) -> Tensor:
+        """A step that keeps no best iterate. It returns each factor's term from before it."""
+        with torch.enable_grad():
+            x = self.x.detach().requires_grad_()
+            terms = self.network.nll(self.prepared, x)
+        [gradient] = torch.autograd.grad(terms, x, self.counted.float())
 
-    def _move(self, gradient: Tensor, rate: Tensor | float) -> None:
         self.count += 1
         self.momentum = self.momentum.lerp(gradient, 0.2)
-        self.energy = self.energy.lerp(gradient * gradient, 0.01)
+        self.mean_square = self.mean_square.lerp(gradient * gradient, 0.01)
         pace = rate * math.sqrt(1 - 0.99**self.count) / (1 - 0.8**self.count)
-        moved = self.x.addcdiv(-pace * self.momentum, self.energy.sqrt().add_(1e-8))
+        moved = self.x.addcdiv(-pace * self.momentum, self.mean_square.sqrt().add_(1e-8))
         self.x = torch.where(self.free, self.network.project(moved), self.x)
+        return terms
 
     def restart(self, rows: Tensor) -> None:
         """Put these rows back at their best iterate, at rest."""
-        self.x = torch.where(rows[:, None, None], self.best, self.x)
-        self.momentum = self.momentum * ~rows[:, None, None]
+        rows = rows[:, None, None]
+        self.x = torch.where(rows, self.best, self.x)
+        self.momentum = self.momentum.masked_fill(rows, 0)
 
     def keep(self, rows: Tensor) -> None:
         """Go on with these rows only."""
         self.prepared = self.prepared.take(rows)
-        for name in ("counted", "free", "x", "best", "best_loss", "momentum", "energy"):
+        for name in ("counted", "free", "x", "best", "best_loss", "momentum", "mean_square"):
             setattr(self, name, getattr(self, name)[rows])
 
 
@@ -139,18 +142,28 @@ def estimate(
     The descent begins at the forward prediction, or at the values `start`. Without `start`,
     nodes with a discrete likelihood are searched over their levels and not relaxed.
     """
-    prepared, known = network.prepare(context), ~values.isnan()
-    counted = {"forward": known, "map": network.informed(known), "joint": known | True}[mode]
-    free, held = counted & ~known, known
+    prepared = network.prepare(context)
+    known = ~values.isnan()
+    if mode == "forward":
+        counted = known
+    elif mode == "map":
+        counted = network.informed(known)
+    else:
+        counted = torch.ones_like(known)
+    free = counted & ~known
+
+    searched = (free & network.exact_levels).any(1)
     if start is not None:
-        values, held = torch.where(free, start, values), counted
-    elif (rows := (free & network.exact_levels).any(1)).any():
-        values = values.clone()
-        values[rows] = best_values(network, prepared.take(rows), values[rows], counted[rows])
-        free, held = free & ~network.exact_levels, ~values.isnan()
-    x = forward_fill(network, prepared, network.embed(values)[:, None], held[:, None])
+        values = torch.where(free, start, values)
+    elif searched.any():
+        best = best_values(network, prepared.take(searched), values[searched], counted[searched])
+        values = values.index_put((searched,), best)
+        free = free & ~network.exact_levels
+    x = forward_fill(network, prepared, network.embed(values)[:, None], ~values.isnan()[:, None])
+
     steps = torch.zeros(len(x), dtype=torch.long, device=x.device)
-    if (rows := free.any(1)).any():
+    rows = free.any(1)
+    if rows.any():
         descent = Descent(
             network, prepared.take(rows), x[rows], free[rows, None], counted[rows, None]
         )
@@ -159,24 +172,25 @@ def estimate(
     return Estimate(x[:, 0], steps)
 
 
-def _converge(descent: Descent) -> tuple[Tensor, Tensor]:
+def _converge(descent: Descent) -> Estimate:
     """Step until each row stops gaining. A finished row leaves, so it costs nothing more."""
     result = descent.x.clone()
     rows = torch.arange(len(result), device=result.device)
-    steps, stalled, halvings = (
-        torch.zeros_like(rows),
-        torch.zeros_like(rows),
-        torch.zeros_like(rows),
-    )
+    steps, stalled, halvings = rows.new_zeros(3, len(rows))
     while len(rows):
         before = descent.best_loss[:, 0]
         loss = descent.step(RATE * 0.5 ** halvings[:, None, None])[:, 0]
         stalled = torch.where(loss < before - TOLERANCE, 0, stalled + 1)
-        descent.restart(stalled == PATIENCE)
-        halvings, stalled = halvings + (stalled == PATIENCE), stalled % PATIENCE
+        is_stuck = stalled == PATIENCE
+        descent.restart(is_stuck)
+        halvings = torch.where(is_stuck, halvings + 1, halvings)
+        stalled = stalled % PATIENCE
+
         done = (halvings == HALVINGS) | (descent.count == MAX_STEPS)
         if done.any():
-            result[rows[done]], steps[rows[done]] = descent.best[done], descent.count
-            descent.keep(~done)
-            rows, stalled, halvings = rows[~done], stalled[~done], halvings[~done]
-    return result, steps
+            result[rows[done]] = descent.best[done]
+            steps[rows[done]] = descent.count
+            left = ~done
+            descent.keep(left)
+            rows, stalled, halvings = rows[left], stalled[left], halvings[left]
+    return Estimate(result, steps)

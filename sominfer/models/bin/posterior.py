@@ -56,64 +56,57 @@ def posterior(
 
     guided: whether rows whose unknowns are all continuous first try a fitted proposal.
     """
-    free, left = values.isnan(), torch.ones(len(values), dtype=torch.bool, device=values.device)
-    suited = free.any(1) & ~(free & (members[0].levels > 0)).any(1) & guided
-    few = draws // GUIDED_SAVING
-    size = max(1, GUIDED_ROWS * DRAWS * 8 // (draws * max(8, free.shape[1])))
-    # Rows with as many unknowns go together, since a pass costs what its dearest row does.
-    in_turn = suited.nonzero()[:, 0]
-    for rows in in_turn[free[in_turn].sum(1).argsort()].split(size) if len(in_turn) else ():
-        parts = [
-            _guided(network, network.prepare(context[rows]), values[rows], few, seed)
-            for seed, network in enumerate(members)
-        ]
-        worst = torch.stack([effective_size(part.weights) for part in parts]).amin(0)
-        done = (worst >= ENOUGH_GUIDED * few) | (free[rows].sum(1) * DRAWS_TO_REFIT > draws)
-        done |= free.shape[1] > MOST_NODES_TO_REFIT
-        left[rows[done]] = False
-        if done.any():
-            yield rows[done], Particles(*(part[done] for part in _mixture(parts)))
+    free = values.isnan()
+    unknowns = free.sum(1)
+    nodes = free.shape[1]
+    is_left = torch.ones_like(free[:, 0])
+    if guided:
+        has_discrete = (free & (members[0].levels > 0)).any(1)
+        suited = _positions((unknowns > 0) & ~has_discrete)
+        few = draws // GUIDED_SAVING
+        size = GUIDED_ROWS * DRAWS * 8 // (draws * max(8, nodes))
+        # Rows with as many unknowns go together, since a pass costs what its dearest row does.
+        for rows in _chunks(suited[unknowns[suited].argsort()], size):
+            parts = [
+                _guided(network, network.prepare(context[rows]), values[rows], few, seed)
+                for seed, network in enumerate(members)
+            ]
+            worst = torch.stack([effective_size(part.weights) for part in parts]).amin(0)
+            can_refit = (unknowns[rows] * DRAWS_TO_REFIT <= draws) & (nodes <= MOST_NODES_TO_REFIT)
+            done = (worst >= ENOUGH_GUIDED * few) | ~can_refit
+            is_left[rows[done]] = False
+            if done.any():
+                mixture = _mixture(parts)
+                yield rows[done], Particles(mixture.values[done], mixture.weights[done])
 
-    others = left.nonzero()[:, 0]
-    for rows in others.split(PREPARED_ROWS) if len(others) else ():
-        for places, particles in _unguided(members, context[rows], values[rows], draws):
-            yield rows[places], particles
-
-
-def _unguided(
-    members: Sequence[Network], context: Tensor, values: Tensor, draws: int
-) -> Iterator[tuple[Tensor, Particles]]:
     # A pass may be of only a few rows, and a wide context costs about as much for many.
-    for_all = [network.prepare(context) for network in members]
-    for rows, combinations in _passes(members[0], values.isnan(), draws):
-        parts = []
-        for seed, network in enumerate(members):
-            prepared, own = for_all[seed].take(rows), values[rows]
-            if combinations:
-                found = _combine(network, own, own.isnan(), combinations)
-                parts.append(Particles(found, network.log_weight(prepared, found).softmax(1)))
-            else:
-                points = normal_points(draws, values.shape[1], seed).to(values.device)
-                parts.append(_adapt(network, prepared, own, points))
-        yield rows, _mixture(parts)
-
-
-def _mixture(parts: Sequence[Particles]) -> Particles:
-    found, weights = (torch.cat(part, 1) for part in zip(*parts, strict=True))
-    return Particles(found, weights / len(parts))
+    for block in _chunks(_positions(is_left), PREPARED_ROWS):
+        prepared = [network.prepare(context[block]) for network in members]
+        for places, combinations in _passes(members[0], free[block], draws):
+            rows = block[places]
+            parts = []
+            for seed, network in enumerate(members):
+                own = prepared[seed].take(places)
+                if combinations:
+                    found = _combine(network, values[rows], free[rows], combinations)
+                    parts.append(Particles(found, network.log_weight(own, found).softmax(1)))
+                else:
+                    parts.append(_adapt(network, own, values[rows], draws, seed))
+            yield rows, _mixture(parts)
 
 
 @torch.no_grad()
 def best_values(network: Network, prepared: Prepared, values: Tensor, counted: Tensor) -> Tensor:
     """The candidate that minimises the `counted` factors. Nodes outside them stay NaN."""
-    best, free = values.clone(), values.isnan() & counted
+    best = values.clone()
+    free = values.isnan() & counted
     for rows, combinations in _passes(network, free, DRAWS):
+        own = prepared.take(rows)
         if combinations:
             found = _combine(network, values[rows], free[rows], combinations)
         else:
-            points = normal_points(DRAWS, values.shape[1], 0).to(values.device)
-            found = _adapt(network, prepared.take(rows), values[rows], points).values
-        terms = network.nll(prepared.take(rows), network.embed(found))
+            found = _adapt(network, own, values[rows], DRAWS, 0).values
+        terms = network.nll(own, network.embed(found))
         winner = torch.where(counted[rows, None], terms, 0).sum(-1).argmin(1)
         best[rows] = found[torch.arange(len(rows)), winner]
     return torch.where(counted, best, torch.nan)
@@ -127,20 +120,39 @@ def sweep(
 
     Returns the values, and the log-likelihood (B, P, graphs) of the known nodes.
     """
-    known = ~values.isnan()[:, None]
     x = network.embed(values)[:, None].repeat(1, noise.shape[1], 1)
+    known = ~values.isnan()[:, None]
+    # In the order of the steps, each group's nodes are a slice, which costs no operation.
     inputs = [network.by_step.of(part) for part in (noise, values.nan_to_num(0)[:, None], known)]
-    drawn, terms, start = [], [], 0
-    for step in network.steps(prepared):
-        for group, out in network.conditionals(step, x):
-            end = start + len(group.nodes.index)
+    drawn, terms = [], []
+    start = 0
+    for groups, step in network.steps(prepared):
+        for group, out in network.conditionals(groups, step, x):
+            end = start + len(group.nodes.places)
             value, term = group.head.fill(out, *(part[..., start:end] for part in inputs))
             x.index_copy_(-1, group.features.index, group.head.embed(value).flatten(-2))
             drawn.append(value)
             terms.append(term)
             start = end
-    found, log_weights = (network.from_steps.of(torch.cat(own, -1)) for own in (drawn, terms))
-    return found, torch.where(known, log_weights, 0).unflatten(-1, (network.graphs, -1)).sum(-1)
+    of_known = torch.where(known, network.from_steps.join(terms), 0)
+    return network.from_steps.join(drawn), of_known.unflatten(-1, (network.graphs, -1)).sum(-1)
+
+
+def _positions(flags: Tensor) -> Tensor:
+    return flags.nonzero()[:, 0]
+
+
+def _chunks(rows: Tensor, size: int) -> Sequence[Tensor]:
+    """Unlike `split`, it gives no chunk for no rows."""
+    if len(rows) == 0:
+        return ()
+    return rows.split(max(1, size))
+
+
+def _mixture(parts: Sequence[Particles]) -> Particles:
+    values = torch.cat([part.values for part in parts], 1)
+    weights = torch.cat([part.weights for part in parts], 1)
+    return Particles(values, weights / len(parts))
 
 
 def _passes(network: Network, free: Tensor, draws: int) -> Iterator[tuple[Tensor, int]]:
@@ -148,8 +160,8 @@ def _passes(network: Network, free: Tensor, draws: int) -> Iterator[tuple[Tensor
     counts = torch.where(free, network.levels, 1).double().prod(1).nan_to_num(0)
     counts = torch.where(counts > MAX_COMBINATIONS, 0, counts).long()
     for count in counts.unique().tolist():
-        size = max(1, PASS_SIZE // (count * free.shape[1] or draws))
-        for rows in (counts == count).nonzero()[:, 0].split(size):
+        cost = count * free.shape[1] or draws
+        for rows in _chunks(_positions(counts == count), PASS_SIZE // cost):
             yield rows, count
 
 
@@ -173,33 +185,43 @@ def _guided(
     network: Network, prepared: Prepared, values: Tensor, draws: int, seed: int
 ) -> Particles:
     points = balanced_points(draws, values.shape[1], seed).to(values.device)
-    noise, parts = guide(network, prepared, values).noise(points), []
-    for rows in torch.arange(len(values), device=values.device).split(max(1, PASS_SIZE // draws)):
-        parts.append(_weighed(network, prepared.take(rows), values[rows], noise[rows]))
-    drawn, log_weights = (torch.cat(part) for part in zip(*parts, strict=True))
-    of_points = 0.5 * points.square().cumsum(1).T[values.isnan().sum(1) - 1]
-    return Particles(drawn, (log_weights + of_points).softmax(1))
+    noise = guide(network, prepared, values).noise(points)
+    drawn = torch.empty_like(noise)
+    log_weights = torch.empty_like(noise[..., 0])
+    for rows in _chunks(torch.arange(len(values), device=values.device), PASS_SIZE // draws):
+        own = prepared.take(rows)
+        drawn[rows], log_weights[rows] = _weighed(network, own, values[rows], noise[rows])
+    # A row with n unknowns has used the first n numbers of each point.
+    unknowns = values.isnan().sum(1)
+    proposal_nll = 0.5 * points.square().cumsum(1).T[unknowns - 1]
+    return Particles(drawn, (log_weights + proposal_nll).softmax(1))
 
 
-def _adapt(network: Network, prepared: Prepared, values: Tensor, points: Tensor) -> Particles:
+def _adapt(
+    network: Network, prepared: Prepared, values: Tensor, draws: int, seed: int
+) -> Particles:
     """Importance sampling, with a Gaussian proposal for the noise that is refitted where needed.
 
     When known descendants pin an unknown down, few draws from its prior carry weight. Those
     rows are drawn again from a proposal fitted to the last round, and keep their best round.
     """
-    noise, of_points = points.expand(len(values), -1, -1), 0.5 * points.square().sum(-1)
+    points = normal_points(draws, values.shape[1], seed).to(values.device)
+    proposal_nll = 0.5 * points.square().sum(-1)
+    noise = points.expand(len(values), -1, -1)
     drawn, log_weights = _weighed(network, prepared, values, noise)
-    best = Particles(drawn, (log_weights + of_points).softmax(1))
-    moving = network.informed(~values.isnan()) & values.isnan()
+    best = Particles(drawn, (log_weights + proposal_nll).softmax(1))
+
+    moving = network.unknown_ancestors(values)
     rows = torch.arange(len(values), device=values.device)
     for _ in range(ADAPTATIONS):
         poor = effective_size(best.weights[rows]) < ENOUGH * len(points)
         if not poor.any():
             break
         rows = rows[poor]
-        noise = refit(noise[poor], log_weights[poor] + of_points, moving[rows]).noise(points)
+        noise = refit(noise[poor], log_weights[poor] + proposal_nll, moving[rows]).noise(points)
         drawn, log_weights = _weighed(network, prepared.take(rows), values[rows], noise)
-        weights = (log_weights + of_points).softmax(1)
+        weights = (log_weights + proposal_nll).softmax(1)
         better = effective_size(weights) > effective_size(best.weights[rows])
-        best.values[rows[better]], best.weights[rows[better]] = drawn[better], weights[better]
+        best.values[rows[better]] = drawn[better]
+        best.weights[rows[better]] = weights[better]
     return best

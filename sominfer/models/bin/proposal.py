@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.quasirandom import SobolEngine
 
 from sominfer.models.bin.factors.base import Prepared
@@ -43,7 +44,8 @@ def balanced_points(count: int, dimensions: int, seed: int) -> Tensor:
     first = points[:, : count // 4]
     root = torch.linalg.cholesky(first.T @ first / count)
     first.copy_(torch.linalg.solve_triangular(root, first.T, upper=False).T)
-    return (points / points.square().mean(0).sqrt()).float()
+    sd = points.square().mean(0).sqrt()
+    return (points / sd).float()
 
 
 def effective_size(weights: Tensor) -> Tensor:
@@ -57,27 +59,32 @@ def guide(network: Network, prepared: Prepared, values: Tensor) -> Proposal:
     It is exact for a linear Gaussian network. A row's nth unknown takes the nth number.
     """
     unknown = values.isnan()
-    moving = network.informed(~unknown) & unknown
+    moving = network.unknown_ancestors(values)
     # Those that a known node depends on come first, and only they need a slope.
-    places = (-moving.int() - unknown.int()).argsort(stable=True)[:, : int(unknown.sum(1).max())]
-    axes = torch.eye(values.shape[1], device=values.device)[places] * unknown[:, None]
-    count, mean = int(moving.sum(1).max()), torch.zeros_like(values)[:, None]
-    steps = axes[:, :count] * moving[:, None]
-    if not count:
+    priority = moving.int() + unknown.int()
+    places = priority.argsort(descending=True, stable=True)[:, : int(unknown.sum(1).max())]
+    axes = torch.eye(values.shape[1], device=values.device)[places] * unknown[:, None]  # (B, U, D)
+    mean = torch.zeros_like(values)[:, None]
+    count = int(moving.sum(1).max())
+    if count == 0:
         return Proposal(mean, axes)
+
+    directions = axes[:, :count] * moving[:, None]
     eye = torch.eye(count, device=values.device, dtype=torch.float64)
-    size = values.new_ones(len(values), count, 1)
+    step = values.new_ones(len(values), count, 1)
     for _ in range(LINEARISATIONS):
-        noise = torch.cat([mean, mean + size * steps], 1)
+        noise = torch.cat([mean, mean + step * directions], 1)
         residuals = _residuals(network, prepared, values, noise).double()
-        slopes = (residuals[:, 1:] - residuals[:, :1]) / size
-        at_zero = residuals[:, :1] - (mean @ steps.mT).double() @ slopes
+        at_mean = residuals[:, :1]
+        slopes = (residuals[:, 1:] - at_mean) / step  # (B, count, F)
+        at_zero = at_mean - (mean @ directions.mT).double() @ slopes
         upper = torch.linalg.cholesky_ex(eye + slopes @ slopes.mT, upper=True).L
-        root = torch.linalg.solve_triangular(upper, eye, upper=True)
-        mean = -(at_zero @ slopes.mT @ root @ root.mT).float().nan_to_num(0).clamp(-20, 20) @ steps
-        size = root.square().sum(-1, keepdim=True).sqrt().float().clamp_min(0.01)
-    widening = torch.where(moving, GUIDE_WIDENING**0.5, 1)[:, None]
+        root = torch.linalg.solve_triangular(upper, eye, upper=True)  # of the covariance
+        mode = -(at_zero @ slopes.mT @ root @ root.mT).float()
+        mean = mode.nan_to_num(0).clamp(-20, 20) @ directions
+        step = root.square().sum(-1, keepdim=True).sqrt().float().clamp_min(0.01)
     axes[:, :count] = root.mT.float() @ axes[:, :count]
+    widening = torch.where(moving, GUIDE_WIDENING**0.5, 1)[:, None]
     return Proposal(mean, axes * widening)
 
 
@@ -86,14 +93,16 @@ def _residuals(network: Network, prepared: Prepared, values: Tensor, noise: Tens
     known = ~values.isnan()[:, None]
     x = network.embed(values)[:, None].repeat(1, noise.shape[1], 1)
     residuals = torch.zeros_like(x)
-    for step, d in zip(network.steps(prepared), network.order, strict=True):
-        [(group, out)] = network.conditionals(step, x)
-        span, given, head = network.spans[d], known[..., d, None], group.head
-        mean, var = (part.squeeze(2) for part in head.spread(out))
-        residuals[..., span] = (x[..., span] - mean) * var.clamp_min(1e-6).rsqrt() * given
-        drawn = head.embed(head.draw(out, noise[..., d, None])).squeeze(2)
+    for (groups, step), d in zip(network.steps(prepared), network.order.places, strict=True):
+        [(group, out)] = network.conditionals(groups, step, x)
+        span = network.spans[d]
+        given = known[..., d, None]
+        mean, var = group.head.moments(out)
+        inverse_sd = var.squeeze(2).clamp_min(1e-6).rsqrt()
+        residuals[..., span] = (x[..., span] - mean.squeeze(2)) * inverse_sd * given
+        drawn = group.head.embed(group.head.draw(out, noise[..., d, None])).squeeze(2)
         x[..., span] = torch.where(given, x[..., span], drawn)
-    return residuals * ~network.censored(x) if network.has_times else residuals
+    return residuals.masked_fill(network.censored(x), 0)
 
 
 def refit(noise: Tensor, log_weights: Tensor, moving: Tensor) -> Proposal:
@@ -101,12 +110,15 @@ def refit(noise: Tensor, log_weights: Tensor, moving: Tensor) -> Proposal:
 
     The weights are flattened until enough draws share them to estimate a covariance.
     """
-    powers = torch.cat([0.5 ** torch.arange(16.0), torch.zeros(1)]).to(noise.device)
+    powers = pad(0.5 ** torch.arange(16.0, device=noise.device), (0, 1))
     tempered = (log_weights.nan_to_num(-1e30)[:, None] * powers[:, None]).softmax(-1)
-    enough = (effective_size(tempered) >= 0.25 * noise.shape[1]).float().argmax(1)
-    weights = tempered[torch.arange(len(noise)), enough, :, None].double()
+    is_enough = effective_size(tempered) >= 0.25 * noise.shape[1]  # (B, powers)
+    first_enough = is_enough.float().argmax(1)
+    weights = tempered[torch.arange(len(noise)), first_enough, :, None].double()  # (B, P, 1)
+
     mean = (weights * noise).sum(1, keepdim=True) * moving[:, None]
     centred = (noise - mean) * moving[:, None]
     covariance = REFIT_WIDENING * (weights * centred).mT @ centred
-    root = torch.linalg.cholesky(covariance + torch.diag_embed(~moving + 1e-6))
+    prior = (~moving).float() + 1e-6
+    root = torch.linalg.cholesky(covariance + prior.diag_embed())
     return Proposal(mean.float(), root.mT.float())

@@ -1,14 +1,14 @@
 """The risk of an event by some horizons, from the posterior's particles."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor
 
 from sominfer.censoring import CENSORED
-from sominfer.models.bin.likelihood import Survival, is_censored
-from sominfer.models.bin.network import Network, Step
+from sominfer.models.bin.factors.base import Moments
+from sominfer.models.bin.likelihood import hazard, is_censored
+from sominfer.models.bin.network import Network
 from sominfer.models.bin.posterior import Particles
 
 
@@ -27,19 +27,18 @@ def risks(
     something known depends on the time itself, only the count is right.
     """
     total = context.new_zeros(len(values), len(horizons))
-    shares = zip(members, *(part.chunk(len(members), 1) for part in particles), strict=True)
-    for network, drawn, weights in shares:
-        step = Step(network.groups, network.prepare(context))
-        group, out = next(
-            pair
-            for pair in network.conditionals(step, network.embed(drawn))
-            if node in pair[0].nodes.index
-        )
-        place, head = group.nodes.index.tolist().index(node), cast(Survival, group.head)
-        own = type(out)(*(part[..., place, :] for part in out))
-        time = drawn[..., node, None]
-        survived = head.hazard(own, time - CENSORED) * is_censored(time)
-        exact = -torch.expm1(-(head.hazard(own, horizons) - survived).clamp_min(0))
-        counted = (network.informed(~values.isnan()) & values.isnan())[:, node, None, None]
-        total += (weights[..., None] * torch.where(counted, time <= horizons, exact)).sum(1)
+    each_drawn = particles.values.chunk(len(members), 1)
+    each_weights = particles.weights.chunk(len(members), 1)
+    for network, drawn, weights in zip(members, each_drawn, each_weights, strict=True):
+        prepared = network.prepare(context).pick(slice(node, node + 1))
+        parents = network.uncensored(network.embed(drawn))[None]
+        mean, var = network.evaluate(prepared, parents, None)
+        out = Moments(mean[0, ..., :1], var[0, ..., :1])
+        time = drawn[..., node, None]  # (B, P, 1)
+        survived = torch.where(is_censored(time), hazard(out, time - CENSORED), 0)
+        hazard_left = (hazard(out, horizons) - survived).clamp_min(0)
+        exact = -torch.expm1(-hazard_left)
+        counted = network.unknown_ancestors(values)[:, node, None, None]
+        by_particle = torch.where(counted, time <= horizons, exact)
+        total += (weights[..., None] * by_particle).sum(1)
     return total.clamp(0, 1)

@@ -4,6 +4,7 @@ Plain dataclasses, so that the models run where only torch is installed. Pydanti
 when they are part of an experiment.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -61,7 +62,7 @@ class Node:
     parents: tuple[int, ...] = ()
     points: tuple[float, ...] = ()
     shares: tuple[float, ...] = ()
-    bounds: tuple[float, float] = (-float("inf"), float("inf"))
+    bounds: tuple[float, float] = (-math.inf, math.inf)
     log_scale: float = 1.0
     latent: tuple[float, float] = (0.0, 1.0)
     events: float = 1.0
@@ -110,14 +111,13 @@ class Architecture(Block):
 
     def settled(self, rows: int, covariates: int = 0, people: int | None = None) -> "Architecture":
         """These settings with every default filled in. By default each row is a person."""
-        room = min(max((people or rows) - 100, 0) // 20, 256)
-        floor, wide, direct = self.ordinal_floor, self.wide_covariates, self.direct_inputs
-        return replace(
-            self,
-            ordinal_floor=min(50 / rows, 0.2) if floor is None else floor,
-            wide_covariates=covariates > min(max(rows / 5, 12), 40) if wide is None else wide,
-            direct_inputs=room if direct is None else direct,
-        )
+        defaults: dict[str, Any] = {
+            "ordinal_floor": min(50 / rows, 0.2),
+            "wide_covariates": covariates > min(max(rows / 5, 12), 40),
+            "direct_inputs": min(max((people or rows) - 100, 0) // 20, 256),
+        }
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return replace(self, **unset)
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,22 @@
 import pytest
 import torch
 
-from sominfer.models.bin.ensemble import factor_type
+from sominfer.models.bin.ensemble import FACTORS
 
 SEES = torch.tensor([[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 1, 0]], dtype=torch.bool)
 
 
 def ask(factor, prepared, *moments):
     """Every conditional is given the same features."""
-    return factor(prepared, *(part.expand(len(prepared.rows[0]), -1, -1, -1) for part in moments))
+    return factor(
+        prepared, *(part.expand(len(prepared.rows["mean"]), -1, -1, -1) for part in moments)
+    )
 
 
 @pytest.fixture(params=["npn", "tggm"])
 def kind(request):
     torch.manual_seed(0)
-    return factor_type(request.param)
+    return FACTORS[request.param]
 
 
 @pytest.fixture(params=[(), (7,), (7, 5)], ids=["linear", "one-layer", "two-layers"])

@@ -52,7 +52,7 @@ def test_a_binary_variable_is_an_ordinal_one_of_two_levels():
     known = torch.rand(40, 3) < 0.5
     found, expected = (
         [
-            *(head.log_probs(out), head.embed(values), head.nll(out, x), *head.spread(out)),
+            *(head.log_probs(out), head.embed(values), head.nll(out, x), *head.moments(out)),
             *head.fill(out, noise, values, known),
         ]
         for head in (Binary(nodes), Ordered(nodes))

@@ -1,6 +1,7 @@
 """The contract that every kind of conditional keeps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -20,27 +21,38 @@ class Prepared(NamedTuple):
     rows: (G, B, 1 or P, K) each, from the context. weights: (G, ...) each.
     """
 
-    rows: tuple[Tensor, ...]
-    weights: tuple[Tensor, ...]
+    rows: dict[str, Tensor]
+    weights: dict[str, Tensor]
 
     def pick(self, conditionals: slice | Tensor) -> "Prepared":
-        return Prepared(*(tuple(part[conditionals] for part in parts) for parts in self))
+        return self._apply(lambda part: part[conditionals])
+
+    def detach(self) -> "Prepared":
+        return self._apply(Tensor.detach)
 
     def split(self, size: int) -> list["Prepared"]:
         """Runs of `size` conditionals. Their gradients are joined in one operation."""
-        rows, weights = (zip(*(part.split(size) for part in own), strict=True) for own in self)
-        return [Prepared(*pair) for pair in zip(rows, weights, strict=True)]
+        return list(map(Prepared, _split(self.rows, size), _split(self.weights, size)))
 
     def take(self, rows: Tensor) -> "Prepared":
-        return self._replace(rows=tuple(part[:, rows] for part in self.rows))
+        return self._apply_to_rows(lambda part: part[:, rows])
 
     def repeated(self, candidates: int) -> "Prepared":
         """Laid out for P candidates, which saves that work in each of several passes."""
-        rows = (part.expand(-1, -1, candidates, -1).contiguous() for part in self.rows)
-        return self._replace(rows=tuple(rows))
+        return self._apply_to_rows(lambda part: part.expand(-1, -1, candidates, -1).contiguous())
 
-    def detach(self) -> "Prepared":
-        return Prepared(*(tuple(part.detach() for part in parts) for parts in self))
+    def _apply_to_rows(self, function: Callable[[Tensor], Tensor]) -> "Prepared":
+        rows = {name: function(part) for name, part in self.rows.items()}
+        return Prepared(rows, self.weights)
+
+    def _apply(self, function: Callable[[Tensor], Tensor]) -> "Prepared":
+        weights = {name: function(part) for name, part in self.weights.items()}
+        return Prepared(self._apply_to_rows(function).rows, weights)
+
+
+def _split(parts: dict[str, Tensor], size: int) -> list[dict[str, Tensor]]:
+    pieces = [part.split(size) for part in parts.values()]
+    return [dict(zip(parts, run, strict=True)) for run in zip(*pieces, strict=True)]
 
 
 class Factor(nn.Module, ABC):

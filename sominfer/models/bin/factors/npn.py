@@ -17,7 +17,7 @@ _PEAK = 0.5 / math.sqrt(math.pi)
 
 
 def _affine(x: Tensor, slope: float, intercept: float) -> Tensor:
-    """In one operation."""
+    """slope * x + intercept, in one operation."""
     return torch.rsub(x, intercept, alpha=-slope)
 
 
@@ -28,27 +28,28 @@ class _Rectify(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(ctx: Any, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         width = _affine(var, 2, 2e-12).sqrt_()
         z = mean / width
         cdf = _affine(z.erf(), 0.5, 0.5)
         # The clamp keeps the density out of the denormal range, where a CPU is many times slower.
-        rarity = z.square_().clamp_max_(30).exp_()
-        out_mean = (mean * cdf).addcdiv_(width, rarity, value=_PEAK)
+        inverse_pdf = z.square_().clamp_max_(30).exp_()
+        out_mean = (mean * cdf).addcdiv_(width, inverse_pdf, value=_PEAK)
         # This form of E[y²] - mean² does not cancel when the unit is far into its linear range.
         out_var = (var * cdf).addcmul_(out_mean, mean - out_mean).clamp_min_(0)
-        context.save_for_backward(out_mean, cdf, rarity, width)
+        ctx.save_for_backward(out_mean, cdf, inverse_pdf, width)
         return out_mean, out_var, out_mean * out_mean
 
     @staticmethod
     def backward(
-        context: Any, of_mean: Tensor, of_var: Tensor, of_square: Tensor
+        ctx: Any, by_mean: Tensor, by_var: Tensor, by_square: Tensor
     ) -> tuple[Tensor, Tensor]:
-        out_mean, cdf, rarity, width = context.saved_tensors
-        of_mean = of_mean.addcmul(of_square, out_mean, value=2)
-        net = of_mean.addcmul(of_var, out_mean, value=-2)
-        to_var = (of_var * cdf).addcdiv_(net, rarity * width, value=_PEAK)
-        return of_mean.addcmul(net, cdf - 1), to_var
+        out_mean, cdf, inverse_pdf, width = ctx.saved_tensors
+        by_mean = by_mean.addcmul(by_square, out_mean, value=2)
+        net = by_mean.addcmul(by_var, out_mean, value=-2)
+        to_var = (by_var * cdf).addcdiv_(net, inverse_pdf * width, value=_PEAK)
+        to_mean = by_mean.addcmul(net, cdf - 1)
+        return to_mean, to_var
 
 
 def relu_moments(x: Moments) -> Moments:
@@ -60,27 +61,24 @@ def relu_moments(x: Moments) -> Moments:
 class Linear(nn.Module):
     """G affine maps with Gaussian weights. Map g reads the inputs where `sees[g]` is True."""
 
-    sees: Tensor
-
     def __init__(self, sees: Tensor, outputs: int, fan_in: Tensor, bias: bool = True) -> None:
         super().__init__()
         shape = (*sees.shape, outputs)
         bound = (6 / (fan_in + outputs)).sqrt().view(-1, 1, 1)
         self.dense = bool(sees.all())
-        self.register_buffer("sees", sees[..., None].float(), persistent=False)
+        self.sees = nn.Buffer(sees[..., None].float(), persistent=False)
         self.weight = nn.Parameter((2 * torch.rand(shape) - 1) * bound * self.sees)
-        start = (0.01 * bound * torch.rand(shape)).clamp_min(1e-8)
-        self.weight_spread = nn.Parameter(start.expm1().log())
+        first_var = (0.01 * bound * torch.rand(shape)).clamp_min(1e-8)
+        self.weight_spread = nn.Parameter(first_var.expm1().log())  # the inverse of softplus
         if bias:
             self.bias = nn.Parameter(torch.zeros(len(sees), 1, outputs))
-            self.bias_spread = nn.Parameter(torch.full((len(sees), 1, outputs), -10.0))
+            self.bias_spread = nn.Parameter(torch.full_like(self.bias, -10.0))
 
     def weights(self) -> Moments:
-        mean, var = self.weight, softplus(self.weight_spread)
-        return Moments(mean, var) if self.dense else Moments(mean * self.sees, var * self.sees)
-
-    def biases(self) -> Moments:
-        return Moments(self.bias, softplus(self.bias_spread))
+        var = softplus(self.weight_spread)
+        if self.dense:
+            return Moments(self.weight, var)
+        return Moments(self.weight * self.sees, var * self.sees)
 
 
 class NPN(Factor):
@@ -88,51 +86,57 @@ class NPN(Factor):
 
     def __init__(self, context: int, sees: Tensor, outputs: int, hidden: tuple[int, ...]) -> None:
         super().__init__()
-        widths, groups = (*hidden, outputs), len(sees)
+        widths = (*hidden, outputs)
 
         def dense(inputs: int, width: int, fan_in: Tensor) -> Linear:
-            return Linear(torch.ones(groups, inputs, dtype=torch.bool), width, fan_in)
+            return Linear(torch.ones(len(sees), inputs, dtype=torch.bool), width, fan_in)
 
         fan_in = context + sees.sum(1)
         self.from_context = dense(context, widths[0], fan_in)
         self.from_parents = Linear(sees, widths[0], fan_in, bias=False)
-        self.layers = nn.ModuleList(
-            dense(inputs, width, torch.full((groups,), inputs))
-            for inputs, width in pairwise(widths)
-        )
+        layers = [dense(inputs, width, torch.tensor(inputs)) for inputs, width in pairwise(widths)]
+        self.layers = cast(list[Linear], nn.ModuleList(layers))
 
     def prepare(self, context: Tensor) -> Prepared:
-        weight, bias = self.from_context.weights(), self.from_context.biases()
+        first = self.from_context
+        weight = first.weights()
         size = (len(weight.mean), -1, -1)
-        mean = bias.mean.baddbmm(context.expand(size), weight.mean)
-        var = bias.var.baddbmm(context.square().expand(size), weight.var)
-        weights = [*_with_second_moment(self.from_parents.weights())]
-        for layer in cast(list[Linear], self.layers):
-            weights += [*_with_second_moment(layer.weights()), *layer.biases()]
-        return Prepared((mean[:, :, None], var[:, :, None]), tuple(weights))
+        mean = first.bias.baddbmm(context.expand(size), weight.mean)  # (G, B, units)
+        var = softplus(first.bias_spread).baddbmm(context.square().expand(size), weight.var)
+
+        weights = {}
+        for depth, layer in enumerate([self.from_parents, *self.layers]):
+            weight = layer.weights()
+            weights[f"mean {depth}"] = weight.mean
+            weights[f"var {depth}"] = weight.var
+            weights[f"square {depth}"] = weight.var.addcmul(weight.mean, weight.mean)
+            if depth > 0:
+                weights[f"bias {depth}"] = layer.bias
+                weights[f"bias var {depth}"] = softplus(layer.bias_spread)
+        return Prepared({"mean": mean[:, :, None], "var": var[:, :, None]}, weights)
 
     def forward(self, prepared: Prepared, mean: Tensor, var: Tensor | None = None) -> Moments:
-        rows, inputs = mean.shape[1:3], mean.flatten(1, 2)
-        w_mean, w_var, w_square, *later = prepared.weights
-        shared = Moments(*(part.expand(-1, *rows, -1).flatten(1, 2) for part in prepared.rows))
-        spread = shared.var.baddbmm(inputs * inputs, w_var)
+        weights = prepared.weights
+        size = mean.shape[1:3]
+        inputs = mean.flatten(1, 2)  # (G, B * P, F)
+        out_mean = prepared.rows["mean"].expand(-1, *size, -1).flatten(1, 2)
+        out_var = prepared.rows["var"].expand(-1, *size, -1).flatten(1, 2)
+        out_var = out_var.baddbmm(inputs * inputs, weights["var 0"])
         if var is not None:
-            spread = spread.baddbmm(var.flatten(1, 2), w_square)
-        x = Moments(shared.mean.baddbmm(inputs, w_mean), spread)
-        while later:
-            w_mean, w_var, w_square, b_mean, b_var, *later = later
-            units, doubt, squares = _Rectify.apply(*x)
-            spread = b_var.baddbmm(squares, w_var).baddbmm(doubt, w_square)
-            x = Moments(b_mean.baddbmm(units, w_mean), spread)
-        return Moments(x.mean.unflatten(1, rows), x.var.unflatten(1, rows))
+            out_var = out_var.baddbmm(var.flatten(1, 2), weights["square 0"])
+        out_mean = out_mean.baddbmm(inputs, weights["mean 0"])
+
+        for depth in range(1, len(self.layers) + 1):
+            unit_mean, unit_var, unit_square = _Rectify.apply(out_mean, out_var)
+            out_var = weights[f"bias var {depth}"].baddbmm(unit_square, weights[f"var {depth}"])
+            out_var = out_var.baddbmm(unit_var, weights[f"square {depth}"])
+            out_mean = weights[f"bias {depth}"].baddbmm(unit_mean, weights[f"mean {depth}"])
+        return Moments(out_mean.unflatten(1, size), out_var.unflatten(1, size))
 
     def silence(self) -> None:
         for layer in self.layers[-1:] or (self.from_context, self.from_parents):
-            nn.init.zeros_(cast(Linear, layer).weight)
+            nn.init.zeros_(layer.weight)
 
     def penalty(self) -> Tensor:
-        return sum_of_squares([one.weight for one in self.modules() if isinstance(one, Linear)])
-
-
-def _with_second_moment(weight: Moments) -> tuple[Tensor, Tensor, Tensor]:
-    return *weight, weight.var.addcmul(weight.mean, weight.mean)
+        layers = (self.from_context, self.from_parents, *self.layers)
+        return sum_of_squares([layer.weight for layer in layers])

@@ -34,17 +34,16 @@ def log_normaliser(mu: Tensor, sd: Tensor | float) -> Tensor:
     return _LogPhi.apply(mu / sd)
 
 
-def hazard(t: Tensor) -> Tensor:
-    """phi(t) / Phi(t). Not for differentiating."""
-    return math.sqrt(2 / math.pi) / torch.special.erfcx(t * -math.sqrt(0.5))
-
-
 def _direct(t: Tensor, slope: bool) -> list[Tensor]:
     capped = t.clamp(max=_FLAT)
     z = capped * -math.sqrt(0.5)
-    r = (z * z).neg_().exp_().div_(z.erfc_()).mul_(math.sqrt(2 / math.pi))
-    var = torch.ones_like(t).addcmul_(r, capped.add_(r), value=-1)
-    return [t + r, var, r * (capped.square() - var)] if slope else [t + r, var]
+    density = (z * z).neg_().exp_()
+    r = density.div_(z.erfc_()).mul_(math.sqrt(2 / math.pi))
+    capped_mean = capped.add_(r)
+    var = torch.ones_like(t).addcmul_(r, capped_mean, value=-1)
+    if not slope:
+        return [t + r, var]
+    return [t + r, var, r * (capped_mean.square() - var)]
 
 
 def _fraction(u: Tensor, slope: bool) -> list[Tensor]:
@@ -84,13 +83,14 @@ class _StandardMoments(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, by_mean: Tensor | None, by_var: Tensor | None) -> Tensor | None:
+    def backward(ctx: Any, by_mean: Tensor | None, by_var: Tensor | None) -> Tensor:
         t, var = ctx.saved_tensors
-        grad = None if by_mean is None else by_mean * var
-        if by_var is None:
-            return grad
-        through_var = by_var * _cumulants(t, slope=True)[2]
-        return through_var if grad is None else grad + through_var
+        grad = torch.zeros_like(t)
+        if by_mean is not None:
+            grad.addcmul_(by_mean, var)
+        if by_var is not None:
+            grad += by_var * _cumulants(t, slope=True)[2]
+        return grad
 
 
 class _LogPhi(torch.autograd.Function):
@@ -104,4 +104,6 @@ class _LogPhi(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad * hazard(*ctx.saved_tensors)
+        [t] = ctx.saved_tensors
+        r = math.sqrt(2 / math.pi) / torch.special.erfcx(t * -math.sqrt(0.5))
+        return grad * r
