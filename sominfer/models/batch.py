@@ -32,8 +32,10 @@ class Batch(NamedTuple):
     rows: Tensor
 
     def to(self, device: torch.device) -> "Batch":
+        if device.type == "cpu":
+            return self
         rest = (part.to(device, non_blocking=True) for part in self[1:])
-        return self if device.type == "cpu" else Batch(signals_on(device, self.signals), *rest)
+        return Batch(signals_on(device, self.signals), *rest)
 
 
 def signals_on(device: torch.device, signals: Mapping[str, Signal]) -> dict[str, Signal]:

@@ -1,5 +1,6 @@
 """Nights of different lengths, as one set of tensors."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,15 +16,16 @@ PATCH_SECONDS = 30
 
 def padded_seconds(seconds: int) -> int:
     """The length that `pad` gives a batch whose longest night lasts `seconds`."""
-    return max(1, -(-seconds // PATCH_SECONDS)) * PATCH_SECONDS
+    return max(1, math.ceil(seconds / PATCH_SECONDS)) * PATCH_SECONDS
 
 
 def pad_steps(nights: Sequence[NDArray[np.float16]], value: float) -> NDArray[np.float16]:
     """(steps, channels) each -> (B, the most steps or 1, channels), filled up with `value`."""
     longest = max(1, *map(len, nights))
     stacked = np.empty((len(nights), longest, nights[0].shape[1]), np.float16)
-    for own, night in zip(stacked, nights, strict=True):
-        own[: len(night)], own[len(night) :] = night, value
+    for row, night in zip(stacked, nights, strict=True):
+        row[: len(night)] = night
+        row[len(night) :] = value
     return stacked
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,32 +14,35 @@ from sominfer.models.bin.spec import SignalShape
 from sominfer.models.padding import pad
 
 Signals = Mapping[str, Signal]
+Features = TypeVar("Features")
 
 
-class FeatureExtractor(ABC):
-    """Makes the fixed nights that an encoder reads, so that each night's is made once.
+class FeatureExtractor(ABC, Generic[Features]):
+    """Makes the fixed features that an encoder reads, so that each night's are made once.
 
-    A features is a tuple of arrays.
+    A night's features are a tuple of arrays.
 
-    signals: those that it is made from. key: equal for extractors that describe alike.
+    signals: those that they are made from. key: equal for extractors that give equal features.
     """
 
     signals: Sequence[str]
     key: str
 
     @abstractmethod
-    def __call__(self, night: Night | None) -> Any: ...
+    def __call__(self, night: Night | None) -> Features: ...
 
     @abstractmethod
-    def stack(self, nights: Sequence[Any]) -> dict[str, Signal]:
+    def stack(self, nights: Sequence[Features]) -> dict[str, Signal]:
         """What the encoder's `forward` takes."""
 
     @abstractmethod
-    def without(self, features: Any, sources: Collection[str]) -> Any:
+    def without(self, features: Features, sources: Collection[str]) -> Features:
         """As if the night lacked these signals."""
 
     @abstractmethod
-    def vary(self, features: Any, chance: float | None, random: np.random.Generator) -> Any:
+    def vary(
+        self, features: Features, chance: float | None, random: np.random.Generator
+    ) -> Features:
         """A training night as it is shown in one epoch. `chance` is `modality_dropout`."""
 
 
@@ -49,7 +52,7 @@ class Encoder(nn.Module, ABC):
     Only `forward` must be written. The other methods have defaults that do nothing.
 
     steady: it draws no random numbers, and uses every weight in every step.
-    extractor: if it can read fixed nights of nights, what makes them. Training keeps them.
+    extractor: if it can read fixed features of nights, what makes them. Training keeps them.
     summary_blocks: if the last columns of its output are fixed summaries of the night, the
         width of each block of them. A block holds those that are absent together, as with one
         signal. An absent summary is NaN. Summaries reach the factors by `LinearPath`.
@@ -98,11 +101,12 @@ class PlugIn(Encoder):
 
     def __init__(self, module: nn.Module, width: int) -> None:
         super().__init__()
-        self.module, self.width = module, width
+        self.module = module
+        self.width = width
 
     def forward(self, signals: Signals) -> Tensor:
         return self.module(signals)
 
     def penalty(self) -> Tensor:
-        own = getattr(type(self.module), "penalty", None)
-        return own(self.module) if own else super().penalty()
+        penalty = getattr(type(self.module), "penalty", Encoder.penalty)
+        return penalty(self.module)

@@ -1,8 +1,7 @@
 """An encoder from its name: a built-in one, or the user's `package.module:Class`."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 from torch import nn
 
@@ -12,20 +11,17 @@ from sominfer.models.encoders.base import Encoder, PlugIn
 from sominfer.models.encoders.patch import PatchEncoder
 from sominfer.models.encoders.summary import SummaryEncoder
 
-BUILT_IN: dict[str, Callable[[Mapping[str, SignalInput], int], Encoder]] = {
-    "summary": SummaryEncoder,
-    "patch": partial(PatchEncoder, fine=False),
-    "fine": partial(PatchEncoder, fine=True),
-}
+BUILT_IN = ("summary", "patch", "fine")
 
 
 def build_encoder(architecture: Architecture, inputs: Mapping[str, SignalInput]) -> Encoder:
     """The user's class is built as Class(shapes, width)."""
-    name, width = architecture.encoder, architecture.encoder_width
-    if name == "summary" and architecture.pretrained:
-        return SummaryEncoder(inputs, width, pretrained=True)
+    name = architecture.encoder
+    width = architecture.encoder_width
+    if name == "summary":
+        return SummaryEncoder(inputs, width, architecture.pretrained)
     if name in BUILT_IN:
-        return BUILT_IN[name](inputs, width)
+        return PatchEncoder(inputs, width, fine=name == "fine")
     if ":" not in name:
         raise SominferError(
             f'model.encoder: no encoder is called "{name}". {choices(name, BUILT_IN)} '
@@ -46,4 +42,6 @@ def build_encoder(architecture: Architecture, inputs: Mapping[str, SignalInput])
         raise SominferError(
             f'model.encoder: "{name}" must set self.width to the length of the vector it returns.'
         )
-    return module if isinstance(module, Encoder) else PlugIn(module, own_width)
+    if isinstance(module, Encoder):
+        return module
+    return PlugIn(module, own_width)

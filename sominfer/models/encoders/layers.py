@@ -1,5 +1,7 @@
 """Layers over time that ignore whatever is masked. Shapes are (B, steps, channels)."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
@@ -15,33 +17,40 @@ class Standardise(nn.Module):
     Batch normalisation would make a night's result depend on its neighbours and on the ranks.
     """
 
-    centre: Tensor
-    scale: Tensor
-
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(channels))
-        self.register_buffer("scale", torch.ones(channels))
+        self.centre = nn.Buffer(torch.zeros(channels))
+        self.scale = nn.Buffer(torch.ones(channels))
 
     def forward(self, values: Tensor, usable: Tensor | None = None) -> Tensor:
         """What is not `usable` becomes 0. By default that is whatever is NaN."""
         # The clamp keeps one wild night from deciding an answer or a gradient.
         standard = (values - self.centre).div_(self.scale).clamp_(-8, 8)
-        return standard.nan_to_num_(0) if usable is None else standard.mul_(usable)
+        if usable is None:
+            return standard.nan_to_num_(0)
+        return standard.mul_(usable)
 
-    @staticmethod
-    def sums(values: Tensor, usable: Tensor | None = None) -> Tensor:
-        """Count, sum and sum of squares of each channel's usable values: (3, channels)."""
-        # A broken night must not spoil the scale of all the others: training will name it.
-        usable = values.isfinite() if usable is None else usable & values.isfinite()
+
+@torch.no_grad()
+def fit_scales(inputs: Iterable[tuple[Standardise, Tensor]]) -> dict[Standardise, Tensor]:
+    """Fit each layer to the values that come with it, and count them by channel.
+
+    Values are NaN where unknown. An infinite one is passed over too: a broken night must not
+    spoil the scale of all the others, and training will name it.
+    """
+    sums: dict[Standardise, Tensor] = {}
+    for layer, values in inputs:
+        usable = values.isfinite()
         values = torch.where(usable, values, 0).double()
-        return torch.stack([part.sum((0, 1)) for part in (usable.double(), values, values**2)])
+        powers = [part.sum((0, 1)) for part in (usable.double(), values, values**2)]
+        sums[layer] = torch.stack(powers) + sums.get(layer, 0)
 
-    def adopt(self, sums: Tensor) -> None:
-        mean, square = sums[1:] / sums[0].clamp(min=1)
-        spread = (square - mean**2).clamp(min=LEAST_SCALE**2).sqrt()
-        self.centre.copy_(mean)
-        self.scale.copy_(torch.where(sums[0] > 1, spread, 1.0))
+    for layer, (count, total, squares) in sums.items():
+        mean = total / count.clamp(min=1)
+        var = squares / count.clamp(min=1) - mean**2
+        layer.centre.copy_(mean)
+        layer.scale.copy_(torch.where(count > 1, var.clamp(min=LEAST_SCALE**2).sqrt(), 1.0))
+    return {layer: count for layer, (count, _, _) in sums.items()}
 
 
 class MaskedConvolution(nn.Module):
@@ -55,7 +64,8 @@ class MaskedConvolution(nn.Module):
     def forward(self, steps: Tensor, usable: Tensor) -> Tensor:
         # One matrix product: oneDNN and cuDNN plan a convolution afresh for every new length.
         reach = min(self.dilation, steps.shape[1])
-        before, after = (pad(steps, (0, 0, shift, -shift)) for shift in (reach, -reach))
+        before = pad(steps, (0, 0, reach, -reach))
+        after = pad(steps, (0, 0, -reach, reach))
         taps = torch.cat([before, steps, after], dim=-1)
         return (steps + gelu(self.mix(taps))) * usable
 
@@ -73,9 +83,10 @@ class BothWays(nn.Module):
         time = torch.arange(steps.shape[1], device=steps.device).view(1, -1, 1)
         last = (time * (usable > 0)).amax(1, keepdim=True)
         mirror = torch.where(time <= last, last - time, time)
-        back = _in_stretches(self.backward, steps.take_along_dim(mirror, 1))
-        both = [_in_stretches(self.onward, steps), back.take_along_dim(mirror, 1)]
-        return (steps + torch.cat(both, dim=-1)) * usable
+        mirrored = _in_stretches(self.backward, steps.take_along_dim(mirror, 1))
+        onward = _in_stretches(self.onward, steps)
+        both = torch.cat([onward, mirrored.take_along_dim(mirror, 1)], dim=-1)
+        return (steps + both) * usable
 
 
 def _in_stretches(lstm: nn.LSTM, steps: Tensor) -> Tensor:
@@ -99,5 +110,6 @@ class Attention(nn.Module):
     def forward(self, steps: Tensor, fraction: Tensor) -> Tensor:
         """`fraction` (B, steps, 1) is how much of each step is usable."""
         # Bounded scores cannot overflow, nor rest a whole night on one step.
-        weight = (4 * torch.tanh(self.score(steps).float() / 4)).exp() * fraction
+        scores = 4 * torch.tanh(self.score(steps).float() / 4)
+        weight = scores.exp() * fraction
         return weight / weight.sum(1, keepdim=True).clamp(min=1e-12)

@@ -1,6 +1,6 @@
 """The learnt path of the summary encoder: small networks on the median beats and on the epochs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import torch
@@ -44,7 +44,9 @@ class BeatNetwork(nn.Module):
     def forward(self, beats: Tensor) -> Tensor:
         absent = beats.isnan()
         steps = torch.cat([(beats.nan_to_num(0) / BEAT_SCALE_MV).asinh(), absent], 1)
-        return self.out(self.rest(self.first(steps.transpose(1, 2)))) * ~absent.all(1)[:, :1]
+        encoded = self.out(self.rest(self.first(steps.mT)))
+        has_a_lead = ~absent.all(1)[:, :1]
+        return encoded * has_a_lead
 
 
 class EpochNetwork(nn.Module):
@@ -58,7 +60,7 @@ class EpochNetwork(nn.Module):
         self.out = nn.Linear(CHANNELS, width, bias=False)
 
     def forward(self, epochs: Tensor) -> Tensor:
-        real = (epochs == epochs).any(-1, keepdim=True)
+        real = ~epochs.isnan().all(-1, keepdim=True)
         steps = gelu(self.embed(self.scale(epochs))) * real
         counts = _run_sums(real.float())
         runs = self.mix(_run_sums(steps) / counts.clamp(min=1), counts > 0)
@@ -76,10 +78,6 @@ class LearntPath(nn.Module):
     seen: the channels that some training night had. The rest count as absent.
     """
 
-    seen: Tensor
-    channel_sources: Tensor
-    lead_sources: Tensor
-
     def __init__(self, summariser: Summariser, width: int) -> None:
         super().__init__()
         self.channels, self.leads = summariser.channels, summariser.leads
@@ -88,12 +86,10 @@ class LearntPath(nn.Module):
             self.beats = BeatNetwork(len(self.leads), width)
             self.timing_scale = Standardise(len(self.leads) * len(INTERVALS))
             self.timing = nn.Linear(len(self.leads) * len(INTERVALS), width, bias=False)
-        self.register_buffer("seen", torch.ones(len(self.channels), dtype=torch.bool))
-        for name, own in {
-            "channel_sources": [name for name, _ in self.channels],
-            "lead_sources": self.leads,
-        }.items():
-            self.register_buffer(name, _places(own, summariser.sources), persistent=False)
+        self.seen = nn.Buffer(torch.ones(len(self.channels), dtype=torch.bool))
+        signals = [name for name, _ in self.channels]
+        self.channel_sources = nn.Buffer(_places(signals, summariser.sources), persistent=False)
+        self.lead_sources = nn.Buffer(_places(self.leads, summariser.sources), persistent=False)
 
     def forward(self, signals: Signals) -> Tensor:
         epochs, present = signals["epochs"]
@@ -101,23 +97,20 @@ class LearntPath(nn.Module):
         found = self.epochs(epochs.masked_fill(~shown, torch.nan))
         if self.leads:
             hidden = ~present[:, self.lead_sources, None]
-            beats, intervals = (
-                signals[part].data.masked_fill(hidden, torch.nan) for part in ("beats", "intervals")
-            )
+            beats = signals["beats"].data.masked_fill(hidden, torch.nan)
+            intervals = signals["intervals"].data.masked_fill(hidden, torch.nan)
             found = found + self.beats(beats) + self.timing(self.timing_scale(intervals.flatten(1)))
         return gelu(found)
 
-    def sums(self, signals: Signals) -> dict[Standardise, Tensor]:
-        """What its scales are measured from."""
-        sums = {self.epochs.scale: Standardise.sums(signals["epochs"].data)}
+    def scaled_inputs(self, signals: Signals) -> Iterator[tuple[Standardise, Tensor]]:
+        yield self.epochs.scale, signals["epochs"].data
         if self.leads:
-            intervals = signals["intervals"].data.flatten(1)[:, None]
-            sums[self.timing_scale] = Standardise.sums(intervals)
-        return sums
+            yield self.timing_scale, signals["intervals"].data.flatten(1)[:, None]
 
     def adopt(self, pretrained: Self) -> None:
-        """The pretrained may read more signals. It then answers as it would without those."""
-        weights, channels = pretrained.state_dict(), _places(self.channels, pretrained.channels)
+        """The pretrained path may read more signals. This answers as that would without them."""
+        weights = pretrained.state_dict()
+        channels = _places(self.channels, pretrained.channels)
         for name in ("seen", "epochs.scale.centre", "epochs.scale.scale", "epochs.embed.weight"):
             weights[name] = weights[name][..., channels]
         if self.leads:

@@ -11,7 +11,13 @@ from sominfer.models.batch import Signal
 from sominfer.models.bin.factors.base import sum_of_squares
 from sominfer.models.bin.spec import SignalInput
 from sominfer.models.encoders.base import Encoder, Signals
-from sominfer.models.encoders.layers import Attention, BothWays, MaskedConvolution, Standardise
+from sominfer.models.encoders.layers import (
+    Attention,
+    BothWays,
+    MaskedConvolution,
+    Standardise,
+    fit_scales,
+)
 from sominfer.models.encoders.patch_extractor import PATCHES, PatchExtractor
 from sominfer.models.encoders.patch_features import (
     Steps,
@@ -38,8 +44,8 @@ class Branch(nn.Module):
 
     def __init__(self, name: str, input: SignalInput, width: int, fine: bool) -> None:
         super().__init__()
-        self.name, self.input = name, input
-        self.step_seconds = 1 if fine else PATCH_SECONDS
+        self.name = name
+        self.input = input
         self.patches = Standardise(patch_width(input))
         self.seconds = Standardise(input.shape.rows * input.shape.rate) if fine else None
         self.from_mean = nn.Linear(patch_width(input), width)
@@ -53,30 +59,31 @@ class Branch(nn.Module):
 
     def forward(self, signals: Signals) -> Tensor:
         """The modality's part of the context, (B, width)."""
-        described = [(layer(*steps[:2]), steps.fraction) for layer, steps in self.describe(signals)]
-        mean = _mean_patch(*described[0], MEAN_GAIN)
-        steps, fraction = described[-1]
-        real = fraction.ceil()
-        steps = gelu(self.embed(steps)) * real
+        features = self.features(signals)
+        scaled = [layer(steps.values, steps.usable) for layer, steps in features.items()]
+        fractions = [steps.fraction for steps in features.values()]
+        mean = _mean_patch(scaled[0], fractions[0], MEAN_GAIN)
+
+        real = fractions[-1].ceil()  # (B, steps, 1), of the finest steps
+        steps = gelu(self.embed(scaled[-1])) * real
         for block in self.blocks:
             steps = block(steps, real)
-        weights = self.attend(steps, fraction)
-        context = self.from_mean(mean) + self.from_steps(weights.mT.bmm(steps).squeeze(1))
-        return context * real.amax(1)
+        pooled = self.attend(steps, fractions[-1]).mT.bmm(steps).squeeze(1)
+        return (self.from_mean(mean) + self.from_steps(pooled)) * real.amax(1)
 
-    def describe(self, signals: Signals) -> list[tuple[Standardise, Steps]]:
-        """The patches and, if fine, the seconds, each with the layer that scales it."""
-        if patches := signals.get(PATCHES.format(self.name)):
-            return [(self.patches, Steps(patches.data, None, patches.mask))]
+    def features(self, signals: Signals) -> dict[Standardise, Steps]:
+        """The patches and, if fine, the seconds, each under the layer that scales it."""
+        if extracted := signals.get(PATCHES.format(self.name)):
+            return {self.patches: Steps(extracted.data, None, extracted.mask)}
         signal = signals[self.name]
         if extra := -signal.mask.shape[-1] % PATCH_SECONDS:
             data = pad(signal.data, (0, extra * self.input.shape.rate))
             signal = Signal(data, pad(signal.mask, (0, extra)))
         with torch.autocast(signal.data.device.type, enabled=False):
-            described = [(self.patches, patch_features(signal, self.input))]
+            features = {self.patches: patch_features(signal, self.input)}
             if self.seconds is not None:
-                described.append((self.seconds, second_features(signal, self.input)))
-        return described
+                features[self.seconds] = second_features(signal, self.input)
+        return features
 
 
 def _mean_patch(patches: Tensor, fraction: Tensor, gain: float = 1) -> Tensor:
@@ -91,10 +98,11 @@ class PatchEncoder(Encoder):
 
     def __init__(self, inputs: Mapping[str, SignalInput], width: int, fine: bool) -> None:
         super().__init__()
-        self.width, self.extractor = width, None if fine else PatchExtractor(inputs)
-        self.branches = nn.ModuleDict(
-            {name: Branch(name, one, width, fine) for name, one in inputs.items()}
-        )
+        self.width = width
+        if not fine:
+            self.extractor = PatchExtractor(inputs)
+        branches = {name: Branch(name, input, width, fine) for name, input in inputs.items()}
+        self.branches = cast(dict[str, Branch], nn.ModuleDict(branches))
 
     def forward(self, signals: Signals) -> Tensor:
         return torch.stack([branch(signals).float() for branch in self.branches.values()]).sum(0)
@@ -102,26 +110,19 @@ class PatchEncoder(Encoder):
     def outliers(self, signals: Signals) -> dict[str, Tensor]:
         """For each modality, (B,): whether a night's mean patch is far from the training ones."""
         found = {}
-        for name, branch in self._branches.items():
-            layer, steps = branch.describe(signals)[0]
-            mean = _mean_patch(layer(steps.values, steps.usable), steps.fraction)
+        for name, branch in self.branches.items():
+            steps = branch.features(signals)[branch.patches]
+            mean = _mean_patch(branch.patches(steps.values, steps.usable), steps.fraction)
             found[name] = mean.square().mean(1) > OUTLIER_DEVIATIONS**2
         return found
 
     def penalty(self) -> Tensor:
         return sum_of_squares([weight for weight in self.parameters() if weight.dim() > 1])
 
-    @torch.no_grad()
     def calibrate(self, batches: Iterable[Signals]) -> None:
-        """Measure the inputs' centre and scale on training nights."""
-        sums: dict[Standardise, Tensor] = {}
-        for signals in batches:
-            for branch in self._branches.values():
-                for layer, steps in branch.describe(signals):
-                    sums[layer] = layer.sums(steps.values, steps.usable) + sums.get(layer, 0)
-        for layer, measured in sums.items():
-            layer.adopt(measured)
-
-    @property
-    def _branches(self) -> dict[str, Branch]:
-        return cast(dict[str, Branch], self.branches)
+        fit_scales(
+            (layer, steps.with_gaps())
+            for signals in batches
+            for branch in self.branches.values()
+            for layer, steps in branch.features(signals).items()
+        )

@@ -1,4 +1,4 @@
-"""The patch encoder's nights: a twelfth of the size of the features that they stand for."""
+"""The patch encoder's features, which are a twelfth of the size of the signals."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -21,14 +21,17 @@ PATCHES = "{} patches"
 
 def kept_signals(names: Collection[str], chance: float, random: np.random.Generator) -> list[str]:
     """Each signal is lost with the given chance, but never the last one."""
-    names, draws = sorted(names), random.random(len(names))
+    names = sorted(names)
+    draws = random.random(len(names))
     kept = [name for name, draw in zip(names, draws, strict=True) if draw >= chance]
     return kept or [names[draws.argmax()]]
 
 
-class PatchExtractor(FeatureExtractor):
+class PatchExtractor(FeatureExtractor[Patches]):
     def __init__(self, inputs: Mapping[str, SignalInput]) -> None:
-        self.inputs, self.signals, self.key = inputs, list(inputs), f"patch {inputs}"
+        self.inputs = inputs
+        self.signals = list(inputs)
+        self.key = f"patch {inputs}"
 
     def __call__(self, night: Night | None) -> Patches:
         found = []
@@ -37,17 +40,15 @@ class PatchExtractor(FeatureExtractor):
                 found.append(np.empty((0, 1 + patch_width(input)), np.float16))
                 continue
             steps = patch_features(pad([night], {name: input.shape})[name], input)
-            assert steps.usable is not None
-            values = torch.where(steps.usable, steps.values, torch.nan)
-            found.append(torch.cat([steps.fraction, values], -1)[0].half().numpy())
+            found.append(torch.cat([steps.fraction, steps.with_gaps()], -1)[0].half().numpy())
         return tuple(found)
 
     def stack(self, nights: Sequence[Patches]) -> dict[str, Signal]:
         """A signal's mask is the usable fraction of each patch, (B, patches, 1)."""
         signals = {}
-        for name, own in zip(self.signals, zip(*nights, strict=True), strict=True):
-            values = pad_steps([patches[:, 1:] for patches in own], np.nan)
-            fraction = pad_steps([patches[:, :1] for patches in own], 0).astype(np.float32)
+        for place, name in enumerate(self.signals):
+            values = pad_steps([night[place][:, 1:] for night in nights], np.nan)
+            fraction = pad_steps([night[place][:, :1] for night in nights], 0).astype(np.float32)
             signals[PATCHES.format(name)] = Signal(*map(torch.from_numpy, (values, fraction)))
         return signals
 

@@ -1,4 +1,4 @@
-"""Fixed descriptions of a signal, patch by patch or second by second. Nothing here is learned.
+"""Fixed features of a signal, patch by patch or second by second. Nothing here is learned.
 
 They drop what differs between amplifiers and says nothing of the sleeper: a spectrogram's gain
 and a waveform's offset. A level is in a physical unit, and keeps its value.
@@ -7,6 +7,7 @@ and a waveform's offset. A level is in a physical unit, and keeps its value.
 import math
 from collections.abc import Callable
 from functools import reduce
+from itertools import repeat
 from typing import NamedTuple
 
 import torch
@@ -21,6 +22,7 @@ DOUBLINGS_PER_DB = math.log2(10) / 10
 WAVE_BINS = 20
 ENVELOPE_SECONDS = 9
 CACHED_VALUES = 2**19
+_VALUES_A_ROW = {"spectrogram": 2, "waveform": WAVE_BINS + 3, "level": 4}
 
 
 class Steps(NamedTuple):
@@ -33,26 +35,45 @@ class Steps(NamedTuple):
     usable: Tensor | None
     fraction: Tensor
 
+    def with_gaps(self) -> Tensor:
+        """The values, NaN where they are not usable."""
+        if self.usable is None:
+            return self.values
+        return torch.where(self.usable, self.values, torch.nan)
+
 
 def patch_width(input: SignalInput) -> int:
-    return input.shape.rows * _VIEWS[input.view][1]
+    return input.shape.rows * _VALUES_A_ROW[input.view]
 
 
 def patch_features(signal: Signal, input: SignalInput) -> Steps:
     """One step for every 30 s. The signal's length is a whole number of patches."""
-    return _VIEWS[input.view][0](signal)
+    if input.view == "spectrogram":
+        return _spectra(signal)
+    mask = signal.mask.float()
+    if input.view == "waveform":
+        values = _in_cache(_spectrum_and_envelope, signal.data, mask)
+    else:
+        values = _levels(signal.data, mask)
+    values = values.transpose(1, 2)  # (B, patches, rows, values of a row)
+    count = _patch_sums(mask).mT.unsqueeze(-1)
+    usable = (count > 0).expand_as(values)
+    return Steps(values.flatten(2), usable.flatten(2), count.amax(2) / PATCH_SECONDS)
 
 
 def second_features(signal: Signal, input: SignalInput) -> Steps:
     """One step a second, holding that second's rows * rate values."""
-    values = signal.data.unflatten(-1, (-1, input.shape.rate)).float()
+    values = signal.data.unflatten(-1, (-1, input.shape.rate)).float()  # (B, rows, seconds, rate)
     usable = signal.mask.unsqueeze(-1).expand_as(values)
-    if input.view != "level":
-        values = values - _mean(
-            values, usable, (1, 2, 3) if input.view == "spectrogram" else (2, 3)
-        )
-    values, usable = (part.transpose(1, 2).flatten(2) for part in (values, usable))
-    return Steps(values, usable, signal.mask.any(1).unsqueeze(-1).float())
+    if input.view == "spectrogram":
+        values = values - _mean(values, usable, (1, 2, 3))
+    elif input.view == "waveform":
+        values = values - _mean(values, usable, (2, 3))
+    return Steps(
+        values.transpose(1, 2).flatten(2),
+        usable.transpose(1, 2).flatten(2),
+        signal.mask.any(1).unsqueeze(-1).float(),
+    )
 
 
 def _mean(values: Tensor, weight: Tensor, over: tuple[int, ...]) -> Tensor:
@@ -64,17 +85,20 @@ def _spectra(signal: Signal) -> Steps:
     """Each bin's mean log power, and how far bursts lift the log of its mean power above that."""
     mask = signal.mask.float()
     count = _patch_sums(mask)
-    logs, powers = _in_cache(_logs_and_powers, signal.data, mask)
-    typical = logs / count.clamp(min=1)
-    bursts = ((powers / count.clamp(min=1)).log() - typical).clamp(0, 30)
-    values = torch.cat([typical - _mean(typical, count, (1, 2)), bursts], dim=1)
-    fraction = count.transpose(1, 2) / PATCH_SECONDS
-    return Steps(values.transpose(1, 2), fraction > 0, fraction)
+    sums = _in_cache(_logs_and_powers, signal.data, mask)
+    typical, power = (sums / count.clamp(min=1).unsqueeze(-1)).unbind(-1)  # (B, bins, patches)
+    bursts = (power.log() - typical).clamp(0, 30)
+    gain = _mean(typical, count, (1, 2))
+    values = torch.cat([typical - gain, bursts], dim=1)
+    fraction = count.mT / PATCH_SECONDS
+    return Steps(values.mT, fraction > 0, fraction)
 
 
-def _logs_and_powers(decibels: Tensor, mask: Tensor) -> list[Tensor]:
-    logs = decibels.float().mul_(mask * DOUBLINGS_PER_DB)
-    return [_patch_sums(logs) * math.log(2), _patch_sums(logs.exp2_().mul_(mask))]
+def _logs_and_powers(decibels: Tensor, mask: Tensor) -> Tensor:
+    doublings = decibels.float().mul_(mask * DOUBLINGS_PER_DB)
+    logs = _patch_sums(doublings) * math.log(2)
+    powers = _patch_sums(doublings.exp2_().mul_(mask))
+    return torch.stack([logs, powers], dim=-1)
 
 
 def _patch_sums(seconds: Tensor) -> Tensor:
@@ -83,54 +107,49 @@ def _patch_sums(seconds: Tensor) -> Tensor:
     return patches @ patches.new_ones(PATCH_SECONDS)
 
 
-def _in_cache(
-    function: Callable[[Tensor, Tensor], list[Tensor]], data: Tensor, mask: Tensor
-) -> list[Tensor]:
+def _in_cache(function: Callable[[Tensor, Tensor], Tensor], data: Tensor, mask: Tensor) -> Tensor:
     """`function`, which treats each row of each night alone, on parts that fit a CPU's cache."""
-    if data.device.type != "cpu" or torch.compiler.is_compiling():
-        return function(data, mask)
-    if data.numel() <= CACHED_VALUES or data.shape[:2] == (1, 1):
+    has_cache = data.device.type == "cpu" and not torch.compiler.is_compiling()
+    if not has_cache or data.numel() <= CACHED_VALUES or data.shape[:2] == (1, 1):
         return function(data, mask)
     axis = 0 if len(data) > 1 else 1
     size = max(1, CACHED_VALUES * data.shape[axis] // data.numel())
     parts = data.split(size, axis)
-    masks = mask.split(size, axis) if mask.shape[axis] > 1 else [mask] * len(parts)
-    results = [_in_cache(function, *pair) for pair in zip(parts, masks, strict=True)]
-    return [torch.cat(pieces, axis) for pieces in zip(*results, strict=True)]
+    masks = mask.split(size, axis) if mask.shape[axis] > 1 else repeat(mask)
+    return torch.cat(list(map(_in_cache, repeat(function), parts, masks)), axis)
 
 
-def _waves(signal: Signal) -> Steps:
-    """Each row's log spectrum, and the least, mean and greatest of its log envelope."""
-    mask = signal.mask.float()
-    [values] = _in_cache(_spectrum_and_envelope, signal.data, mask)
-    values, count = values.transpose(1, 2), _patch_sums(mask).transpose(1, 2).unsqueeze(-1)
-    usable = (count > 0).expand_as(values)
-    return Steps(values.flatten(2), usable.flatten(2), count.amax(2) / PATCH_SECONDS)
-
-
-def _spectrum_and_envelope(samples: Tensor, mask: Tensor) -> list[Tensor]:
+def _spectrum_and_envelope(samples: Tensor, mask: Tensor) -> Tensor:
+    """Each row's log spectrum, and the mean, least and greatest of its log envelope."""
     rate = samples.shape[-1] // mask.shape[-1]
     count = _patch_sums(mask).clamp(min=1).unsqueeze(-1)
-    mask = mask.unflatten(-1, (-1, PATCH_SECONDS))
+    mask = mask.unflatten(-1, (-1, PATCH_SECONDS))  # (B, rows, patches, seconds)
     real = mask.unsqueeze(-1).expand(*mask.shape, rate).flatten(-2)
     waves = samples.unflatten(-1, (-1, PATCH_SECONDS * rate)).float().mul_(real)
-    waves.addcmul_(real, waves.sum(-1, keepdim=True) / (rate * count), value=-1)
+    offset = waves.sum(-1, keepdim=True) / (rate * count)
+    waves.addcmul_(real, offset, value=-1)
 
-    squares = (waves @ _fourier_basis(waves)).square()
-    power = squares[..., :WAVE_BINS] + squares[..., WAVE_BINS:]
-    spectrum = (power / (rate**2 * count) + 1e-2).log()
-
-    def smooth(seconds: Tensor) -> Tensor:
-        wide = pad(seconds.flatten(-2), (ENVELOPE_SECONDS // 2,) * 2)
-        end = mask.shape[-2] * PATCH_SECONDS
-        return reduce(torch.add, (wide[..., at : at + end] for at in range(ENVELOPE_SECONDS)))
+    cosines, sines = (waves @ _fourier_basis(waves)).square().chunk(2, dim=-1)
+    spectrum = ((cosines + sines) / (rate**2 * count) + 1e-2).log()
 
     energy = waves.square().unflatten(-1, (PATCH_SECONDS, rate)) @ waves.new_ones(rate)
-    envelope = (smooth(energy) / (rate * smooth(mask).clamp(min=1)) + 1e-3).log().view_as(mask)
+    power = _moving_sum(energy) / (rate * _moving_sum(mask).clamp(min=1))
+    envelope = (power + 1e-3).log().view_as(mask)
     mean = (envelope * mask).sum(-1, keepdim=True) / count
-    envelope = torch.lerp(mean, envelope, mask)
-    ends = envelope.amin(-1, keepdim=True), envelope.amax(-1, keepdim=True)
-    return [torch.cat([spectrum, mean, *ends], dim=-1)]
+    return torch.cat([spectrum, mean, *_extremes(envelope, mean, mask)], dim=-1)
+
+
+def _moving_sum(patches: Tensor) -> Tensor:
+    """(..., patches, seconds of a patch) -> (..., seconds), over ENVELOPE_SECONDS."""
+    seconds = patches.flatten(-2)
+    wide = pad(seconds, (ENVELOPE_SECONDS // 2,) * 2)
+    return reduce(torch.add, wide.unfold(-1, seconds.shape[-1], 1).unbind(-2))
+
+
+def _extremes(values: Tensor, mean: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and greatest of each patch's usable values."""
+    filled = torch.lerp(mean, values, mask)
+    return filled.amin(-1, keepdim=True), filled.amax(-1, keepdim=True)
 
 
 def _fourier_basis(waves: Tensor) -> Tensor:
@@ -139,28 +158,16 @@ def _fourier_basis(waves: Tensor) -> Tensor:
     An FFT would be planned afresh on a GPU for each new length of night, and cannot be compiled.
     """
     samples = waves.shape[-1]
-    time, cycles = (torch.arange(n, device=waves.device) for n in (samples, WAVE_BINS))
-    phase = torch.outer(time, cycles + 1) % samples * (2 * math.pi / samples)
+    time = torch.arange(samples, device=waves.device)
+    cycles = torch.arange(1, WAVE_BINS + 1, device=waves.device)
+    phase = torch.outer(time, cycles) % samples * (2 * math.pi / samples)
     return torch.cat([phase.cos(), phase.sin()], dim=1)
 
 
-def _levels(signal: Signal) -> Steps:
+def _levels(seconds: Tensor, mask: Tensor) -> Tensor:
     """Each row's mean, deviation, least and greatest value."""
-    values = signal.data.float().unflatten(-1, (-1, PATCH_SECONDS))
-    mask = signal.mask.unflatten(-1, (-1, PATCH_SECONDS)).expand_as(values)
-    mean = _mean(values, mask.float(), (3,))
-    values = torch.where(mask, values, mean)
-    deviation = _mean((values - mean).square(), mask.float(), (3,)).sqrt()
-    ends = values.amin(-1, keepdim=True), values.amax(-1, keepdim=True)
-    described = torch.cat([mean, deviation, *ends], dim=-1).transpose(1, 2)
-    count = mask.sum(-1, keepdim=True).transpose(1, 2)
-    usable = (count > 0).expand_as(described)
-    return Steps(described.flatten(2), usable.flatten(2), count.amax(2) / PATCH_SECONDS)
-
-
-# How a patch is described, and by how many numbers for each row.
-_VIEWS: dict[str, tuple[Callable[[Signal], Steps], int]] = {
-    "spectrogram": (_spectra, 2),
-    "waveform": (_waves, WAVE_BINS + 3),
-    "level": (_levels, 4),
-}
+    values = seconds.float().unflatten(-1, (-1, PATCH_SECONDS))
+    mask = mask.unflatten(-1, (-1, PATCH_SECONDS))
+    mean = _mean(values, mask, (3,))
+    deviation = _mean((values - mean).square(), mask, (3,)).sqrt()
+    return torch.cat([mean, deviation, *_extremes(values, mean, mask)], dim=-1)

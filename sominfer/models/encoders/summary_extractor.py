@@ -1,4 +1,4 @@
-"""The summary encoder's nights: batches of them, and their random changes in training."""
+"""The summary encoder's features: batches of them, and their random changes in training."""
 
 from collections.abc import Collection, Sequence
 
@@ -21,14 +21,16 @@ _SAMPLES = np.arange(BEAT_SAMPLES)
 _RAMP = np.linspace(-1, 1, BEAT_SAMPLES, dtype=np.float32)
 
 
-class SummaryExtractor(FeatureExtractor):
+class SummaryExtractor(FeatureExtractor[NightFeatures]):
     """strength: of the changes to a training night's beats."""
 
     strength = 1.0
 
     def __init__(self, summariser: Summariser) -> None:
-        self.summariser, inputs = summariser, summariser.inputs
-        self.signals, self.key = list(inputs), f"summary {inputs}"
+        inputs = summariser.inputs
+        self.summariser = summariser
+        self.signals = list(inputs)
+        self.key = f"summary {inputs}"
         channels = [one.channel or name for name, one in inputs.items()] + [HYPNOGRAM]
         self._channel_of = [channels.index(channel) for channel in channels]
 
@@ -58,7 +60,8 @@ class SummaryExtractor(FeatureExtractor):
         Each channel, with all that is made from it, and the hypnogram are lost with the given
         chance. The whole recording is lost with half of it, and a single signal with a quarter.
         """
-        chance = DROPOUT if chance is None else chance
+        if chance is None:
+            chance = DROPOUT
         by_channel, by_signal = random.random((2, len(self._channel_of)))
         kept = (by_channel[self._channel_of] >= chance) & (by_signal >= chance / 4)
         present = features.present & kept & (random.random() >= chance / 2)
@@ -69,8 +72,9 @@ class SummaryExtractor(FeatureExtractor):
 def _vary_beats(beats: Floats, random: np.random.Generator, strength: float) -> Floats:
     """(leads, BEAT_SAMPLES), with another gain, baseline, noise and timing."""
     draws = strength * random.standard_normal((len(beats), BEAT_SAMPLES + 3), np.float32)
-    gain, tilt, shift, noise = draws[:, :1], draws[:, 1:2], draws[:1, 2].sum(), draws[:, 3:]
-    times = _SAMPLES + BEAT_SHIFT * shift
-    moved = np.array([np.interp(times, _SAMPLES, beat) for beat in beats], np.float32)
-    moved = moved.reshape(beats.shape) * np.exp(BEAT_GAIN * gain)
-    return (moved + BEAT_TILT_MV * tilt * _RAMP + BEAT_NOISE_MV * noise).astype(np.float32)
+    gain = np.exp(BEAT_GAIN * draws[:, :1])
+    tilt = BEAT_TILT_MV * draws[:, 1:2] * _RAMP
+    shift = BEAT_SHIFT * draws[:1, 2].sum()  # the leads move together
+    noise = BEAT_NOISE_MV * draws[:, 3:]
+    moved = np.array([np.interp(_SAMPLES + shift, _SAMPLES, beat) for beat in beats], np.float32)
+    return moved.reshape(beats.shape) * gain + tilt + noise

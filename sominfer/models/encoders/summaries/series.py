@@ -24,7 +24,11 @@ def bands(input: SignalInput) -> dict[str, slice]:
     """A spectrogram's rows by band, for the bands that it reaches."""
     hz = input.frequencies_hz
     edges = np.searchsorted(hz, BAND_EDGES_HZ).tolist()
-    return {f"{hz[a]:g}-{hz[b - 1]:g} Hz": slice(a, b) for a, b in pairwise(edges) if a < b}
+    return {
+        f"{hz[start]:g}-{hz[end - 1]:g} Hz": slice(start, end)
+        for start, end in pairwise(edges)
+        if start < end
+    }
 
 
 def series_names(input: SignalInput) -> list[str]:
@@ -66,16 +70,17 @@ def series_of(values: Floats, usable: Flags, input: SignalInput) -> Floats:
         usable = np.tile(usable, (2, 1))
     else:
         found = values
-    return np.where(usable, found, np.float32(np.nan))
+    return np.where(usable, found, np.nan)
 
 
 def _amplitude_and_rate(values: Floats, usable: Flags, rate: int) -> Floats:
     """Each row's log variance over ENVELOPE_S, then its crossings of the local mean a second."""
     samples = np.where(usable[..., None], values.reshape(len(values), -1, rate), 0)
     average = np.full(rate, 1 / rate, np.float32)
-    mean = moving_mean(samples @ average, usable, ENVELOPE_S)
+    seconds = samples @ average
+    mean = moving_mean(seconds, usable, ENVELOPE_S)
     variance = moving_mean(samples**2 @ average, usable, ENVELOPE_S) - mean**2
-    above = samples @ average > mean
+    above = seconds > mean
     crossings = np.diff(above, prepend=above[:, :1]).astype(np.float32)
     return np.r_[np.log(variance.clip(0) + 1e-2), moving_mean(crossings, usable, RATE_S)]
 
@@ -101,16 +106,19 @@ def mean_of(values: Floats, least: int = 1) -> Floats:
     """The mean along the last axis, or NaN where fewer than `least` values are known."""
     known = ~np.isnan(values)
     count = known.sum(-1, dtype=np.float32)
-    return np.where(known, values, 0).sum(-1) / np.where(count >= least, count, np.float32(np.nan))
+    total = np.where(known, values, 0).sum(-1)
+    return total / np.where(count >= least, count, np.nan)
 
 
 def quantiles_of(values: Floats, levels: tuple[float, ...], least: int = 1) -> Floats:
     """(levels, rows) of the known values in each row, many times as fast as np.nanquantile."""
-    count = (~np.isnan(values)).sum(1)
-    if not values.shape[1]:
+    if values.shape[1] == 0:
         return np.full((len(levels), len(values)), np.nan, np.float32)
+    count = (~np.isnan(values)).sum(1)
     places = np.multiply.outer(levels, (count - 1).clip(0))
-    ranked, rows, below = np.sort(values, axis=1), np.arange(len(values)), places.astype(np.intp)
-    low, high = ranked[rows, below], ranked[rows, np.ceil(places).astype(np.intp)]
-    found = low + (places - below) * (high - low)
+    ranked = np.sort(values, axis=1)  # NaN comes last
+    rows = np.arange(len(values))
+    low = ranked[rows, places.astype(np.intp)]
+    high = ranked[rows, np.ceil(places).astype(np.intp)]
+    found = low + places % 1 * (high - low)
     return np.where(count >= least, found, np.nan).astype(np.float32)

@@ -19,9 +19,9 @@ PARTS = {"before the QRS": 0, "in the QRS": 24, "after the QRS": 38}
 FILTERS = tuple(f"taps {a} and {b}, {d} apart" for d, (a, b) in product(DILATIONS, PAIRS))
 POOLS = ("mean", "peak", "trough", "fraction above zero")
 RESPONSES = tuple(f"{what} {part}" for what in POOLS for part in PARTS)
-_FIRST = 2 * len(PARTS)
+_MEANS_AND_PEAKS = 2 * len(PARTS)
 PAIR_RESPONSES = tuple(
-    f"{how}: {one}" for how in ("sum", "difference") for one in RESPONSES[:_FIRST]
+    f"{how}: {one}" for how in ("sum", "difference") for one in RESPONSES[:_MEANS_AND_PEAKS]
 )
 
 
@@ -33,7 +33,7 @@ def _bank() -> Floats:
     for row, (dilation, pair) in enumerate(product(DILATIONS, PAIRS)):
         for tap in range(TAPS):
             read = (times + dilation * (tap - TAPS // 2)).clip(0, BEAT_SAMPLES - 1)
-            bank[read, row, times] += (tap in pair) - len(pair) / TAPS
+            bank[read, row, times] += pair.count(tap) - len(pair) / TAPS
     return bank.reshape(BEAT_SAMPLES, -1)
 
 
@@ -41,16 +41,16 @@ def shape_responses(beat_mv: Floats) -> Floats:
     """(FILTERS, RESPONSES). The mean is of the response above zero."""
     responses = (np.arcsinh(beat_mv / BEAT_SCALE_MV) @ _bank()).reshape(len(FILTERS), -1)
     starts = list(PARTS.values())
+    lengths = np.diff([*starts, BEAT_SAMPLES])
     above = responses.clip(0)
-    means, fractions = (
-        np.add.reduceat(part, starts, 1) / np.diff([*starts, BEAT_SAMPLES])
-        for part in (above, np.sign(above))
-    )
-    peaks, troughs = (end.reduceat(responses, starts, 1) for end in (np.maximum, np.minimum))
+    means = np.add.reduceat(above, starts, 1) / lengths
+    peaks = np.maximum.reduceat(responses, starts, 1)
+    troughs = np.minimum.reduceat(responses, starts, 1)
+    fractions = np.add.reduceat(np.sign(above), starts, 1) / lengths
     return np.hstack([means, peaks, troughs, fractions], dtype=np.float32)
 
 
 def pair_responses(first_mv: Floats, second_mv: Floats) -> Floats:
     """(FILTERS, PAIR_RESPONSES): two leads' sum and difference are two more views of the heart."""
     leads = first_mv + second_mv, first_mv - second_mv
-    return np.hstack([shape_responses(lead)[:, :_FIRST] for lead in leads])
+    return np.hstack([shape_responses(lead)[:, :_MEANS_AND_PEAKS] for lead in leads])

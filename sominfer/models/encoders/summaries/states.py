@@ -30,13 +30,14 @@ def find_states(bands: Floats) -> Stages:
     bands = bands[: SEEDS.shape[1]]
     bands = bands[~np.isnan(bands).all(axis=1)]  # a slow lead lacks the highest
     epochs = mean_of(in_blocks(bands, EPOCH_S), EPOCH_S // 3)
-    known = np.isnan(epochs).sum(axis=0) < len(bands)
+    known = ~np.isnan(epochs).all(axis=0)
     states = np.full(len(known), Stage.UNSCORED, np.int8)
     if np.count_nonzero(known) >= LEAST_EPOCHS:
-        points = (epochs - quantiles_of(epochs, (0.5,)).T).T[known]
+        points = epochs.T[known] - quantiles_of(epochs, (0.5,))  # (epochs, bands)
         centres = seeds = SEEDS[:, : len(bands)]
         for _ in range(ROUNDS):
-            nearest = ((centres**2).sum(1) - 2 * points @ centres.T).argmin(1)
+            distances = (centres**2).sum(1) - 2 * points @ centres.T  # less each point's square
+            nearest = distances.argmin(1)
             members = np.eye(len(seeds), dtype=np.float32)[nearest]
             # Its seed counts as one member, so that no cluster is ever empty.
             centres = (members.T @ points + seeds) / (members.sum(0)[:, None] + 1)

@@ -43,9 +43,10 @@ def distribution(series: Floats) -> Floats:
     # A count, or SpO2 in whole percent, can have no interquartile range at all.
     deviation = np.maximum((third - first) / 1.35, distance / 2)[:, None]
     known = np.where(np.isnan(median), np.nan, (~np.isnan(series)).sum(1))
-    outliers = [(sign * centred > OUTLIER_DEVIATIONS * deviation).sum(1) for sign in (-1, 1)]
-    tails = [np.log(distance + 1e-2), low - median, high - median]
-    return np.stack([median, *tails, *np.sqrt(outliers / known)], axis=1)
+    limit = OUTLIER_DEVIATIONS * deviation
+    outliers = [(centred < -limit).sum(1), (centred > limit).sum(1)]
+    spread = np.log(distance + 1e-2)
+    return np.stack([median, spread, low - median, high - median, *np.sqrt(outliers / known)], 1)
 
 
 def thirds(series: Floats) -> Floats:
@@ -56,7 +57,7 @@ def thirds(series: Floats) -> Floats:
 
 def rhythm(series: Floats) -> Floats:
     """(series, RHYTHM): over stretches, how much a series swings, and at which periods."""
-    stretches = in_blocks(series, STRETCH_S)
+    stretches = in_blocks(series, STRETCH_S)  # (series, stretches, seconds)
     mean = mean_of(stretches, STRETCH_S // 2)
     centred = np.nan_to_num(stretches - mean[..., None])
     power = abs(np.fft.rfft(centred * np.hanning(STRETCH_S).astype(np.float32))) ** 2
@@ -64,7 +65,7 @@ def rhythm(series: Floats) -> Floats:
     logs = np.log(np.add.reduceat(power, edges[:-1], axis=-1) / STRETCH_S + 1e-3)
     logs[np.isnan(mean)] = np.nan
     level = logs.mean(-1, keepdims=True)
-    rows = np.concatenate([level, logs - level], axis=-1).transpose(0, 2, 1)
+    rows = np.concatenate([level, logs - level], axis=-1).mT  # (series, bands + 1, stretches)
     found = quantiles_of(rows.reshape(-1, rows.shape[-1]), RHYTHM_LEVELS)
     return found.reshape(len(RHYTHM_LEVELS), len(series), -1).transpose(1, 0, 2)
 
@@ -73,21 +74,24 @@ def swings(series: Floats) -> Floats:
     """(series, blocks): the means of LAG_BLOCK_S seconds, less that of their SWING_S."""
     means = mean_of(in_blocks(series, LAG_BLOCK_S))
     around = in_blocks(means, SWING_S // LAG_BLOCK_S)
-    return (around - mean_of(around)[..., None]).reshape(len(series), -1)[:, : means.shape[1]]
+    centred = around - mean_of(around)[..., None]
+    return centred.reshape(len(series), -1)[:, : means.shape[1]]
 
 
 def responses(leading: Floats, following: Floats) -> Floats:
     """(leading, following, LAGS_S): the slope of each following swing on each earlier one."""
     slopes = np.full((len(leading), len(following), len(LAGS_S)), np.nan, np.float32)
-    known = [(~np.isnan(part)).astype(np.float32) for part in (leading, following)]
-    leading, following = np.nan_to_num(leading), np.nan_to_num(following)
+    has_leading = np.isfinite(leading).astype(np.float32)
+    has_following = np.isfinite(following).astype(np.float32)
+    leading = np.nan_to_num(leading)
+    following = np.nan_to_num(following)
     for column, lag_s in enumerate(LAGS_S):
         lag = lag_s // LAG_BLOCK_S
-        early, late = slice(0, max(leading.shape[1] - lag, 0)), slice(lag, None)
-        both = known[1][:, late].T
-        pairs = known[0][:, early] @ both
-        squares = leading[:, early] ** 2 @ both + 1e-3 * pairs
-        products = leading[:, early] @ following[:, late].T
+        end = max(leading.shape[1] - lag, 0)
+        has_later = has_following[:, lag:].T
+        pairs = has_leading[:, :end] @ has_later
+        squares = leading[:, :end] ** 2 @ has_later + 1e-3 * pairs
+        products = leading[:, :end] @ following[:, lag:].T
         np.divide(products, squares, out=slopes[..., column], where=pairs * LAG_BLOCK_S >= SWING_S)
     return slopes
 
@@ -96,21 +100,24 @@ def architecture(stages: Stages) -> Floats:
     """(STAGES, ARCHITECTURE) of a stage for each second. Times are hours from the first sleep."""
     found = np.full((len(STAGES), len(ARCHITECTURE)), np.nan, np.float32)
     scored = np.count_nonzero(stages != Stage.UNSCORED)
-    onset = int((stages > Stage.WAKE).argmax())
-    for row, stage in zip(found, STAGES if scored else (), strict=False):
-        inside = stages == stage
-        seconds = np.flatnonzero(inside[onset:])
+    if scored == 0:
+        return found
+    after_onset = stages[(stages > Stage.WAKE).argmax() :]
+    for row, stage in zip(found, STAGES, strict=True):
+        seconds = np.flatnonzero(after_onset == stage)
         bouts = np.count_nonzero(np.diff(seconds, prepend=-2) > 1)
-        latency = seconds[0] if bouts else len(stages) - onset
-        row[:3] = np.count_nonzero(inside) / scored, latency / 3600, np.sqrt(bouts)
+        fraction = np.count_nonzero(stages == stage) / scored
+        latency_s = seconds.min(initial=len(after_onset))
+        row[:3] = fraction, latency_s / 3600, np.sqrt(bouts)
         if bouts:
-            row[3:] = np.log(seconds.size / bouts), seconds.mean() / (len(stages) - onset)
+            row[3:] = np.log(seconds.size / bouts), seconds.mean() / len(after_onset)
     return found
 
 
 def transitions(stages: Stages) -> Floats:
     """(STAGES, STAGES): the root of how often in an hour one stage gives way to another."""
-    before, after = stages[:-1].astype(np.intp), stages[1:]
+    before = stages[:-1].astype(np.intp)
+    after = stages[1:]
     scored = (before != Stage.UNSCORED) & (after != Stage.UNSCORED)
     counts = np.bincount((before * len(STAGES) + after)[scored], minlength=len(STAGES) ** 2)
     hours = np.float32(np.count_nonzero(scored) / 3600 or np.nan)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import permutations, product
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ class Column(NamedTuple):
 
 
 class Summariser:
-    """Describes nights that have any of these signals. Scored events are never read."""
+    """Summarises nights that have any of these signals. Scored events are never read."""
 
     def __init__(self, inputs: Mapping[str, SignalInput]) -> None:
         self.inputs = dict(inputs)
@@ -96,7 +97,7 @@ class Summariser:
         self.leads = [name for name, one in inputs.items() if one.has_beats]
         self.eeg = next((name for name, one in inputs.items() if one.is_eeg), None)
         groups = defaultdict(list)
-        for block in (*self._whole_night(), *self._by_stage(), *self._between_signals()):
+        for block in self._all_blocks():
             groups[self._group(block)].append(block)
         self.blocks = [block for group in groups.values() for block in group]
         self.group_sizes = tuple(sum(block.size for block in group) for group in groups.values())
@@ -115,14 +116,17 @@ class Summariser:
 
     def __call__(self, night: Night | None) -> NightFeatures:
         parts = _Night(night or Night(0, {}, {}), self)
-        present = {*parts.series, *([HYPNOGRAM] if (parts.stages >= 0).any() else [])}
-        summaries, start = np.full(self.width, np.nan, np.float32), 0
+        present = set(parts.series)
+        if (parts.stages >= 0).any():
+            present.add(HYPNOGRAM)
+        summaries = np.full(self.width, np.nan, np.float32)
+        start = 0
         for block in self.blocks:
             if present.issuperset(block.needs) and parts.night.seconds >= block.least_s:
                 summaries[start : start + block.size] = block.compute(parts).ravel()
             start += block.size
-        beats = np.array([parts.beat(name) for name in self.leads], np.float32)
-        intervals = np.array([parts.intervals(name) for name in self.leads], np.float32)
+        beats = np.array(list(parts.beats.values()), np.float32)
+        intervals = np.array(list(parts.intervals.values()), np.float32)
         return NightFeatures(
             summaries,
             self._epochs(parts),
@@ -150,92 +154,140 @@ class Summariser:
         epochs[-len(stats.STAGES) :] = np.where(stages >= 0, is_stage, np.nan)
         return epochs.T.clip(-6e4, 6e4).astype(np.float16, order="C")
 
-    def _whole_night(self) -> Iterator[Block]:
-        for name, rows in self.names.items():
-            for family, columns, function, least_s in (
-                ("distribution", stats.DISTRIBUTION, stats.distribution, 0),
-                ("thirds", ("first", "second", "last"), stats.thirds, 3 * EPOCH_S),
-                ("rhythm", stats.RHYTHM, stats.rhythm, stats.STRETCH_S // 2),
-            ):
-                compute = partial(_of_series, function, name)
-                yield Block(family, (name,), rows, columns, compute, least_s=least_s)
-            if (one := self.inputs[name]).view == "spectrogram":
-                bins = [f"{one.frequencies_hz[run.start]:g} Hz" for run in spectrum_rows(one)]
-                spectrum = partial(_Night.spectrum, name=name)
-                yield Block("spectrum", (name,), [*bins, "all"], ("mean",), spectrum)
+    def _all_blocks(self) -> Iterator[Block]:
+        """Saved models depend on this order."""
+        for name in self.inputs:
+            yield from self._of_signal(name)
         for name in self.leads:
-            samples = [f"sample {at}" for at in range(BEAT_SAMPLES)]
-            yield Block("beat", (name,), samples, ("median",), partial(_Night.beat, name=name))
-            yield Block("beat", (name,), FILTERS, RESPONSES, partial(_of_beat, name))
-            timing = partial(_Night.intervals, name=name)
-            yield Block("intervals", (name,), ("intervals",), stats.INTERVALS, timing)
-        for pair in product(self.leads[:1], self.leads[1:]):
-            yield Block("beat", pair, FILTERS, PAIR_RESPONSES, partial(_of_beats, *pair))
+            yield from _of_lead(name)
+        for name in self.leads[1:]:
+            yield _of_two_leads(self.leads[0], name)
+        yield from self._by_stage(HYPNOGRAM)
+        if self.eeg:
+            yield from self._by_stage(self.eeg)
+        for leading, following in permutations(self.inputs, 2):
+            # With their many bands, spectrograms would lead to too many pairs.
+            if self.inputs[leading].view != "spectrogram":
+                yield self._response(leading, following)
 
-    def _by_stage(self) -> Iterator[Block]:
-        for source in filter(None, (HYPNOGRAM, self.eeg)):
-            states = source != HYPNOGRAM
-            least_s = LEAST_EPOCHS * EPOCH_S if states else 0
-            parts = [f"state {stage + 1}" if states else stage.name for stage in stats.STAGES]
-            for family, columns, function in (
-                ("architecture", stats.ARCHITECTURE, stats.architecture),
-                ("transitions", parts, stats.transitions),
-            ):
-                compute = partial(_of_stages, function, states)
-                yield Block(
-                    family,
-                    (source,),
-                    parts,
-                    columns,
-                    compute,
-                    "states" if states else "stages",
-                    least_s,
-                )
-            for (name, rows), stage in product(self.names.items(), stats.STAGES):
-                within = partial(_within, name, stage, states)
-                needs = tuple(dict.fromkeys((name, source)))
-                yield Block(
-                    "distribution", needs, rows, stats.DISTRIBUTION, within, parts[stage], least_s
-                )
+    def _of_signal(self, name: str) -> Iterator[Block]:
+        def block(
+            statistic: Callable[[Floats], Floats], columns: Sequence[str], least_s: int
+        ) -> Block:
+            return Block(
+                statistic.__name__,
+                (name,),
+                self.names[name],
+                columns,
+                lambda night: statistic(night.series[name]),
+                least_s=least_s,
+            )
 
-    def _between_signals(self) -> Iterator[Block]:
-        """Spectrograms only follow: with their many bands, they would lead to too many pairs."""
-        lags = [f"after {lag_s} s" for lag_s in stats.LAGS_S]
-        for first, second in permutations(self.inputs, 2):
-            if leaders := _leaders(self.inputs[first]):
-                rows = [
-                    f"{b} on {a}" for a in self.names[first][:leaders] for b in self.names[second]
-                ]
-                respond = partial(_responses, first, leaders, second)
-                yield Block("response", (second, first), rows, lags, respond, least_s=stats.SWING_S)
+        yield block(stats.distribution, stats.DISTRIBUTION, 0)
+        yield block(stats.thirds, ("first", "second", "last"), 3 * EPOCH_S)
+        yield block(stats.rhythm, stats.RHYTHM, stats.STRETCH_S // 2)
+        input = self.inputs[name]
+        if input.view == "spectrogram":
+            rows = [f"{input.frequencies_hz[run.start]:g} Hz" for run in spectrum_rows(input)]
+            rows.append("all")
+            yield Block("spectrum", (name,), rows, ("mean",), lambda night: night.spectra[name])
+
+    def _by_stage(self, source: str) -> Iterator[Block]:
+        """By the hypnogram's stages, or by the states that are found in the EEG."""
+        if source == HYPNOGRAM:
+            kind, least_s = "stages", 0
+            parts = [stage.name for stage in stats.STAGES]
+        else:
+            kind, least_s = "states", LEAST_EPOCHS * EPOCH_S
+            parts = [f"state {stage + 1}" for stage in stats.STAGES]
+        stages_of = attrgetter(kind)
+
+        def architecture(night: _Night) -> Floats:
+            return stats.architecture(stages_of(night))
+
+        def transitions(night: _Night) -> Floats:
+            return stats.transitions(stages_of(night))
+
+        def within(name: str, stage: int, night: _Night) -> Floats:
+            return stats.distribution(night.series[name].compress(stages_of(night) == stage, 1))
+
+        block = partial(Block, least_s=least_s)
+        yield block("architecture", (source,), parts, stats.ARCHITECTURE, architecture, kind)
+        yield block("transitions", (source,), parts, parts, transitions, kind)
+        for (name, rows), stage in product(self.names.items(), stats.STAGES):
+            needs = tuple(dict.fromkeys((name, source)))
+            compute = partial(within, name, stage)
+            yield block("distribution", needs, rows, stats.DISTRIBUTION, compute, parts[stage])
+
+    def _response(self, leading: str, following: str) -> Block:
+        """Of a waveform, only the amplitudes lead."""
+        count = self.inputs[leading].shape.rows
+        pairs = product(self.names[leading][:count], self.names[following])
+        return Block(
+            "response",
+            (following, leading),
+            [f"{later} on {earlier}" for earlier, later in pairs],
+            [f"after {lag_s} s" for lag_s in stats.LAGS_S],
+            lambda night: stats.responses(night.swings[leading][:count], night.swings[following]),
+            least_s=stats.SWING_S,
+        )
 
 
-def _leaders(input: SignalInput) -> int:
-    return 0 if input.view == "spectrogram" else input.shape.rows
+def _of_lead(name: str) -> Iterator[Block]:
+    needs = (name,)
+    samples = [f"sample {at}" for at in range(BEAT_SAMPLES)]
+    yield Block("beat", needs, samples, ("median",), lambda night: night.beats[name])
+    yield Block("beat", needs, FILTERS, RESPONSES, lambda night: shape_responses(night.beats[name]))
+    yield Block(
+        "intervals", needs, ("intervals",), stats.INTERVALS, lambda night: night.intervals[name]
+    )
+
+
+def _of_two_leads(first: str, second: str) -> Block:
+    return Block(
+        "beat",
+        (first, second),
+        FILTERS,
+        PAIR_RESPONSES,
+        lambda night: pair_responses(night.beats[first], night.beats[second]),
+    )
 
 
 class _Night:
     """What several blocks need of one night, each computed once."""
 
     def __init__(self, night: Night, summariser: Summariser) -> None:
-        self.night, self.eeg = night, summariser.eeg
+        self.night = night
+        self.eeg = summariser.eeg
+        self.stages = np.full(night.seconds, -1, np.int8)
+        if night.scoring.stages is not None:
+            self.stages = night.scoring.stages
+
         self.series: dict[str, Floats] = {}
-        self._spectra: dict[str, Floats] = {}
-        self._intervals: dict[str, Floats] = {}
+        self.spectra: dict[str, Floats] = {}
         for name, input in summariser.inputs.items():
-            if name not in night.signals or not (usable := night.masks[name]).any():
-                continue
-            values = as_float32(night.signals[name])
-            self.series[name] = series_of(values, usable, input)
-            if input.view == "spectrogram":
-                mean = values @ (usable[0] * np.float32(NEPERS_PER_DB / usable.sum()))
-                # An amplifier's gain moves one summary, the last of the spectrum, and no other.
-                gain = gain_of(mean, input)
-                self.series[name] -= gain
-                runs = [mean[run].mean() - gain for run in spectrum_rows(input)]
-                self._spectra[name] = np.array([*runs, gain])
-        stages = night.scoring.stages
-        self.stages = np.full(night.seconds, -1, np.int8) if stages is None else stages
+            if name in night.signals and night.masks[name].any():
+                self._add_signal(name, input)
+
+        self.beats = {name: np.full(BEAT_SAMPLES, np.nan, np.float32) for name in summariser.leads}
+        self.intervals = {name: stats.intervals(np.empty(0)) for name in summariser.leads}
+        for name in self.beats.keys() & night.beats.keys():
+            beats = night.beats[name]
+            self.intervals[name] = stats.intervals(beats.times_s)
+            if name in self.series:
+                self.beats[name] = quantiles_of(beats.shapes.T.astype(np.float32), (0.5,))[0]
+
+    def _add_signal(self, name: str, input: SignalInput) -> None:
+        values = as_float32(self.night.signals[name])
+        usable = self.night.masks[name]
+        self.series[name] = series_of(values, usable, input)
+        if input.view == "spectrogram":
+            mean = values @ (usable[0] * np.float32(NEPERS_PER_DB / usable.sum()))
+            # An amplifier's gain moves one summary, the last of the spectrum, and no other.
+            gain = gain_of(mean, input)
+            self.series[name] -= gain
+            runs = [mean[run].mean() - gain for run in spectrum_rows(input)]
+            self.spectra[name] = np.array([*runs, gain])
 
     @cached_property
     def states(self) -> stats.Stages:
@@ -244,42 +296,3 @@ class _Night:
     @cached_property
     def swings(self) -> dict[str, Floats]:
         return {name: stats.swings(series) for name, series in self.series.items()}
-
-    def spectrum(self, name: str) -> Floats:
-        return self._spectra[name]
-
-    def beat(self, name: str) -> Floats:
-        if name not in self.series or name not in self.night.beats:
-            return np.full(BEAT_SAMPLES, np.nan, np.float32)
-        return quantiles_of(self.night.beats[name].shapes.T.astype(np.float32), (0.5,))[0]
-
-    def intervals(self, name: str) -> Floats:
-        if name not in self._intervals:
-            beats = self.night.beats.get(name)
-            self._intervals[name] = stats.intervals(beats.times_s if beats else np.empty(0))
-        return self._intervals[name]
-
-
-def _of_series(function: Callable[[Floats], Floats], name: str, night: _Night) -> Floats:
-    return function(night.series[name])
-
-
-def _of_beat(name: str, night: _Night) -> Floats:
-    return shape_responses(night.beat(name))
-
-
-def _of_beats(first: str, second: str, night: _Night) -> Floats:
-    return pair_responses(night.beat(first), night.beat(second))
-
-
-def _of_stages(function: Callable[[stats.Stages], Floats], states: bool, night: _Night) -> Floats:
-    return function(night.states if states else night.stages)
-
-
-def _within(name: str, stage: int, states: bool, night: _Night) -> Floats:
-    inside = (night.states if states else night.stages) == stage
-    return stats.distribution(night.series[name].compress(inside, axis=1))
-
-
-def _responses(first: str, leaders: int, second: str, night: _Night) -> Floats:
-    return stats.responses(night.swings[first][:leaders], night.swings[second])
