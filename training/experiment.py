@@ -9,14 +9,12 @@ from pydantic import Field, model_validator
 from sominfer.models.bin.spec import Architecture, Composite
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.recognition import Met, met_by
-from sominfer.prediction.saved.data_source import DataSource, load_data
+from sominfer.prediction.saved.data_source import DataSource
 from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
 from sominfer.training.settings import Training
 from sominfer.training.splits import Positions, Split, set_test_aside
 from sominfer.variables.columns import Variable
 from sominfer.variables.schema import Schema
-
-__all__ = ["Evaluation", "Experiment", "Plan", "Pretraining", "load_data", "load_experiment"]
 
 
 class Plan(Settings):

@@ -55,35 +55,45 @@ def fit_path(path: LinearPath, context: Tensor, targets: Tensor, people: Tensor)
     _measure_columns(path, context)
     standard, present = path.standardise(context)
     usable = present.any(1)
-    standard, present, targets, people = (a[usable] for a in (standard, present, targets, people))
-    folds = people % FOLDS
+    standard, present = standard[usable], present[usable]
+    targets, people = targets[usable], people[usable]
     path.held_out = torch.zeros(FOLDS, *path.weights.shape)
     if len(standard) < MIN_ROWS:
         return
     _factor_analysis(path, standard, present)
     path.derive()
     standard = path.fill(standard, present).x
-    x, y = standard.double().numpy(), targets.double().numpy()
-    # Short recordings leave most summaries unknown in every row.
-    live = np.flatnonzero(x.any(0))
-    ends = np.unique(np.searchsorted(live, list(accumulate(path.sizes, initial=0))))
-    blocks = [slice(*pair) for pair in pairwise(ends)]
-    votes = np.zeros((x.shape[1], y.shape[1]))
-    patterns, pattern = np.unique(~np.isnan(y), axis=1, return_inverse=True)
-    for index, rows in enumerate(patterns.T):
-        if live.size and rows.sum() >= MIN_ROWS and len(folds[rows].unique()) > 1:
-            alike = np.flatnonzero(pattern.ravel() == index)
-            own = x[np.ix_(rows, live)], y[np.ix_(rows, alike)], people[rows].numpy()
-            weights, votes[np.ix_(live, alike)] = _fit_targets(*own, blocks)
-            path.held_out[:, live[:, None], alike] = torch.tensor(weights).float()
-    path.weights.copy_(path.held_out.mean(0))
+    x = standard.double().numpy()
+    votes = _fit_weights(path, x, targets.double().numpy(), people.numpy())
 
     # An absent block scores 0, so each block's scores are scaled up to the rows that have it.
-    having = (present.float() @ path.membership > 0).sum(0).clamp_min(1).repeat(2)
-    scores = path.block_scores(standard, folds) / having.sqrt()
+    has_block = present.float() @ path.membership > 0
+    rows_with_block = has_block.sum(0).clamp_min(1).repeat(2)
+    scores = path.block_scores(standard, people % FOLDS) / rows_with_block.sqrt()
     path.covariance.copy_(torch.einsum("nfi,nfj->fij", scores, scores))
     path.directions.copy_(torch.tensor(_directions(x, votes, path)))
     path.derive()
+
+
+def _fit_weights(path: LinearPath, x: Floats, y: Floats, people: Folds) -> Floats:
+    """Targets that are known in the same rows are fitted together. Returns the lassos' votes."""
+    # Short recordings leave most summaries unknown in every row.
+    columns = np.flatnonzero(x.any(0))
+    block_edges = list(accumulate(path.sizes, initial=0))
+    edges = np.unique(np.searchsorted(columns, block_edges))
+    blocks = [slice(start, stop) for start, stop in pairwise(edges)]
+    votes = np.zeros((x.shape[1], y.shape[1]))
+    patterns, pattern_of_target = np.unique(~np.isnan(y), axis=1, return_inverse=True)
+    for pattern, rows in enumerate(patterns.T):
+        if not columns.size or rows.sum() < MIN_ROWS or np.ptp(people[rows] % FOLDS) == 0:
+            continue
+        targets = np.flatnonzero(pattern_of_target.ravel() == pattern)
+        weights, votes[np.ix_(columns, targets)] = _fit_targets(
+            x[np.ix_(rows, columns)], y[np.ix_(rows, targets)], people[rows], blocks
+        )
+        path.held_out[:, columns[:, None], targets] = torch.tensor(weights).float()
+    path.weights.copy_(path.held_out.mean(0))
+    return votes
 
 
 def residual_covariance(residuals: Tensor, people: Tensor) -> Tensor:
@@ -125,9 +135,10 @@ def _factor_analysis(path: LinearPath, standard: Tensor, present: Tensor) -> Non
     is dropped: it would impute noise, and with confidence.
     """
     x = (standard / present.sum(0).clamp_min(1).sqrt()).double().numpy()
-    loadings = _components(x, RANK) * (np.arange(RANK) < len(x) / 10)
+    loadings = _components(x, RANK)
+    loadings[:, np.arange(RANK) >= len(x) / 10] = 0
     by_chance = (1 + (x.any(0).sum() / len(x)) ** 0.5) ** 2
-    loadings *= (loadings**2).sum(0) > by_chance
+    loadings[:, (loadings**2).sum(0) <= by_chance] = 0
     uniqueness = ((x**2).sum(0) - (loadings**2).sum(1)).clip(MIN_UNIQUENESS)
     path.loadings.copy_(torch.tensor(loadings))
     path.uniqueness.copy_(torch.tensor(uniqueness))
@@ -135,24 +146,30 @@ def _factor_analysis(path: LinearPath, standard: Tensor, present: Tensor) -> Non
 
 def _fit_targets(x: Floats, y: Floats, people: Folds, blocks: list[slice]) -> tuple[Floats, Floats]:
     """The path's weights (FOLDS, W, T, 2), and the size of those (W, T) that every lasso kept."""
-    x, y, folds = x - x.mean(0), y - y.mean(0), people % FOLDS
-    whole, own = _ridge(x, y, folds, slice(None)), [_ridge(x, y, folds, b) for b in blocks]
-    sparse = _lasso(x, y, folds)
+    x = x - x.mean(0)
+    y = y - y.mean(0)
+    folds = people % FOLDS
+    lassos = _lasso(x, y, folds)
+    ridges = _ridge(x, y, folds, slice(None))
+    block_ridges = [_ridge(x, y, folds, block) for block in blocks]
     weights = np.zeros((FOLDS, x.shape[1], y.shape[1], 2))
     votes = np.zeros((x.shape[1], y.shape[1]))
     count = len(np.unique(people))
     # A block is one of many tries, so it must show more.
-    tries = np.array([1, 1] + [len(own)] * len(own))
+    tries = np.array([1, 1] + [len(blocks)] * len(blocks))
     scarcity = FEW_PEOPLE / count
     needed = np.sqrt((EVIDENCE + scarcity + scarcity**2) ** 2 + 4 * np.log(tries))
     for t, target in enumerate(y.T):
-        fits = [sparse[t], whole[t], *(block[t] for block in own)]
+        of_blocks = [block[t] for block in block_ridges]
+        fits = [lassos[t], ridges[t], *of_blocks]
         predicted = np.stack([fit.predicted for fit in fits], 1)
         trust = _trust(predicted, target, needed, count)
-        blend = nnls(predicted * (trust > 0), target, maxiter=100 * len(fits))[0] * trust.max()
+        blend, _ = nnls(predicted * (trust > 0), target, maxiter=100 * len(fits))
+        blend *= trust.max()
         weights[:, :, t, 0] = sum(b * fit.weights for b, fit in zip(blend, fits, strict=True))
-        weights[:, :, t, 1] = sum(block[t].weights for block in own)
-        votes[:, t] = np.abs(sparse[t].weights).min(0) * (trust[0] > 0)
+        weights[:, :, t, 1] = sum(fit.weights for fit in of_blocks)
+        if trust[0] > 0:
+            votes[:, t] = np.abs(lassos[t].weights).min(0)
     return weights, votes
 
 
@@ -168,21 +185,24 @@ def _ridge(x: Floats, y: Floats, folds: Folds, columns: slice) -> list[Regressio
     """Each target's best ridge regression on `columns`. One decomposition serves them all."""
     own = x[:, columns]
     penalties = RIDGES * own.shape[1]
-    predicted, solved = np.zeros((len(x), len(RIDGES), y.shape[1])), []
+    predicted = np.zeros((len(x), len(RIDGES), y.shape[1]))
+    solved = []
     for fold in range(FOLDS):
         held = folds == fold
         kept = own[~held]
         if len(kept) < own.shape[1]:
             spectrum, left = np.linalg.eigh(kept @ kept.T)
-            basis, rotated = kept.T @ left, left.T @ y[~held]
+            basis = kept.T @ left
+            rotated = left.T @ y[~held]
         else:
             spectrum, basis = np.linalg.eigh(kept.T @ kept)
             rotated = basis.T @ (kept.T @ y[~held])
         shrunk = rotated[:, None] / (spectrum[:, None] + penalties)[..., None]
         solved.append(np.tensordot(basis, shrunk, 1))
         predicted[held] = np.tensordot(own[held], solved[-1], 1)
+    errors = ((predicted - y[:, None]) ** 2).sum(0)
     fits = []
-    for t, best in enumerate(((predicted - y[:, None]) ** 2).sum(0).argmin(0)):
+    for t, best in enumerate(errors.argmin(0)):
         weights = np.zeros((FOLDS, x.shape[1]))
         weights[:, columns] = [one[:, best, t] for one in solved]
         fits.append(Regression(weights, predicted[:, best, t]))
@@ -191,54 +211,54 @@ def _ridge(x: Floats, y: Floats, folds: Folds, columns: slice) -> list[Regressio
 
 def _lasso(x: Floats, y: Floats, folds: Folds) -> list[Regression]:
     """Each target's best elastic net. The penalty falls until held-out error stops falling."""
-    kept = [np.asfortranarray(x[folds != fold], np.float32) for fold in range(FOLDS)]
-    grams = [np.ascontiguousarray(own.T @ own) if len(own) > x.shape[1] else False for own in kept]
+    nets = [_ElasticNet(x[folds != fold]) for fold in range(FOLDS)]
     fits = []
     for target in y.T:
-        best = Regression(np.zeros((FOLDS, x.shape[1])), np.zeros(len(x)))
-        least, misses, weights = target @ target, 0, best.weights
+        weights = np.zeros((FOLDS, x.shape[1]))
+        best = Regression(weights.copy(), np.zeros(len(x)))
+        least_error = target @ target
+        misses = 0
         for penalty in LASSOS * np.abs(target @ x).max() / len(x) / L1_RATIO:
             if misses == 2 or not penalty:
                 break
-            weights = np.array(
-                [
-                    _elastic_net(kept[k], grams[k], target[folds != k], penalty, weights[k])
-                    for k in range(FOLDS)
-                ]
-            )
+            for fold, net in enumerate(nets):
+                weights[fold] = net.fit(target[folds != fold], penalty, start=weights[fold])
             predicted = (x @ weights.T)[np.arange(len(x)), folds]
             error = ((target - predicted) ** 2).sum()
-            misses = 0 if error < 0.999 * least else misses + 1
-            if error < least:
-                best, least = Regression(weights, predicted), error
+            misses = 0 if error < 0.999 * least_error else misses + 1
+            if error < least_error:
+                best = Regression(weights.copy(), predicted)
+                least_error = error
         fits.append(best)
     return fits
 
 
-def _elastic_net(
-    x: NDArray[np.float32],
-    gram: NDArray[np.float32] | bool,
-    y: Floats,
-    penalty: float,
-    start: Floats,
-) -> Floats:
-    target = y.astype(np.float32)
-    with warnings.catch_warnings():
+class _ElasticNet:
+    """One fold's rows, prepared once for every target and penalty."""
+
+    def __init__(self, x: Floats) -> None:
+        self.x = np.asfortranarray(x, np.float32)
+        self.gram: NDArray[np.float32] | bool = False
+        if len(x) > x.shape[1]:
+            self.gram = np.ascontiguousarray(self.x.T @ self.x)
+
+    def fit(self, y: Floats, penalty: float, start: Floats) -> Floats:
+        target = y.astype(np.float32)
         # Held-out error judges the weights, whether or not they have converged.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        _, weights, _ = enet_path(
-            x,
-            target,
-            l1_ratio=L1_RATIO,
-            alphas=[penalty],
-            precompute=gram,
-            Xy=None if gram is False else target @ x,
-            coef_init=start.astype(np.float32),
-            check_input=False,
-            max_iter=100,
-            tol=1e-3,
-        )
-    return weights[:, 0].astype(float)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            _, weights, _ = enet_path(
+                self.x,
+                target,
+                l1_ratio=L1_RATIO,
+                alphas=[penalty],
+                precompute=self.gram,
+                Xy=None if self.gram is False else target @ self.x,
+                coef_init=start.astype(np.float32),
+                check_input=False,
+                max_iter=100,
+                tol=1e-3,
+            )
+        return weights[:, 0]
 
 
 def _components(x: Floats, count: int) -> Floats:
@@ -257,11 +277,13 @@ def _directions(x: Floats, votes: Floats, path: LinearPath) -> Floats:
     if room == wide:
         return np.eye(wide)
     strength = votes.max(1)
-    picked = np.argsort(-strength, kind="stable")[: min(room // 2, (strength > 0).sum())]
+    strongest = np.argsort(-strength, kind="stable")[: room // 2]
+    picked = strongest[strength[strongest] > 0]
     directions = np.zeros((wide, room))
     directions[picked, np.arange(len(picked))] = 1
-    used = (path.weights[..., 0].square().T @ path.membership).sqrt().amax(0)
-    relevance = (path.membership @ (used / used.max().clamp_min(1e-12))).double().numpy()
+    block_size = (path.weights[..., 0].square().T @ path.membership).sqrt().amax(0)
+    block_relevance = block_size / block_size.max().clamp_min(1e-12)
+    relevance = (path.membership @ block_relevance).double().numpy()
     if relevance.any() and room > len(picked):
         axes = _components(x * relevance, room - len(picked)) * relevance[:, None]
         spread = (x @ axes).std(0)

@@ -4,6 +4,7 @@ A plain dataclass, so that the training loop runs where only torch and Lightning
 """
 
 from dataclasses import dataclass, replace
+from math import ceil
 
 from sominfer.models.bin.spec import Block
 
@@ -77,8 +78,9 @@ class Training(Block):
         """
         updates = 600 if signals else min(max(600, rows // 2), 4000)
         least = LEAST_EPOCHS_WITH_SUMMARIES if summaries else LEAST_EPOCHS
-        epochs = self.epochs or max(-(-updates // steps_per_epoch), least, 2 * warmup)
-        penalty = min((SIGNAL_PRIOR if signals else TABLE_PRIOR) / rows, MAX_DEFAULT_PENALTY)
+        epochs = self.epochs or max(ceil(updates / steps_per_epoch), least, 2 * warmup)
+        prior = SIGNAL_PRIOR if signals else TABLE_PRIOR
+        penalty = min(prior / rows, MAX_DEFAULT_PENALTY)
         crowding = (parents / FEW_PARENTS) ** CROWDING_POWER
         penalty = max(penalty, crowding * min(TABLE_PRIOR / rows, MAX_DEFAULT_PENALTY))
         return replace(

@@ -33,18 +33,15 @@ class Split(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
 
-def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
-
-
 def _ranks(people: NDArray, salt: str, last: Mask | None = None) -> tuple[Positions, int]:
     """Each row's person's place in a random order of people, and the number of people.
 
     The order comes from hashes, so a person's side seldom changes when others join the cohort.
     """
-    keys = np.array([_digest(f"{salt}/{person}") for person in people], object)
+    texts = (f"{salt}/{person}".encode(errors="replace") for person in people)
+    keys = np.array([hashlib.blake2b(text, digest_size=8).hexdigest() for text in texts], object)
     if last is not None:
-        keys[last] = "z" + keys[last]
+        keys[last] = "z" + keys[last]  # after every hexadecimal digit
     distinct, ranks = np.unique(keys.astype(str), return_inverse=True)
     return ranks, len(distinct)
 
@@ -59,7 +56,8 @@ def hold_out(
     if not fraction:
         return np.arange(len(people)), np.arange(0)
     ranks, count = _ranks(people, f"{purpose}/{seed}", last)
-    held = ranks < min(max(round(fraction * count), 1), count - 1)
+    wanted = max(round(fraction * count), 1)
+    held = ranks < min(wanted, count - 1)
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
@@ -67,7 +65,9 @@ def person_folds(
     people: NDArray, folds: int, seed: int, repeat: int = 0, never_tested: Mask | None = None
 ) -> list[tuple[Positions, Positions]]:
     """Training and test positions of each fold. Every other row is tested once."""
-    tested = np.ones(len(people), np.bool_) if never_tested is None else ~never_tested
+    tested = np.ones(len(people), np.bool_)
+    if never_tested is not None:
+        tested = ~never_tested
     ranks, count = _ranks(people[tested], f"folds/{seed}/{repeat}")
     if count < folds:
         raise SominferError(f"{count} people cannot make {folds} folds. Lower evaluation.folds.")

@@ -22,7 +22,8 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.prediction.model import Model
 from sominfer.prediction.rows import Rows
-from sominfer.training.experiment import Experiment, load_data, load_experiment
+from sominfer.prediction.saved.data_source import load_data
+from sominfer.training.experiment import Experiment, load_experiment
 from sominfer.training.fit import fit_plan
 from sominfer.training.splits import set_test_aside
 from sominfer.variables.columns import Floats

@@ -12,7 +12,8 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.pipeline.values.findings import by_column, cohort_names, look_at
 from sominfer.pipeline.values.summary import summary
-from sominfer.training.experiment import Experiment, load_data, load_experiment
+from sominfer.prediction.saved.data_source import load_data
+from sominfer.training.experiment import Experiment, load_experiment
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from sominfer.errors import SominferError
 from sominfer.evaluation import baselines
 from sominfer.files import check_folder, check_writable, refuse_inside_store
 from sominfer.pipeline.values.findings import looked_at
-from sominfer.prediction.saved.data_source import absolute, with_paths
+from sominfer.prediction.saved.data_source import absolute, load_data, with_paths
 from sominfer.prediction.saved.manifest import MODEL_FOLDER
 from sominfer.settings import paths_in, read_yaml, study_folder, validate
 from sominfer.training.cluster.launch import check_launch
 from sominfer.training.cluster.machine import Machine
-from sominfer.training.experiment import Experiment, load_data
+from sominfer.training.experiment import Experiment
 from sominfer.variables.schema import need_columns
 
 if TYPE_CHECKING:

@@ -45,10 +45,12 @@ def _in_tasks(machine: Machine) -> int:
 def check_launch(machine: Machine) -> None:
     """Refuse flags that disagree with the launcher. The ranks would hang, or each train alone."""
     if under_torchrun():
-        launcher, started = "torchrun", int(os.environ["WORLD_SIZE"])
+        launcher = "torchrun"
+        started = int(os.environ["WORLD_SIZE"])
         on_each = os.environ["LOCAL_WORLD_SIZE"]
     elif (started := srun_tasks()) > 1:
-        launcher, on_each = "srun", os.environ.get("SLURM_NTASKS_PER_NODE", "")
+        launcher = "srun"
+        on_each = os.environ.get("SLURM_NTASKS_PER_NODE", "")
         if not on_each:
             raise SominferError(
                 f"srun started {started} processes without --ntasks-per-node. Give that, in place "
@@ -72,7 +74,8 @@ def check_launch(machine: Machine) -> None:
 def is_first_rank() -> bool:
     if under_torchrun():
         return os.environ["RANK"] == "0"
-    return os.environ.get("SLURM_PROCID" if srun_tasks() > 1 else "LOCAL_RANK", "0") == "0"
+    variable = "SLURM_PROCID" if srun_tasks() > 1 else "LOCAL_RANK"
+    return os.environ.get(variable, "0") == "0"
 
 
 def under_torchrun() -> bool:
