@@ -36,10 +36,7 @@ def run(
             for item in batch:
                 yield item, function(item)
         return
-    # As a task's result, which the scheduler can make again if the workers that hold it die.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        sent = client.submit(bytes, cloudpickle.dumps(function), key=f"send-{uuid.uuid4().hex}")
+    sent = _send(client, function)
     suspects = []
     with closing(_gather(client, sent, batches)) as results:
         for item, result in results:
@@ -50,6 +47,17 @@ def run(
     # Dask fails every task that a dead worker held. Alone, only the guilty item kills another.
     for item in suspects:
         yield from _gather(client, sent, [[item]])
+
+
+def _send(client: "Client", function: object) -> "Future":
+    """As a task's result, which the scheduler can make again if the workers that hold it die."""
+    import numpy as np
+
+    # It may hold gigabytes, and Dask makes fewer copies of an array than of bytes.
+    pickled = np.frombuffer(cloudpickle.dumps(function), np.uint8)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(bytes, pickled, key=f"send-{uuid.uuid4().hex}")
 
 
 def _gather(
