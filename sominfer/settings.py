@@ -168,3 +168,10 @@ def _keys(kind: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:
         ]
         nodes = [n for node in inner for n in expand(node)] or nodes
     return [key for node in nodes for key in node.get("properties", {})]
+
+
+def as_list(value: Any) -> Any:
+    """For a key that takes one value, a list, or nothing."""
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]

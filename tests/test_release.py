@@ -33,6 +33,12 @@ def study(release, tmp_path):
     return tmp_path / "study"
 
 
+def upgrade(release, study):
+    """The changelog's step for a study of this release."""
+    if release.name == "0.1.0":
+        assert main(["add", str(study / "configs/experiments/clinic.yaml")]) == 0
+
+
 def assert_same_table(found, expected, close=5e-3):
     """A table may gain columns."""
     expected = pd.read_csv(expected)
@@ -82,6 +88,7 @@ def test_its_script_gives_the_same_answers(release, study, tmp_path):
 
 @pytest.mark.slow
 def test_its_own_dvc_yaml_runs_again_to_the_same_report(release, study):
+    upgrade(release, study)
     stages = (study / "dvc.yaml").read_bytes()
     shutil.rmtree(study / "out/reports", ignore_errors=True)
     repro_here(study, "--force", "--single-item", "evaluate-clinic")
@@ -114,5 +121,12 @@ def test_its_model_answers_from_a_new_store_without_the_waves_counted_anew(study
 
 
 @pytest.mark.parametrize("kind", ["cohorts", "experiments"])
-def test_its_stages_pass_their_own_check(study, kind):
-    assert main(["add", "--check", str(study / "configs" / kind / "clinic.yaml")]) == 0
+def test_its_stages_pass_their_check_once_upgraded_and_else_name_the_step(
+    release, study, kind, capsys
+):
+    check = ["add", "--check", str(study / "configs" / kind / "clinic.yaml")]
+    if release.name == "0.1.0":
+        assert main(check) == 2
+        assert "Run `sominfer add " in capsys.readouterr().err
+    upgrade(release, study)
+    assert main(check) == 0

@@ -14,11 +14,9 @@ from sominfer.pipeline.annotations.vocabulary import (
     key,
     stage_named,
 )
-from sominfer.settings import Encoding, Location, Settings
+from sominfer.settings import Encoding, Location, Settings, as_list
 
-_OneOrMany = BeforeValidator(
-    lambda value: value if isinstance(value, list | tuple) else [] if value is None else [value]
-)
+_OneOrMany = BeforeValidator(as_list)
 
 
 class Columns(Settings):

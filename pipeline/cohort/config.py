@@ -9,10 +9,10 @@ from sominfer import configs
 from sominfer.errors import SominferError, choices, listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.pipeline.annotations.settings import Annotations
-from sominfer.pipeline.recordings.channels import Channels, as_list
+from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.recordings.find import Found, find_recordings
 from sominfer.pipeline.recordings.parts import check_pattern
-from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
+from sominfer.settings import Location, Settings, as_list, read_yaml, study_folder, validate
 from sominfer.tables.table_format import Labels
 
 PRESETS = Path(configs.__file__).parent / "presets"

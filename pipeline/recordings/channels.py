@@ -22,7 +22,7 @@ from sominfer.pipeline.recordings.units import (
     scale_to_percent,
     stated_microvolts,
 )
-from sominfer.settings import Settings
+from sominfer.settings import Settings, as_list
 
 MAX_ROLES = 128
 # What an amplifier may write round any label: Nihon Kohden's "POL", Natus's "EEG" before an
@@ -61,10 +61,6 @@ class Lead(Settings):
 
     def __str__(self) -> str:
         return f"{self.label} minus {self.minus}" if self.minus else self.label
-
-
-def as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 Leads = Annotated[tuple[Lead, ...], BeforeValidator(as_list), Field(max_length=100)]

@@ -50,13 +50,12 @@ def _init(args: Namespace) -> int:
 
 def _add(args: Namespace) -> int:
     from sominfer.study import stages
-    from sominfer.study.links import link_data
 
     if args.check or args.settings or args.link:
         for file in args.files:
             stages.check_stages(file)
             if not args.check:
-                link_data(stages.study_of(file))
+                stages.link_data(stages.study_of(file))
                 (stages.mark_linked if args.link else stages.copy_training_settings)(file)
         return 0
     for file in args.files:

@@ -9,7 +9,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from ruamel.yaml import YAML
 
 from sominfer.errors import SominferError, listing
 from sominfer.files import write_file
-from sominfer.settings import read_yaml, study_folder
+from sominfer.settings import as_list, read_yaml, study_folder
 from sominfer.study.requirements import REQUIREMENTS, is_checkout, record_version
 
 # What each kind of stage runs. A study outside the checkout depends on REQUIREMENTS instead.
@@ -29,22 +31,24 @@ _CODE = {
     "train": ["pipeline", "training", "sominfer"],
     "evaluate": ["training", "sominfer"],
 }
+# Each plot's x, its lines and their label.
 _PLOTS = {
-    "history": {"x": "epoch", "y": ["training", "validation"], "y_label": "loss"},
-    "known": {"x": "known", "y": ["model", "others"], "y_label": "held-out score"},
-    "calibration": {"x": "predicted", "y": ["observed"], "y_label": "observed"},
+    "history": ("epoch", "training validation", "loss"),
+    "known": ("known", "model others", "held-out score"),
+    "calibration": ("predicted", "observed", "observed"),
 }
-# DVC deletes a stage's outputs before it runs, and would keep a second copy of each.
-_KEPT_IN_PLACE = {"persist": True, "cache": False}
+FEATURES = "configs/features.yaml"
+
+Stage = dict[str, Any]
 
 
 @dataclass
 class Stages:
     """Entries for the three sections of dvc.yaml, and stages that must no longer be there."""
 
-    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+    stages: dict[str, Stage] = field(default_factory=dict)
     metrics: list[str] = field(default_factory=list)
-    plots: dict[str, dict[str, Any]] = field(default_factory=dict)
+    plots: dict[str, object] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)
 
 
@@ -67,49 +71,50 @@ def study_of(file: Path) -> Path:
 
 
 def simulation_stage() -> Stages:
-    flags = " ".join(f"--{key} ${{simulation.{key}}}" for key in ("people", "minutes", "seed"))
-    stage: dict[str, Any] = {
+    stage = {
         "desc": "Write the simulated cohort. It holds no real person.",
-        "cmd": f"sominfer simulate --out out/simulated {flags}",
+        "cmd": "sominfer simulate --out out/simulated --people ${simulation.people} "
+        "--minutes ${simulation.minutes} --seed ${simulation.seed}",
         "deps": [_linked("simulated")],
         "params": ["simulation"],
-        "outs": [{"out/simulated": {"cache": False}}],
+        "outs": [_uncached("out/simulated")],
     }
     return Stages({"simulate": stage})
 
 
 def stages_for(file: Path, fetch: bool = False) -> Stages:
     """The file's own stages. An experiment's cohorts are added apart."""
-    read_yaml(file)
-    study = study_of(file)
     if is_pretraining(file):
-        return _pretraining(file, study)
-    return _experiment(file, study) if is_experiment(file) else _cohort(file, study, fetch)
+        return _pretraining(file)
+    if is_experiment(file):
+        return _experiment(file)
+    return _cohort(file, fetch)
 
 
 def cohorts_of(file: Path) -> list[Path]:
     study, content = study_of(file), read_yaml(file)
-    named = [*_many(content.get("cohorts")), *filter(_is_yaml, _many(content.get("pretrain_on")))]
+    named = [*_paths(content, "cohorts"), *filter(_is_yaml, _paths(content, "pretrain_on"))]
     return [study / _resolved(text, study) for text in named]
 
 
-def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
-    content, own = read_yaml(file), _inside(file, study)
-    name, store = _name_and_store(file)
+def _cohort(file: Path, fetch: bool) -> Stages:
+    content, own = read_yaml(file), _inside(file)
+    name, store = _cohort_name(file), _store(file)
     qc = {
         "cmd": f"sominfer qc {_word(own)} --out out/qc/{name}",
-        "outs": [{f"out/qc/{name}": {"cache": False}}],
+        "outs": [_uncached(f"out/qc/{name}")],
     }
     if _is_url(store):  # it was ingested elsewhere, and DVC cannot watch it
-        always = {f"qc-{name}": qc | {"always_changed": True}}
-        return Stages(always, dropped=[f"{step}-{name}" for step in ("link", "fetch", "ingest")])
-    stages: dict[str, dict[str, Any]] = {}
+        dropped = [f"link-{name}", f"fetch-{name}", f"ingest-{name}"]
+        return Stages({f"qc-{name}": qc | {"always_changed": True}}, dropped=dropped)
+
+    stages: dict[str, Stage] = {}
     stages[f"link-{name}"] = {
         "desc": "In the copy that `dvc exp run --temp` makes, link to the study's data and stores.",
         "cmd": f"sominfer add --link {_word(own)}",
-        "outs": [{_linked(name): {"cache": False}}],
+        "outs": [_uncached(_linked(name))],
     }
-    sources = _many(content.get("source"))
+    sources = _paths(content, "source")
     if fetch:
         if not content.get("physionet") or len(sources) != 1:
             raise SominferError(
@@ -119,92 +124,87 @@ def _cohort(file: Path, study: Path, fetch: bool) -> Stages:
             "cmd": f"sominfer fetch {_word(own)}",
             "deps": [_linked(name)],
             "params": [{own: ["physionet"]}],
-            "outs": [{sources[0]: dict(_KEPT_IN_PLACE)}],
+            "outs": [_uncached(sources[0], persist=True)],
         }
-    features = _many(content.get("features"))
-    if "features" not in content and (study / "configs/features.yaml").is_file():
-        features = ["configs/features.yaml"]
+    if (study_of(file) / FEATURES).is_file():
+        content.setdefault("features", FEATURES)
     stages[f"ingest-{name}"] = {
-        "cmd": [
-            f"sominfer add --check {_word(own)}",
-            f"sominfer ingest {_word(own)} --allow-set-aside",
-        ],
+        "cmd": [_check(own), f"sominfer ingest {_word(own)} --allow-set-aside"],
         "deps": [*sources, _linked(name)],
         # Whole files: a list of keys would overlook a key that is added later.
-        "params": [{path: None} for path in [own, *features]],
-        "outs": [{store: dict(_KEPT_IN_PLACE)}],
+        "params": [{path: None} for path in [own, *_paths(content, "features")]],
+        "outs": [_uncached(store, persist=True)],
     }
     stages[f"qc-{name}"] = qc | {"deps": [store]}
     return Stages(stages)
 
 
-def _pretraining(file: Path, study: Path) -> Stages:
-    content, own, name = read_yaml(file), _inside(file, study), _slug(file.stem)
-    stores = [one for one in _many(content["pretrain_on"]) if not _is_yaml(one)]
-    stores += [_name_and_store(cohort)[1] for cohort in cohorts_of(file)]
-    seeded = "seed" not in content
-    stage = {
-        "cmd": [
-            f"sominfer add --check {_word(own)}",
-            f"sominfer pretrain {_word(own)} --out out/encoders/{name}"
-            + " --seed ${seed}" * seeded,
-        ],
-        "deps": [store for store in stores if not _is_url(store)],
-        "params": [{own: None}, *["seed"] * seeded],
-        "outs": [f"out/encoders/{name}"],
-        "always_changed": any(map(_is_url, stores)),
-    }
+def _pretraining(file: Path) -> Stages:
+    name = _slug(file.stem)
+    stage = _training("pretrain", file, f"out/encoders/{name}", _stores(file))
+    stage["params"].insert(0, {_inside(file): None})
+    stage["always_changed"] = any(map(_is_url, _stores(file)))
     return Stages({f"pretrain-{name}": stage})
 
 
-def _experiment(file: Path, study: Path) -> Stages:
-    content, own, name = read_yaml(file), _inside(file, study), _slug(file.stem)
+def _experiment(file: Path) -> Stages:
+    content, own, name = read_yaml(file), _inside(file), _slug(file.stem)
     model, report = f"out/models/{name}", f"out/reports/{name}"
-    data = [*_many(content.get("table")), *_many(content.get("signals"))]
-    data += [*_many(content.get("pretrained_encoder")), *_many(content.get("frozen_encoder"))]
+    data = _paths(content, "table", "signals", "pretrained_encoder", "frozen_encoder")
     for cohort in cohorts_of(file):
         about = read_yaml(cohort)
-        data += [_inside(cohort, study), _name_and_store(cohort)[1]]
-        data += [*_many((about.get("labels") or {}).get("table")), *_many(about.get("truth"))]
-    data = [path for path in dict.fromkeys(data) if not _is_url(path)]
-    seeded = "seed" not in content
-    check = f"sominfer add --check {_word(own)}"
+        data += [_inside(cohort, study_of(file)), _store(cohort)]
+        data += _paths(about.get("labels") or {}, "table") + _paths(about, "truth")
+
     # DVC watches a whole file or listed keys, and a list would overlook a key that is added later.
     settings = {
         "desc": "Copy all but the evaluation block, so that changing it does not train again.",
         "cmd": f"sominfer add --settings {_word(own)}",
         "params": [{own: None}],
-        "outs": [{_settings_copy(file): {"cache": False}}],
-        "always_changed": bool(_remote_stores(file)),
+        "outs": [_uncached(_settings_copy(file))],
+        "always_changed": any(map(_is_url, _stores(file))),
     }
-    train = {
-        "cmd": [
-            check,
-            f"sominfer train {_word(own)} --out {model}" + " --seed ${seed}" * seeded,
-        ],
-        "deps": [_settings_copy(file), *data],
-        "params": ["seed"] * seeded,
-        "outs": [model],
-    }
+    train = _training("train", file, model, [_settings_copy(file), *data])
+    command = f"sominfer evaluate {model}"
     # A report fetches no address on the word of a model's folder alone.
-    urls = filter(_is_url, _many(content.get("signals")))
-    inputs = " ".join([model, *(f"--signals {_word(url)}" for url in urls)])
+    for url in filter(_is_url, _paths(content, "signals")):
+        command += f" --signals {_word(url)}"
     evaluate = {
-        "cmd": [check, f"sominfer evaluate {inputs} --experiment {_word(own)} --out {report}"],
+        "cmd": [_check(own), f"{command} --experiment {_word(own)} --out {report}"],
         "deps": [model, *data],
         "params": [{own: None}],
         "outs": [report],
     }
-    plots = {
-        f"{name}-{plot}": {**axes, "y": {f"{report}/plots/{plot}.csv": list(axes["y"])}}
-        for plot, axes in _PLOTS.items()
-    }
-    stages: dict[str, Any] = {
-        f"settings-{name}": settings,
-        f"train-{name}": train,
-        f"evaluate-{name}": evaluate,
-    }
-    return Stages(stages, [f"{model}/validation.json", f"{report}/metrics.json"], plots)
+    return Stages(
+        {f"settings-{name}": settings, f"train-{name}": train, f"evaluate-{name}": evaluate},
+        metrics=[f"{model}/validation.json", f"{report}/metrics.json"],
+        plots={
+            f"{name}-{plot}": {
+                "x": x,
+                "y": {f"{report}/plots/{plot}.csv": y.split()},
+                "y_label": label,
+            }
+            for plot, (x, y, label) in _PLOTS.items()
+        },
+    )
+
+
+def _training(verb: str, file: Path, out: str, deps: list[str]) -> Stage:
+    own = _inside(file)
+    command, params = f"sominfer {verb} {_word(own)} --out {out}", []
+    if "seed" not in read_yaml(file):
+        command += " --seed ${seed}"
+        params.append("seed")
+    return {"cmd": [_check(own), command], "deps": deps, "params": params, "outs": [out]}
+
+
+def _check(own: str) -> str:
+    return f"sominfer add --check {_word(own)}"
+
+
+def _uncached(path: str, **flags: bool) -> dict[str, object]:
+    """DVC would keep a second copy of an output, and without `persist` delete it before a run."""
+    return {path: flags | {"cache": False}}
 
 
 def _linked(cohort: str) -> str:
@@ -213,16 +213,17 @@ def _linked(cohort: str) -> str:
 
 
 def mark_linked(cohort: Path) -> None:
-    write_file(study_of(cohort) / _linked(_name_and_store(cohort)[0]), b"linked\n")
+    write_file(study_of(cohort) / _linked(_cohort_name(cohort)), b"linked\n")
 
 
 def _settings_copy(experiment: Path) -> str:
     return f"out/settings/{_slug(experiment.stem)}.json"
 
 
-def _remote_stores(experiment: Path) -> list[str]:
-    stores = [_name_and_store(cohort)[1] for cohort in cohorts_of(experiment)]
-    return list(filter(_is_url, [*_many(read_yaml(experiment).get("signals")), *stores]))
+def _stores(training: Path) -> list[str]:
+    """Those that an experiment or a pretraining reads."""
+    named = _paths(read_yaml(training), "signals", "pretrain_on")
+    return [*filterfalse(_is_yaml, named), *map(_store, cohorts_of(training))]
 
 
 def copy_training_settings(file: Path) -> None:
@@ -230,7 +231,7 @@ def copy_training_settings(file: Path) -> None:
     settings = read_yaml(file)
     for key in ("evaluation", "logger"):  # neither changes the weights
         settings.pop(key, None)
-    if urls := _remote_stores(file):
+    if urls := list(filter(_is_url, _stores(file))):
         from sominfer.pipeline.store.read import FeatureStore
 
         settings["stores"] = {url: FeatureStore(url).fingerprint for url in urls}
@@ -241,26 +242,27 @@ def copy_training_settings(file: Path) -> None:
 def write_stages(study: Path, new: Stages) -> None:
     """Add or replace these entries in dvc.yaml. The rest stays, comments included."""
     file = study / "dvc.yaml"
-    read_yaml(file)
+    read_yaml(file)  # which says what is wrong with a damaged one
     yaml = YAML()
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width, yaml.preserve_quotes = 4096, True
     document = yaml.load(file) or {}
-    stages = dict(document.get("stages") or {})
-    if not stages:
-        document["stages"] = {}
+    stages = document["stages"] = document.get("stages") or {}
     _refuse_clash(new, stages, file)
     for name in new.dropped:
-        document["stages"].pop(name, None)
+        stages.pop(name, None)
     for name, stage in new.stages.items():
-        document["stages"][name] = _with_code(name, stage, study)
+        stages[name] = _with_code(name, stage, study)
     for metric in new.metrics:
         if metric not in document.setdefault("metrics", []):
             document["metrics"].append(metric)
     for name, plot in new.plots.items():
         plots = document.setdefault("plots", [])
         old = next((p for p in plots if isinstance(p, dict) and name in p), None)
-        plots.append({name: plot}) if old is None else old.update({name: plot})
+        if old is None:
+            plots.append({name: plot})
+        else:
+            old[name] = plot
     text = io.StringIO()
     yaml.dump(document, text)
     write_file(file, text.getvalue().encode())
@@ -273,7 +275,7 @@ def check_stages(file: Path) -> None:
     study = study_of(file)
     present = read_yaml(study / "dvc.yaml").get("stages") or {}
     for name, stage in stages_for(file).stages.items():
-        if fault := _fault(name, stage, present.get(name, {}), file):
+        if fault := _fault(name, stage, present.get(name, {})):
             raise SominferError(
                 f"{file}: the stage {name} in dvc.yaml {fault}. "
                 f"Run `sominfer add {shlex.quote(str(file))}`, then `dvc repro` again."
@@ -282,36 +284,45 @@ def check_stages(file: Path) -> None:
         record_version(study)
 
 
-def _fault(name: str, new: dict[str, Any], old: dict[str, Any], file: Path) -> str | None:
-    """The stages that earlier releases wrote must pass, so only the user's own paths count."""
-    study = study_of(file)
-    if name.startswith(("ingest-", "qc-")):
-        for quoted in re.findall(r"'[^']*\$\{[^']*'", " ".join(_many(old.get("cmd")))):
-            if "'" in _resolved(quoted[1:-1], study):
-                return f"would let the shell read the apostrophe in {quoted}"
+def _fault(name: str, new: Stage, old: Stage) -> str | None:
+    """A stage that watches other paths than its YAML now names would miss their changes."""
     if old and new.get("always_changed") and not old.get("always_changed"):
         return "does not follow a store at a URL"
     if not name.startswith(("ingest-", "pretrain-", "train-")):
         return None
-    watched = _watched(old)
-    if _inside(file, study) in watched:
-        watched += [_settings_copy(file), _linked(name.partition("-")[2])]
-    # A stage that watches other paths than its YAML now names would miss their changes.
-    lacking = [path for path in _watched(new) if path not in watched]
-    if "seed" in watched and "seed" not in _watched(new):
+    watched, needed = _watched(old), _watched(new)
+    lacking = [path for path in needed if path not in watched and not _is_url(path)]
+    if "seed" in watched and "seed" not in needed:
         lacking.append("the file's own seed")
     return f"does not follow {listing(lacking)}" if lacking else None
 
 
-def paths_of(stage: dict[str, Any], study: Path) -> list[str]:
-    """What a stage reads, and what it writes that DVC does not cache."""
-    outs = [out for out in stage.get("outs") or [] if isinstance(out, dict)]
-    flags = {path: how or {} for out in outs for path, how in out.items()}
-    uncached = [path for path in flags if not flags[path].get("cache", True)]
-    return [_resolved(str(path), study) for path in [*(stage.get("deps") or []), *uncached]]
+def link_data(study: Path) -> None:
+    """Give the copy that `dvc exp run --temp` makes the data that neither git nor DVC holds.
+
+    There is a link for each file, not each folder, so a stage that runs again replaces only links.
+    """
+    original = Path(os.environ.get("DVC_ROOT", study)).resolve()
+    if not study.resolve().is_relative_to((original / ".dvc/tmp").resolve()):
+        return
+    paths = set()
+    for stage in (read_yaml(study / "dvc.yaml").get("stages") or {}).values():
+        paths.update(stage.get("deps") or [])
+        for out in stage.get("outs") or []:
+            if isinstance(out, dict):
+                paths.update(path for path in out if not (out[path] or {}).get("cache", True))
+    # Sorted, so that a folder comes before the files in it.
+    for path in sorted(_resolved(str(path), study) for path in paths):
+        source, place = original / path, Path(os.path.normpath(study / path))
+        if place.is_relative_to(study) and source.exists() and not os.path.lexists(place):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, place, copy_function=os.symlink)
+            else:
+                place.symlink_to(source)
 
 
-def _watched(stage: dict[str, Any]) -> list[str]:
+def _watched(stage: Stage) -> list[str]:
     entries = [entry for key in ("deps", "params", "outs") for entry in stage.get(key) or []]
     return [next(iter(entry)) if isinstance(entry, dict) else entry for entry in entries]
 
@@ -319,7 +330,7 @@ def _watched(stage: dict[str, Any]) -> list[str]:
 def _refuse_clash(new: Stages, present: dict[str, Any], file: Path) -> None:
     """Two files of one name would share outputs. A file that has moved is not a clash."""
 
-    def origin(stage: dict[str, Any]) -> str | None:
+    def origin(stage: Stage) -> str | None:
         return next((next(iter(p)) for p in stage.get("params") or [] if isinstance(p, dict)), None)
 
     own = next(filter(None, map(origin, new.stages.values())), None)
@@ -329,19 +340,23 @@ def _refuse_clash(new: Stages, present: dict[str, Any], file: Path) -> None:
             raise SominferError(f"{file}: the stage {name} belongs to {other}. Rename {own}.")
 
 
-def _with_code(name: str, stage: dict[str, Any], study: Path) -> dict[str, Any]:
+def _with_code(name: str, stage: Stage, study: Path) -> dict[str, Any]:
     code = _CODE.get(name.partition("-")[0], [])
     if code and not is_checkout(study):
         code = [REQUIREMENTS]
-    merged = {**stage, "deps": [*stage.get("deps", []), *code]}
+    deps = dict.fromkeys(filterfalse(_is_url, stage.get("deps", [])))
+    merged = stage | {"deps": [*deps, *code]}
     keys = ("desc", "cmd", "deps", "params", "outs", "always_changed")
     return {key: merged[key] for key in keys if merged.get(key)}
 
 
-def _name_and_store(cohort: Path) -> tuple[str, str]:
+def _cohort_name(cohort: Path) -> str:
+    return _slug(str(read_yaml(cohort).get("name") or cohort.stem))
+
+
+def _store(cohort: Path) -> str:
     content = read_yaml(cohort)
-    name = str(content.get("name") or cohort.stem)
-    return _slug(name), str(content.get("store") or f"out/stores/{name}.zarr")
+    return str(content.get("store") or f"out/stores/{content.get('name') or cohort.stem}.zarr")
 
 
 def _is_yaml(place: str) -> bool:
@@ -352,11 +367,10 @@ def _is_url(place: str) -> bool:
     return "://" in place
 
 
-def _many(value: object) -> list[str]:
-    items = value if isinstance(value, list) else [] if value is None else [value]
-    return [
-        str(Path(str(item)).expanduser()) if str(item)[:1] == "~" else str(item) for item in items
-    ]
+def _paths(content: dict[str, Any], *keys: str) -> list[str]:
+    """What these keys name. Each may hold one path or a list."""
+    named = [str(path) for key in keys for path in as_list(content.get(key))]
+    return [os.path.expanduser(path) for path in named]  # noqa: PTH111 (Path would change a URL)
 
 
 def _resolved(text: str, study: Path) -> str:
@@ -365,8 +379,8 @@ def _resolved(text: str, study: Path) -> str:
     return re.sub(r"\$\{(\w+)\}", lambda match: str(params.get(match[1], match[0])), text)
 
 
-def _inside(file: Path, study: Path) -> str:
-    text = Path(os.path.relpath(file.absolute(), study)).as_posix()
+def _inside(file: Path, study: Path | None = None) -> str:
+    text = Path(os.path.relpath(file.absolute(), study or study_of(file))).as_posix()
     if "${" in text:
         raise SominferError(
             f"{file}: DVC would read ${{...}} in this path as a parameter. Rename it."

@@ -86,21 +86,6 @@ def test_a_file_name_stays_one_word_of_the_command(study):
     assert words[2] == f"configs/cohorts/{file.name}"
 
 
-def test_an_older_stage_that_hands_an_apostrophe_to_the_shell_is_stopped(study, capsys):
-    file = study / "configs/cohorts/clinic.yaml"
-    file.write_text("source: edf\nstore: ${data}/s.zarr\n")
-    add(file)
-    written = (study / "dvc.yaml").read_text()
-    older = written.replace(" --allow-set-aside", " --out '${data}/s.zarr' --allow-set-aside")
-    (study / "dvc.yaml").write_text(older)
-    assert add(file, "--check") == 0
-    (study / "params.yaml").write_text("data: St. Mary's\n")
-    assert add(file, "--check") == 2
-    assert "apostrophe" in capsys.readouterr().err
-    add(file)
-    assert add(file, "--check") == 0
-
-
 def test_a_stage_that_no_longer_watches_the_right_folder_stops_the_run(study, capsys):
     file = study / "configs/cohorts/clinic.yaml"
     file.write_text("source: old\n")
