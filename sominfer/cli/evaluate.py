@@ -62,13 +62,13 @@ def run(args: argparse.Namespace) -> int:
     flags = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
     given = overrides(args.experiment, flags, external=args.source is not None)
 
-    from sominfer.evaluation.report import files
+    from sominfer.evaluation.folders import REPORT_FOLDER
     from sominfer.files import check_folder
     from sominfer.prediction.saved.manifest import check_question
 
     check_question(args.model, store=args.signals)
     inputs = (args.model, args.source, args.signals)
-    check_folder(args.out, files.REPORT_FOLDER, args.overwrite, inputs)
+    check_folder(args.out, REPORT_FOLDER, args.overwrite, inputs)
 
     from sominfer.evaluation.evaluate import make_report
     from sominfer.evaluation.report.wording import summary
@@ -80,5 +80,5 @@ def run(args: argparse.Namespace) -> int:
     report = make_report(model, sources, given, resources)
     report.save(args.out, overwrite=args.overwrite)
     forget_jobs(args.out)
-    print(f"{summary(report._content)}\n\nReport: {args.out / files.PAGE}")
+    print(f"{summary(report._content)}\n\nReport: {args.out / 'report.html'}")
     return 0

@@ -28,7 +28,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sominfer.evaluation.explain.folder import EXPLANATION_FOLDER, PAGE
+    from sominfer.evaluation.folders import EXPLANATION_FOLDER
     from sominfer.files import check_folder
     from sominfer.prediction.saved.manifest import check_question
 
@@ -46,4 +46,4 @@ def run(args: argparse.Namespace) -> None:
     model.use(args.accelerator)
     found = explain(model, Sources(args.source, args.signals), args.people)
     found.save(args.out, overwrite=args.overwrite)
-    print(f"{found!r}\n\nExplanation: {args.out / PAGE}")
+    print(f"{found!r}\n\nExplanation: {args.out / 'explain.html'}")

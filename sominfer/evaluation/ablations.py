@@ -46,7 +46,9 @@ def titles(model: Model, settings: Evaluation) -> dict[str, str]:
 
 def context_of(model: Model) -> str:
     """What the model has beside the other variables: "signals", "covariates" or nothing."""
-    return "signals" if model.modalities else "covariates" if model.schema.covariates else ""
+    if model.modalities:
+        return "signals"
+    return "covariates" if model.schema.covariates else ""
 
 
 def two_sources(model: Model) -> bool:
@@ -65,36 +67,20 @@ def planned(model: Model, plan: Plan, train: Dataset, settings: Evaluation) -> l
     if two_sources(model):
         # Beside signals, covariates are among the other things known. Else they are the context.
         facts, context = (plan.covariates, ()) if model.modalities else ((), plan.covariates)
-        add(
-            "others",
-            train.without_signals(),
-            covariates=facts,
-            modalities=None,
-            pretrained_encoder=None,
-            frozen_encoder=None,
-        )
+        no_encoder = dict.fromkeys(["modalities", "pretrained_encoder", "frozen_encoder"])
+        add("others", train.without_signals(), covariates=facts, **no_encoder)
         add(context_of(model), train, covariates=context, graph="none", cbin=None)
+    # A signal goes with whatever is detected in it. A frozen encoder cannot do without one.
     sources = model.recipe.sources
-    for left_out in leavable(model, plan, settings):
-        kept = tuple(name for name in model.modalities if name not in sources[left_out])
-        add(without(left_out), train, modalities=kept)
+    if settings.leave_out_modalities and len(sources) > 1 and plan.frozen_encoder is None:
+        for source, left_out in sources.items():
+            kept = tuple(name for name in model.modalities if name not in left_out)
+            add(without(source), train, modalities=kept)
     for fraction in settings.training_shares:
         # One order of people serves every fraction, so the smaller sets lie within the larger.
-        add(
-            on_fraction(fraction),
-            train.take(hold_out(train.people, fraction, plan.split.seed, "share")[1]),
-        )
+        _, rows = hold_out(train.people, fraction, plan.split.seed, "share")
+        add(on_fraction(fraction), train.take(rows))
     return found
-
-
-def leavable(model: Model, plan: Plan, settings: Evaluation) -> list[str]:
-    """The signals to leave out in turn, each with whatever is detected in it.
-
-    A frozen encoder cannot be retrained without one.
-    """
-    sources = list(model.recipe.sources)
-    possible = len(sources) > 1 and plan.frozen_encoder is None
-    return sources if possible and settings.leave_out_modalities else []
 
 
 def pinned(plan: Plan, schema: Schema, thresholds: bool) -> Plan:
@@ -139,31 +125,29 @@ class Constant:
                 self._means[column.name] = column.zeros.average
 
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
-        answers = {name: Answer(np.full(len(rows), self._means[name])) for name in hidden}
-        for name in hidden:
-            if shares := self._columns[name].shares:
-                tiled = np.tile(shares, (len(rows), 1))
-                answers[name] = Answer(tiled @ np.arange(len(shares)), tiled)
-            elif survival := self._columns[name].survival:
-                risks = -np.expm1(-survival.hazard(np.tile(survival.horizons, (len(rows), 1))))
-                answers[name] = Answer(risks[:, -1], risks=risks)
-        return answers
+        return {name: self._answer(name, len(rows)) for name in hidden}
+
+    def _answer(self, name: str, rows: int) -> Answer:
+        column = self._columns[name]
+        if column.shares:
+            shares = np.tile(column.shares, (rows, 1))
+            return Answer(shares @ np.arange(len(column.shares)), shares)
+        if survival := column.survival:
+            risks = -np.expm1(-survival.hazard(np.tile(survival.horizons, (rows, 1))))
+            return Answer(risks[:, -1], risks=risks)
+        return Answer(np.full(rows, self._means[name]))
 
 
-def swapped(model: Model, rows: Rows, people: np.ndarray, seed: int) -> Rows:
-    """The rows, each with the signals (or else the covariates) of another person."""
-    context = rows.context.clone()
-    width = context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
-    context[:, :width] = rows.context[other_people(people, seed), :width]
-    return replace(rows, context=context)
-
-
-def swapped_others(model: Model, rows: Rows, people: np.ndarray, seed: int) -> Rows:
-    """The rows, each with all that `swapped` leaves in place taken from another person."""
-    theirs, context = rows.take(other_people(people, seed)), rows.context.clone()
-    width = context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
-    context[:, width:] = theirs.context[:, width:]
-    return replace(rows, codes=theirs.codes, context=context)
+def swapped(model: Model, rows: Rows, people: np.ndarray, seed: int) -> tuple[Rows, Rows]:
+    """The rows with another person's signals (or else covariates), and with all but those."""
+    theirs = rows.take(other_people(people, seed))
+    width = rows.context.shape[1] - (model.schema.covariate_width if model.modalities else 0)
+    with_context, with_others = rows.context.clone(), rows.context.clone()
+    with_context[:, :width] = theirs.context[:, :width]
+    with_others[:, width:] = theirs.context[:, width:]
+    return replace(rows, context=with_context), replace(
+        rows, codes=theirs.codes, context=with_others
+    )
 
 
 def other_people(people: np.ndarray, seed: int) -> np.ndarray:

@@ -1,41 +1,26 @@
 """`sominfer.evaluate`."""
 
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import pandas as pd
 
 from sominfer.evaluation.evaluate import make_report
-from sominfer.evaluation.report.files import REPORT_FOLDER
+from sominfer.evaluation.folders import REPORT_FOLDER
 from sominfer.evaluation.report.finished import Report
 from sominfer.evaluation.running.finished_jobs import forget_jobs
 from sominfer.evaluation.running.options import Resources, overrides
-from sominfer.evaluation.sources import Sources
+from sominfer.evaluation.sources import Data, Sources
 from sominfer.files import check_folder
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.predictor import Predictor
 from sominfer.prediction.saved.saving import load_model
 
 
-class EvaluationOptions(TypedDict, total=False):
-    """`Evaluation`'s keys as plain values, for the user's editor."""
-
-    subsets: Sequence[Sequence[str]]
-    baselines: Sequence[str]
-    groups: Sequence[str]
-    confounds: Sequence[str]
-    folds: int
-    repeats: int
-    bootstrap: int
-    leave_out_modalities: bool
-    training_shares: Sequence[float]
-
-
 def evaluate(
     model: Predictor | str | PathLike[str],
-    data: pd.DataFrame | Dataset | str | PathLike[str] | None = None,
+    data: Data | None = None,
     *,
     signals: str | PathLike[str] | None = None,
     train: pd.DataFrame | Dataset | None = None,
@@ -44,7 +29,7 @@ def evaluate(
     workers: int | None = None,
     scheduler: Any = None,
     progress: bool = True,
-    **settings: Unpack[EvaluationOptions],
+    **settings: Any,
 ) -> Report:
     """Score a model on people it has not seen, beside models trained without each source.
 
@@ -85,19 +70,16 @@ def evaluate(
     >>> list(report.predictions)[:6]
     ['id', 'person', 'fold', 'variable', 'truth', 'model']
     """
-    given: dict[str, Any] = dict(settings)
     for key in ("baselines", "groups", "confounds"):
-        if isinstance(given.get(key), str):
-            given[key] = [given[key]]
-    overrides(None, given, external=data is not None)
+        if isinstance(settings.get(key), str):
+            settings[key] = [settings[key]]
+    overrides(None, settings, external=data is not None)
     loaded = model._model if isinstance(model, Predictor) else load_model(Path(model))
-    source = data if isinstance(data, pd.DataFrame | Dataset | None) else Path(data)
-    sources = Sources(source, None if signals is None else str(signals), train)
+    sources = Sources.of(data, signals)._replace(train=train)
     folder = None if out is None else Path(out)
     if folder:
-        table = source if isinstance(source, Path) else None
-        check_folder(folder, REPORT_FOLDER, overwrite, (loaded.folder, table, sources.signals))
-    report = make_report(loaded, sources, given, Resources(workers, scheduler, progress, folder))
+        check_folder(folder, REPORT_FOLDER, overwrite, (loaded.folder, *sources.files))
+    report = make_report(loaded, sources, settings, Resources(workers, scheduler, progress, folder))
     if folder:
         report.save(folder, overwrite=overwrite)
         forget_jobs(folder)

@@ -50,7 +50,7 @@ def make_report(
     model = replace(model, quiet=True)
     plan, settings = _settings(model, overrides, external=sources.scored is not None)
     questions = choose_questions(model.schema, settings.subsets, plan.seed)
-    with recorded_doubts() as said:
+    with recorded_doubts() as warned:
         design = choose_design(model, sources, settings.folds, settings.repeats)
     folds = len(design.folds) // settings.repeats or None
     if folds and not settings.folds and resources.progress:
@@ -78,21 +78,21 @@ def make_report(
         schema, trials = _run(model, design, plan, settings, questions, client, resources)
     results = Results(schema, trials, answered.people, settings.bootstrap, plan.seed)
     for method, cause in results.failures.items():
-        said.append(f"{method} could not be trained: {cause}")
-        warn(said[-1])
+        warned.append(f"{method} could not be trained: {cause}")
+        warn(warned[-1])
     suspects = confounds.examine(facts, cohort, results, plan.seed)
     for flag in confounds.flags(suspects):
         warn(flag)
         design.flags.append(flag)
     content = _content(model, design, plan, settings, questions, results, labels)
     content["tables"]["confounds"] = [asdict(suspect) for suspect in suspects]
-    content["warnings"] = len(said)
+    content["warnings"] = len(warned)
 
     # A report in a clone of the study must come out the same.
     study = f"{study_folder(model.folder / WEIGHTS)}{os.sep}" if model.folder else ""
     personal = {
         "excluded": [{"id": name, "reason": why} for name, why in design.excluded],
-        "warnings": [{"warning": text.replace(study, "")} for text in said],
+        "warnings": [{"warning": text.replace(study, "")} for text in warned],
     }
     answers = predictions(results, row_names(answered), answered.people)
     return Report(content, results, answers, personal)

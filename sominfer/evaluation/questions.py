@@ -1,5 +1,6 @@
 """Which variables are hidden in each question that the report asks."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,7 +50,7 @@ def choose_questions(schema: Schema, subsets: tuple[Hidden, ...], seed: int) -> 
 def _windows(names: list[str], size: int, random: np.random.Generator) -> list[Hidden]:
     """Evenly spaced windows on a shuffled circle of the names, so that none is missed."""
     circle, total = random.permutation(len(names)), len(names)
-    count = min(total, max(SETS_A_STEP, -(-total // size)))
+    count = min(total, max(SETS_A_STEP, math.ceil(total / size)))
     starts = np.arange(count) * total // count
     windows = [np.sort(circle[(start + np.arange(size)) % total]) for start in starts]
     return list(dict.fromkeys(tuple(names[d] for d in window) for window in windows))

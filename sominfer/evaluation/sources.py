@@ -1,7 +1,8 @@
 """Reading the rows that a report scores, and those that its model was trained on."""
 
+from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self, TypeAlias
 
 import pandas as pd
 
@@ -11,12 +12,13 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.plain_table import load_like
 from sominfer.pipeline.cohort.pool import load_cohorts
 from sominfer.prediction.model import Model
+from sominfer.prediction.reading import recoded
 from sominfer.prediction.recognition import data_at_hand
 from sominfer.prediction.record import CHECKSUMS
 from sominfer.tables.names import find_column
-from sominfer.tables.recode import recode
 
 UNSAVED = Path("the model")
+Data: TypeAlias = pd.DataFrame | Dataset | str | PathLike[str]
 
 
 class Sources(NamedTuple):
@@ -28,6 +30,16 @@ class Sources(NamedTuple):
     scored: Path | pd.DataFrame | Dataset | None = None
     signals: str | None = None
     train: pd.DataFrame | Dataset | None = None
+
+    @classmethod
+    def of(cls, data: Data | None, signals: str | PathLike[str] | None) -> Self:
+        """From the arguments of a public function."""
+        scored = Path(data) if isinstance(data, str | PathLike) else data
+        return cls(scored, None if signals is None else str(signals))
+
+    @property
+    def files(self) -> tuple[Path | None, str | None]:
+        return self.scored if isinstance(self.scored, Path) else None, self.signals
 
 
 def read_scored(model: Model, sources: Sources) -> tuple[Dataset, str | None]:
@@ -109,9 +121,4 @@ def _in_memory(model: Model, given: pd.DataFrame | Dataset, signals: str | None)
         raise SominferError(
             f"{given.origin}: this model reads signals. Name the rows' store with signals=STORE."
         )
-    if not changes(model, given):
-        return given
-    # It may be recoded already, and replacing twice would change it. Blanking cannot.
-    formats = [how.after_renaming() for how in model.record.formats]
-    blanking = [how.model_copy(update={"replace": {}}) for how in formats]
-    return given.with_table(recode(given.table, blanking, given.origin))
+    return recoded(model, given) if changes(model, given) else given

@@ -11,7 +11,7 @@ from sominfer.evaluation.baselines.best_possible import why_not
 from sominfer.evaluation.baselines.measures import Measured
 from sominfer.evaluation.questions import Hidden, Questions
 from sominfer.evaluation.running.jobs import Job
-from sominfer.evaluation.scoring.metrics import Positions
+from sominfer.evaluation.scoring.resampling import Positions
 from sominfer.evaluation.scoring.results import Trial, prediction
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
@@ -78,27 +78,28 @@ class Examiner:
         _ask(trial, "model", model, model, rows, self._everything)
         constant = ablations.Constant(model.schema, train)
         _ask(trial, "nothing", constant, model, rows, [*asks.singles, *asks.subsets])
+        swapped, swapped_others = ablations.swapped(model, rows, test.people, self.plan.seed)
         if ablations.context_of(model):
-            swapped = ablations.swapped(model, rows, test.people, self.plan.seed)
             _ask(trial, "swapped", model, model, swapped, asks.singles)
         if ablations.two_sources(model):
-            swapped = ablations.swapped_others(model, rows, test.people, self.plan.seed)
-            _ask(trial, "swapped_others", model, model, swapped, asks.singles, rows.codes)
-        return Trial.merge([trial, self._baselines(model, train, test, rows)]) if train else trial
+            _ask(trial, "swapped_others", model, model, swapped_others, asks.singles, rows.codes)
+        if train:
+            self._add_baselines(trial, model, train, test, rows)
+        return trial
 
-    def _baselines(self, model: Model, train: Dataset, test: Dataset, rows: Rows) -> Trial:
-        names = [*self.settings.baselines, *([] if why_not(model, test.truth) else [BEST])]
-        trial, fitted_on = Trial(), model.prepare(train) if self.settings.baselines else rows
-        for name in dict.fromkeys(names):
-            data, sets = (
-                (test, self._everything) if name == BEST else (train, self.questions.subsets)
-            )
+    def _add_baselines(
+        self, trial: Trial, model: Model, train: Dataset, test: Dataset, rows: Rows
+    ) -> None:
+        asked = dict.fromkeys(self.settings.baselines, (train, self.questions.subsets))
+        fitted_on = model.prepare(train) if asked else rows
+        if BEST in asked or not why_not(model, test.truth):
+            asked[BEST] = test, self._everything
+        for name, (data, sets) in asked.items():
             try:
                 baseline = fit_baseline(name, model, fitted_on, data, self.plan.seed)
                 _ask(trial, name, baseline, model, rows, sets)
             except SominferError as error:
                 trial.failures[name] = str(error)
-        return trial
 
     def _ablation(self, fold: int, method: str) -> Trial:
         whole, train, test = self._fold(fold)
@@ -110,7 +111,9 @@ class Examiner:
         except SominferError as error:
             return Trial(failures={method: str(error)})
         trial = Trial(trained_on={method: len(set(ablation.data.people))})
-        sets = self.questions.singles + self.questions.curve * (method == "others")
+        sets = self.questions.singles
+        if method == "others":
+            sets = sets + self.questions.curve
         # Fewer training rows may take other cells for slips, but every method has the same truth.
         truth = whole.schema.codes(test.data.table, origin=test.data.origin)
         _ask(trial, method, model, model, model.prepare(test.data), sets, truth)
@@ -126,10 +129,14 @@ class Examiner:
 
 
 def measure_methods(model: Model) -> list[str]:
-    cox = [measures.COX] * any(column.survival for column in model.schema.variables)
-    if not model.modalities:
-        return cox
-    return [measures.ALONE, *[measures.WITH_OTHERS] * ablations.two_sources(model), *cox]
+    methods = []
+    if model.modalities:
+        methods.append(measures.ALONE)
+        if ablations.two_sources(model):
+            methods.append(measures.WITH_OTHERS)
+    if any(column.survival for column in model.schema.variables):
+        methods.append(measures.COX)
+    return methods
 
 
 def _ask(

@@ -102,6 +102,11 @@ def _in_memory(model: Model, question: Question) -> Dataset:
     data = question.source
     if not isinstance(data, Dataset):
         data = Dataset(data, question.signals, question.id)
+    return recoded(model, data)
+
+
+def recoded(model: Model, data: Dataset) -> Dataset:
+    """Rows from memory, in the training table's codes. A cohort's have their own codes already."""
     if any(cohort.name for cohort in data.cohorts):
         return data
     refuse_if_maybe_recoded(data.table, model.record.formats)

@@ -305,7 +305,7 @@ def link_data(study: Path) -> None:
     original = Path(os.environ.get("DVC_ROOT", study)).resolve()
     if not study.resolve().is_relative_to((original / ".dvc/tmp").resolve()):
         return
-    paths = set()
+    paths: set[str] = set()
     for stage in (read_yaml(study / "dvc.yaml").get("stages") or {}).values():
         paths.update(stage.get("deps") or [])
         for out in stage.get("outs") or []:

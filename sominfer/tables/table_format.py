@@ -121,15 +121,6 @@ class TableFormat(Settings):
         """The columns that together name a row's recording."""
         return [self.id if c == "id" and self.id else c for c in Pattern(self.pattern).columns]
 
-    def after_renaming(self) -> "TableFormat":
-        """The rules for cells, for a table whose columns already have their new names."""
-        new = {fold(old): name for old, name in self.rename.items()}
-        missing = codes_by_column(self.missing)
-        return TableFormat(
-            missing={new.get(fold(name), name): tuple(codes) for name, codes in missing.items()},
-            replace={new.get(fold(name), name): cells for name, cells in self.replace.items()},
-        )
-
 
 class Labels(TableFormat):
     """The `labels` block of a cohort YAML."""

@@ -16,12 +16,10 @@ from sklearn import metrics as sk
 import sominfer as si
 from sominfer.cli import main
 from sominfer.evaluation import trials
-from sominfer.evaluation.api import EvaluationOptions
 from sominfer.evaluation.report.panels import FALSE_RATES, mean_roc
 from sominfer.evaluation.scoring.metrics import Prediction, measure
 from sominfer.evaluation.scoring.resampling import Resampler
 from sominfer.prediction.model import Model
-from sominfer.training.experiment import Evaluation
 
 pytestmark = pytest.mark.slow
 
@@ -188,7 +186,6 @@ def test_python_scores_a_model_that_was_never_saved_and_knows_its_people(capsys)
         si.evaluate(model, table[40:], train=table[1:40], **quick)
     with pytest.raises(si.SominferError, match="fold"):
         si.evaluate(model, own, fold=3)
-    assert set(EvaluationOptions.__annotations__) == set(Evaluation.model_fields)
 
 
 def test_everyone_held_out_is_either_scored_or_listed_as_excluded(study, report):

@@ -12,13 +12,12 @@ import pandas as pd
 from sominfer.errors import SominferError, SominferWarning, count, warn
 from sominfer.evaluation.design import choose_design
 from sominfer.evaluation.explain.figure import reliance_files
-from sominfer.evaluation.explain.folder import EXPLANATION_FOLDER, PAGE, TABLE
 from sominfer.evaluation.explain.parts import ASPECTS
 from sominfer.evaluation.explain.reliance import RELIES, reliance_table
-from sominfer.evaluation.report.page import environment, framed, inline
-from sominfer.evaluation.sources import UNSAVED, Sources
+from sominfer.evaluation.folders import EXPLANATION_FOLDER
+from sominfer.evaluation.report.page import fill, framed
+from sominfer.evaluation.sources import UNSAVED, Data, Sources
 from sominfer.files import check_folder, replacing_folder
-from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
 from sominfer.tables.write import write_csv
 
@@ -43,8 +42,8 @@ class Explanation:
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the page, the table and the figure, as `sominfer explain --out` does."""
         with replacing_folder(Path(folder), EXPLANATION_FOLDER, overwrite) as draft:
-            (draft / PAGE).write_text(self._page, "utf-8", "replace")
-            write_csv(self.table.assign(simulated=self._simulated), draft / TABLE)
+            (draft / "explain.html").write_text(self._page, "utf-8", "replace")
+            write_csv(self.table.assign(simulated=self._simulated), draft / "explain.csv")
             for suffix, content in self._figure.items():
                 (draft / f"explain.{suffix}").write_bytes(content)
 
@@ -62,17 +61,14 @@ class Explanation:
 
     @cached_property
     def _page(self) -> str:
-        return (
-            environment()
-            .get_template("explain.html.jinja")
-            .render(
-                rows=self.table.astype(object).where(self.table.notna(), None).to_dict("records"),
-                leading=self._leading,
-                figures={"reliance": inline(self._figure["svg"].decode())},
-                report={"simulated": self._simulated, "flags": self.flags, "scope": self._scope},
-                aspects=ASPECTS,
-                relies=RELIES,
-            )
+        return fill(
+            "explain.html.jinja",
+            {"reliance": self._figure},
+            rows=self.table.astype(object).where(self.table.notna(), None).to_dict("records"),
+            leading=self._leading,
+            report={"simulated": self._simulated, "flags": self.flags, "scope": self._scope},
+            aspects=ASPECTS,
+            relies=RELIES,
         )
 
     def __repr__(self) -> str:
@@ -100,29 +96,28 @@ def explain(model: Model, sources: Sources, people: int) -> Explanation:
         warn(flag)
     data = design.test.take(design.test.seconds > 0)
     order = np.random.default_rng(seed).permutation(len(data))
-    one_each = order[np.sort(np.unique(data.people[order], return_index=True)[1])]
+    one_each = order[~pd.Index(data.people[order]).duplicated()]
     data = data.take(np.sort(one_each[:people]))
     with warnings.catch_warnings(action="ignore", category=SominferWarning):
         table = reliance_table(model, data, seed)
     simulated = bool(data.simulated or model.record.simulated)
-    nights = count(len(data), f"{'simulated ' * simulated}night")
+    nights = count(len(data), "simulated night" if simulated else "night")
     return Explanation(table, design.flags, f"{nights} of held-out people", simulated)
 
 
 def explain_to(
     out: str | PathLike[str] | None,
     model: Model,
-    data: pd.DataFrame | Dataset | str | PathLike[str] | None,
+    data: Data | None,
     signals: str | PathLike[str] | None,
     people: int,
     overwrite: bool,
 ) -> Explanation:
     """As `Predictor.explain` is called."""
-    source = data if isinstance(data, pd.DataFrame | Dataset | None) else Path(data)
+    sources = Sources.of(data, signals)
     if out is not None:
-        table = source if isinstance(source, Path) else None
-        check_folder(Path(out), EXPLANATION_FOLDER, overwrite, (model.folder, table, signals))
-    found = explain(model, Sources(source, None if signals is None else str(signals)), people)
+        check_folder(Path(out), EXPLANATION_FOLDER, overwrite, (model.folder, *sources.files))
+    found = explain(model, sources, people)
     if out is not None:
         found.save(out, overwrite=overwrite)
     return found

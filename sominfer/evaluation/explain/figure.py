@@ -6,8 +6,7 @@ from matplotlib.figure import Figure
 
 from sominfer.evaluation.explain.parts import ASPECTS
 from sominfer.evaluation.explain.reliance import RELIES
-from sominfer.evaluation.report.figures import files_of, journal_style
-from sominfer.evaluation.report.style import INK, WIDTHS_INCH
+from sominfer.evaluation.report.style import INK, WIDTHS_INCH, files_of, journal_style
 
 MOST_VARIABLES = 40
 

@@ -19,18 +19,18 @@ from sominfer.errors import SominferError, SominferWarning
 from sominfer.evaluation.explain.parts import (
     ASPECTS,
     HYPNOGRAM,
-    Flags,
     Part,
     band_rows,
     parts_of,
     seconds_of,
 )
 from sominfer.evaluation.explain.reliance import encoded, expected
+from sominfer.evaluation.explain.swap import mixed
 from sominfer.evaluation.report.style import AMBER, BLUE, INK
 from sominfer.featurize.forms import Spectrogram
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
-from sominfer.featurize.scoring import EPOCH_S
 from sominfer.files import replacing
 from sominfer.pipeline.qc.night_plot import draw_night
 from sominfer.prediction.model import Model
@@ -45,7 +45,7 @@ def plot_night(model: Model, person: Person, targets: Sequence[str], file: Path)
     if night is None or not hidden:
         raise SominferError("A plot needs a recording, and a variable to infer.")
     caption, effects = part_effects(model, person, night, hidden)
-    title = "The model was trained on simulated data" * model.record.simulated
+    title = "The model was trained on simulated data" if model.record.simulated else ""
     figure = draw_night(
         night, model.recipe, title, partial(_bars, caption=caption, effects=effects)
     )
@@ -85,18 +85,15 @@ def without(part: Part, night: Night, recipe: Recipe) -> Night:
             if name in signals:
                 signals[name] = _without_rows(signals[name], rows, recipe.signals[name].form)
         return replace(night, signals=signals)
-    kept = ~seconds_of(part, night)
-    beats = {
-        name: Beats(
-            own.times_s[kept[own.times_s.astype(int).clip(0, night.seconds - 1)]],
-            np.where(kept[::EPOCH_S, None], own.shapes, np.float16(np.nan)),
-        )
+    no_beats = {
+        name: Beats(np.empty(0), np.full_like(own.shapes, np.nan))
         for name, own in night.beats.items()
     }
-    return replace(night, masks={n: mask & kept for n, mask in night.masks.items()}, beats=beats)
+    masks = {name: np.zeros_like(mask) for name, mask in night.masks.items()}
+    return mixed(night, replace(night, masks=masks, beats=no_beats), seconds_of(part, night))
 
 
-def _without_rows(values: NDArray[np.float16], rows: Flags, form: object) -> NDArray[np.float16]:
+def _without_rows(values: NDArray[np.float16], rows: Mask, form: object) -> NDArray[np.float16]:
     found = values.copy()
     found[rows] = 0
     if isinstance(form, Spectrogram) and (~rows).sum() > 2:

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sominfer.featurize.detectors import waves
 from sominfer.featurize.forms import Spectrogram, Waves
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.measures.eeg import BANDS_HZ
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
-from sominfer.featurize.scoring import EPOCH_S, Stage
+from sominfer.featurize.scoring import EPOCH_S, STAGES, Stage
 from sominfer.prediction.model import signal_input
 
-Aspect = Literal["signal", "stage", "band", "time"]
-Flags = NDArray[np.bool_]
+Aspect = Literal["night", "signal", "stage", "band", "time"]
 
 HYPNOGRAM = "hypnogram"
 THIRDS = ("first third", "middle third", "last third")
@@ -39,10 +38,10 @@ def parts_of(recipe: Recipe, nights: Sequence[Night]) -> list[Part]:
     staged = [night.scoring.stages for night in nights if night.scoring.stages is not None]
     if staged:
         found.append(Part("signal", HYPNOGRAM, "Hypnogram"))
-    for stage in Stage:
-        if stage != Stage.UNSCORED and any((stages == stage).any() for stages in staged):
+    for stage in STAGES:
+        if any((stages == stage).any() for stages in staged):
             title = "Wake" if stage == Stage.WAKE else stage.name
-            found.append(Part("stage", stage.name.lower(), title))
+            found.append(Part("stage", stage.label, title))
     for band, (low_hz, high_hz) in BANDS_HZ.items():
         if any(name in night.signals for name in band_rows(recipe, band) for night in nights):
             found.append(Part("band", band, f"{band.capitalize()}, {low_hz:g}–{high_hz:g} Hz"))
@@ -51,7 +50,7 @@ def parts_of(recipe: Recipe, nights: Sequence[Night]) -> list[Part]:
     return found
 
 
-def seconds_of(part: Part, night: Night) -> Flags:
+def seconds_of(part: Part, night: Night) -> Mask:
     """(seconds,): where a stage or a third lies."""
     if part.aspect == "time":
         return np.arange(night.seconds) * len(THIRDS) // night.seconds == THIRDS.index(part.name)
@@ -60,9 +59,10 @@ def seconds_of(part: Part, night: Night) -> Flags:
     return night.scoring.stages == Stage[part.name.upper()]
 
 
-def band_rows(recipe: Recipe, band: str) -> dict[str, Flags]:
+def band_rows(recipe: Recipe, band: str) -> dict[str, Mask]:
     """For each EEG signal, its rows in the band. Spindles go with sigma, slow waves with delta."""
-    (low_hz, high_hz), found = BANDS_HZ[band], {}
+    low_hz, high_hz = BANDS_HZ[band]
+    found = {}
     for kind in recipe.kinds:
         if isinstance(kind.form, Spectrogram) and signal_input(kind).is_eeg:
             hz = np.array(kind.form.frequencies_hz)

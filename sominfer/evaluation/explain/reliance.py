@@ -5,6 +5,7 @@ their covariance over the truth's variance. Noise that a swap adds has no such c
 model that has learnt nothing relies on nothing.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
@@ -27,7 +28,7 @@ from sominfer.prediction.rows import Nights, Rows, only_traces
 from sominfer.progress import tracked
 from sominfer.variables.columns import Column
 
-WHOLE = Part("signal", "all", "The whole night")
+WHOLE = Part("night", "all", "The whole night")
 RELIES, NOT_SHOWN = "relies on it", "none shown"
 RESAMPLES, SURVEYED = 2000, 30
 LEAST_RELIANCE = 0.01
@@ -46,13 +47,14 @@ def reliance_table(model: Model, data: Dataset, seed: int) -> pd.DataFrame:
         assert found is not None
         return found
 
-    surveyed = range(0, len(data), -(-len(data) // SURVEYED))
+    surveyed = range(0, len(data), math.ceil(len(data) / SURVEYED))
     parts = parts_of(model.recipe, [night(row) for row in surveyed])
-    silent, lenders, contexts = replace(model, quiet=True), other_people(data.people, seed), []
+    silent, others = replace(model, quiet=True), other_people(data.people, seed)
+    contexts = []
     for row in tracked(
         range(len(data)), "Swapping parts of each night", "nights", quiet=model.quiet
     ):
-        pair = Pair(night(row), night(lenders[row]), model.recipe)
+        pair = Pair(night(row), night(others[row]), model.recipe)
         versions = [pair.own, pair.other, *map(pair.swapped, parts)]
         contexts.append(encoded(silent, data.table.iloc[[row]], versions).context)
     codes = model.schema.codes(data.table, origin=data.origin)
@@ -72,8 +74,12 @@ def reliance_table(model: Model, data: Dataset, seed: int) -> pd.DataFrame:
             verdict = RELIES if shown else NOT_SHOWN
             if found.people < FEWEST_PEOPLE_TO_JUDGE:
                 verdict = TOO_FEW
-            keys = {"variable": column.name, "aspect": "night" if part is WHOLE else part.aspect}
-            keys |= {"part": part.name, "title": part.title}
+            keys = {
+                "variable": column.name,
+                "aspect": part.aspect,
+                "part": part.name,
+                "title": part.title,
+            }
             table.append(keys | asdict(estimate) | {"verdict": verdict})
     frame = pd.DataFrame(table).rename(columns={"value": "reliance"}).drop(columns="undefined")
     frame = frame.astype(dict.fromkeys(("reliance", "low", "high"), float))
@@ -95,7 +101,7 @@ def expected(answer: Answer) -> Floats:
 def _reliance(column: Column, truth: Floats, change: Floats, draws: Resampler) -> Draws:
     rows = np.flatnonzero(~np.isnan(truth))
     if draws.people(rows) < FEWEST_PEOPLE:
-        return Draws.none("too few people")
+        return Draws.none(TOO_FEW)
     truth, change = truth[rows], change[rows]
     if column.survival:
         # A weighted event stands for a 0 or a 1, which is its own square.

@@ -1,18 +1,16 @@
 """A night with one part taken from another person's, stage for stage."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.evaluation.explain.parts import HYPNOGRAM, Flags, Part, band_rows, seconds_of
+from sominfer.evaluation.explain.parts import HYPNOGRAM, Part, band_rows, seconds_of
 from sominfer.featurize.forms import Spectrogram
+from sominfer.featurize.masks import Mask
 from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import EPOCH_S
-
-Seconds = NDArray[np.intp]
 
 
 class Pair:
@@ -20,19 +18,16 @@ class Pair:
 
     def __init__(self, own: Night, other: Night, recipe: Recipe) -> None:
         self.own, self.other, self.recipe = own, other, recipe
-
-    @cached_property
-    def twin(self) -> Night:
-        return on_stages_of(self.own, self.other)
+        self.twin = on_stages_of(own, other)
 
     def swapped(self, part: Part) -> Night:
         own = self.own
-        if part.name == HYPNOGRAM and part.aspect == "signal":
+        if part.name == HYPNOGRAM:
             return own if own.scoring.stages is None else on_stages_of(self.other, own)
         if part.aspect == "band":
             return replace(own, signals=own.signals | self._with_band(part.name))
         if part.aspect != "signal":
-            return _mixed(own, self.twin, seconds_of(part, own))
+            return mixed(own, self.twin, seconds_of(part, own))
         theirs = self.twin.only(set(self.recipe.sources[part.name]) & set(own.signals))
         kept = own.only(set(own.signals) - set(self.recipe.sources[part.name]))
         signals, masks = kept.signals | theirs.signals, kept.masks | theirs.masks
@@ -78,7 +73,7 @@ def on_stages_of(frame: Night, source: Night) -> Night:
     return Night(frame.seconds, signals, masks, beats, frame.scoring)
 
 
-def _beats_in(beats: Beats, taken: Seconds) -> Beats:
+def _beats_in(beats: Beats, taken: NDArray[np.intp]) -> Beats:
     first, last = (np.searchsorted(beats.times_s, at) for at in (taken, taken + 1))
     second = np.repeat(np.arange(len(taken)), last - first)
     nth = np.arange(len(second)) - np.searchsorted(second, second)
@@ -86,8 +81,8 @@ def _beats_in(beats: Beats, taken: Seconds) -> Beats:
     return Beats(times_s, beats.shapes[taken[::EPOCH_S] // EPOCH_S])
 
 
-def _mixed(own: Night, twin: Night, theirs: Flags) -> Night:
-    """A signal that only one of them has stays as it is."""
+def mixed(own: Night, twin: Night, theirs: Mask) -> Night:
+    """The night with some seconds from its twin. A signal that only one has stays as it is."""
     signals, masks, beats = dict(own.signals), dict(own.masks), dict(own.beats)
     for name in signals.keys() & twin.signals.keys():
         rate = signals[name].shape[1] // own.seconds

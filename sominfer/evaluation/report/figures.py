@@ -1,34 +1,30 @@
 """The report's charts: SVG for the page, and files for a journal."""
 
-import io
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, cast
+from typing import cast
 
-import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sominfer.errors import warn
-from sominfer.evaluation.report.panels import draw_panels, draw_scatters
-from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, STYLE, WIDTHS_INCH
+from sominfer.evaluation.report.panels import columns, draw_panels, draw_scatters
+from sominfer.evaluation.report.style import (
+    AMBER,
+    BLUE,
+    GREY,
+    INK,
+    WIDTHS_INCH,
+    Figures,
+    files_of,
+    journal_style,
+)
 from sominfer.evaluation.report.wording import METRICS, PERCENTAGES, Report, lead_metrics
-from sominfer.evaluation.scoring.results import Results
+from sominfer.evaluation.scoring.results import Record, Results
 
-Records = Sequence[dict[str, Any]]
-
-# No date or version is written, so that the same report has the same bytes.
-FORMATS = {
-    "png": dict.fromkeys(["Software"]),
-    "svg": dict.fromkeys(["Creator", "Date", "Format", "Type"]),
-    "pdf": dict.fromkeys(["Creator", "Producer", "CreationDate"]),
-}
+Records = Sequence[Record]
 
 
-def draw_figures(report: Report, results: Results) -> dict[str, dict[str, bytes]]:
+def draw_figures(report: Report, results: Results) -> Figures:
     """For each of the page's charts that has something to show, its file in each format."""
     with journal_style():
         charts = {name: cast(Figure, axes.figure) for name, axes in _charts(report)}
@@ -36,46 +32,30 @@ def draw_figures(report: Report, results: Results) -> dict[str, dict[str, bytes]
         return {name: files_of(figure, report["simulated"]) for name, figure in charts.items()}
 
 
-def draw_each_row(report: Report, results: Results) -> dict[str, dict[str, bytes]]:
+def draw_each_row(report: Report, results: Results) -> Figures:
     """The charts that have a dot for each scored row, and so are not on the page."""
     with journal_style():
         charts = draw_scatters(report, results, in_groups=False)
         return {name: files_of(figure, report["simulated"]) for name, figure in charts.items()}
 
 
-@contextmanager
-def journal_style() -> Iterator[None]:
-    with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(STYLE)
-        warnings.simplefilter("always")
-        yield
-    if any("missing from font" in str(one.message) for one in caught):
-        warn(
-            "The figures' font lacks some letters of a variable's name, so the PDF and PNG files "
-            "show boxes for them. Use the SVG files, or rename the variable."
-        )
-
-
 def _charts(report: Report) -> Iterator[tuple[str, Axes]]:
     tables = report["tables"]
     for metric in lead_metrics(report):
-        own = {
-            name: [row for row in _defined(tables[name]) if row["metric"] == metric]
-            for name in ("known", "learning")
-        }
-        if len({row["known"] for row in own["known"]}) > 1:
-            yield f"known_{metric}", _known(own["known"], metric, report["context"])
-        if len(own["learning"]) > 1:
-            yield f"learning_{metric}", _learning(own["learning"], metric)
-    if bins := _defined(tables["reliability"]):
+        known = _defined(tables["known"], metric)
+        if len({row["known"] for row in known}) > 1:
+            yield f"known_{metric}", _known(known, metric, report["context"])
+        learning = _defined(tables["learning"], metric)
+        if len(learning) > 1:
+            yield f"learning_{metric}", _learning(learning, metric)
+    if bins := tables["reliability"]:
         yield "reliability", _reliability(bins)
     if tables["history"]:
         yield "history", _history(tables["history"], report["provenance"]["kept_epoch"])
 
 
-def _defined(records: Records) -> Records:
-    return [row for row in records if row["value"] is not None]
+def _defined(records: Records, metric: str) -> Records:
+    return [row for row in records if row["metric"] == metric and row["value"] is not None]
 
 
 def _axes(x: str, y: str) -> Axes:
@@ -87,7 +67,7 @@ def _axes(x: str, y: str) -> Axes:
 def _line(axes: Axes, rows: Records, x: str, metric: str, colour: str, label: str = "") -> None:
     scale = 100 if metric in PERCENTAGES else 1
     at = [row[x] for row in rows]
-    value, low, high = ([scale * row[key] for row in rows] for key in ("value", "low", "high"))
+    value, low, high = scale * columns(rows, "value", "low", "high")
     if colour == INK:
         axes.plot(at, value, "--", color=colour, linewidth=1.2, label=label)
     else:
@@ -118,9 +98,7 @@ def _learning(rows: Records, metric: str) -> Axes:
 
 def _reliability(rows: Records) -> Axes:
     axes = _axes("Probability given", "Fraction that came true")
-    at, value, low, high = np.array(
-        [[row[key] for key in ("predicted", "value", "low", "high")] for row in rows]
-    ).T
+    at, value, low, high = columns(rows, "predicted", "value", "low", "high")
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="Perfect")
     axes.vlines(at, low, high, color=BLUE, linewidth=1.2)
     axes.plot(at, value, "o", color=BLUE, markersize=3.5, clip_on=False, label="The model")
@@ -132,21 +110,9 @@ def _reliability(rows: Records) -> Axes:
 def _history(rows: Records, kept: int) -> Axes:
     axes = _axes("Epoch", "Loss")
     for key, colour in (("training", GREY), ("validation", BLUE)):
-        if own := [(row["epoch"], row[key]) for row in rows if row[key] is not None]:
-            axes.plot(*zip(*own, strict=True), color=colour, label=key.capitalize())
+        if own := [row for row in rows if row[key] is not None]:
+            axes.plot(*columns(own, "epoch", key), color=colour, label=key.capitalize())
     axes.axvline(kept, color=INK, linestyle=":", linewidth=1, label="Kept")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.legend(loc="best")
     return axes
-
-
-def files_of(figure: Figure, simulated: bool) -> dict[str, bytes]:
-    if simulated:  # on the chart itself, which may be copied into a talk
-        figure.suptitle("Simulated data", x=0.99, ha="right", color=GREY, fontsize=7)
-    files = {}
-    for suffix, metadata in FORMATS.items():
-        content = io.BytesIO()
-        figure.savefig(content, format=suffix, metadata=metadata)
-        files[suffix] = content.getvalue()
-        figure.set_layout_engine("none")  # the layout is the slow part, and is the same for all
-    return files

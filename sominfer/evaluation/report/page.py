@@ -11,18 +11,20 @@ from sominfer.errors import listing
 from sominfer.evaluation.baselines import DESCRIPTIONS
 from sominfer.evaluation.report import wording
 from sominfer.evaluation.report.panels import MOST_PANELS
+from sominfer.evaluation.report.style import Figures
 from sominfer.evaluation.scoring import confounds, metrics, verdicts
-
-Record = dict[str, Any]
+from sominfer.evaluation.scoring.results import Record
 
 MOST_REACH = 1.0
 
 
-def render(report: wording.Report, svgs: Mapping[str, str]) -> str:
-    pages = environment()
-    pages.globals |= {"report": report, "tables": report["tables"], "words": wording}
-    pages.globals |= {"figures": {name: inline(svg) for name, svg in svgs.items()}}
-    return pages.get_template("report.html.jinja").render(
+def render(report: wording.Report, figures: Figures) -> str:
+    return fill(
+        "report.html.jinja",
+        figures,
+        report=report,
+        tables=report["tables"],
+        words=wording,
         descriptions=DESCRIPTIONS,
         confounds=confounds,
         most_panels=MOST_PANELS,
@@ -30,7 +32,7 @@ def render(report: wording.Report, svgs: Mapping[str, str]) -> str:
     )
 
 
-def environment() -> Environment:
+def fill(template: str, figures: Figures, **context: object) -> str:
     pages = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -38,16 +40,15 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"number": _number, "by": _by, "values": _values, "grouped": _grouped}
+    pages.filters |= {"number": wording.typeset, "by": _by, "grouped": _grouped}
     pages.filters |= {"listing": listing, "flat": _flat, "count": "{:,}".format}
     pages.filters["as_gain"] = lambda row: row | {"value": row["reliance"], "undefined": ""}
-    pages.globals |= {"verdicts": verdicts, "axis": _axis, "most_reach": MOST_REACH}
-    return pages
-
-
-def inline(svg: str) -> str:
-    """One of matplotlib's files, in which it has escaped any text, for use inside a page."""
-    return svg[svg.index("<svg") :]
+    # Matplotlib has escaped any text in them.
+    svgs = {name: files["svg"].decode() for name, files in figures.items()}
+    context["figures"] = {name: svg[svg.index("<svg") :] for name, svg in svgs.items()}
+    context |= {"verdicts": verdicts, "axis": _axis, "most_reach": MOST_REACH}
+    pages.globals |= context
+    return pages.get_template(template).render()
 
 
 def framed(page: str, title: str) -> str:
@@ -56,20 +57,12 @@ def framed(page: str, title: str) -> str:
     return f'<iframe title="{title}" sandbox style="{style}" srcdoc="{escape(page)}"></iframe>'
 
 
-def _number(value: float | None, metric: str, signed: bool = False) -> str:
-    return wording.number(value, metric, signed).replace("-", "−")
-
-
 def _by(records: Iterable[Record], *keys: str) -> dict[tuple[Any, ...], Record]:
     return {tuple(record[key] for key in keys): record for record in records}
 
 
-def _values(records: Iterable[Record], key: str) -> list[Any]:
-    """The distinct values, in order. Jinja's own `unique` and `groupby` ignore case."""
-    return list(dict.fromkeys(record[key] for record in records))
-
-
 def _grouped(records: Iterable[Record], key: str) -> dict[Any, list[Record]]:
+    """In the order of the records. Jinja's own `groupby` sorts, and ignores case."""
     groups: dict[Any, list[Record]] = {}
     for record in records:
         groups.setdefault(record[key], []).append(record)

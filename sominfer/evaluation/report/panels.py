@@ -1,6 +1,8 @@
 """Charts of the held-out answers themselves, with a panel for each variable."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from string import ascii_lowercase
 from typing import Literal
 
@@ -9,15 +11,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from sominfer.evaluation.report.style import AMBER, BLUE, GREY, INK, PLUM, TEAL, WIDTHS_INCH
-from sominfer.evaluation.report.wording import Report, method_name, number
-from sominfer.evaluation.scoring.metrics import Positions, Prediction
-from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Floats
-from sominfer.evaluation.scoring.results import Results
-from sominfer.evaluation.scoring.tables import Record
+from sominfer.evaluation.report.wording import Report, method_name, typeset
+from sominfer.evaluation.scoring.metrics import Prediction
+from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Floats, Positions
+from sominfer.evaluation.scoring.results import Record, Results
 
 MOST_PANELS = 24
 MOST_GROUPS = 10
@@ -33,6 +33,10 @@ LINES: dict[str, tuple[str, Literal["-", "--", ":", "-."]]] = {
     "others": (AMBER, "-."),
     "cox": (AMBER, "--"),
 }
+
+
+def columns(rows: Sequence[Record], *keys: str) -> Floats:
+    return np.array([[row[key] for row in rows] for key in keys])
 
 
 def _scores(report: Report) -> dict[tuple[str, str, str], float]:
@@ -56,29 +60,26 @@ def draw_scatters(report: Report, results: Results, in_groups: bool) -> dict[str
     if not names:
         return {}
 
-    def dots(axes: Axes, x: Floats, y: Floats, rows: Positions, by: Floats) -> None:
+    def dots(axes: Axes, name: str, as_differences: bool) -> None:
+        answers = results.single("model", name)
+        rows = answers.labelled()
+        x, y = answers.truth[rows], answers.point[rows]
+        if as_differences:
+            x, y = x + (y - x) / 2, y - x
         if in_groups:
-            _group_means(axes, x, y, _groups(by, results.draws.person[rows]))
+            _group_means(
+                axes, x, y, _groups(x if as_differences else y, results.draws.person[rows])
+            )
         else:
             _points(axes, x, y)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axes.locator_params(nbins=4, steps=[1, 2, 5, 10], min_n_ticks=3)
+        if as_differences:
+            _limits_of_agreement(axes, y)
+        else:
+            r2, mae = (typeset(scores.get((name, "model", m)), m) for m in ("r2", "mae"))
+            _equality(axes, f"R² {r2}\nMAE {mae}")
 
-    def predicted(axes: Axes, name: str) -> None:
-        answers = results.single("model", name)
-        rows = answers.labelled()
-        dots(axes, answers.truth[rows], answers.point[rows], rows, by=answers.point[rows])
-        r2, mae = (scores.get((name, "model", metric)) for metric in ("r2", "mae"))
-        _equality(axes, f"R² {number(r2, 'r2')}\nMAE {number(mae, 'mae')}".replace("-", "−"))
-
-    def agreement(axes: Axes, name: str) -> None:
-        answers = results.single("model", name)
-        rows = answers.labelled()
-        misses = answers.point[rows] - answers.truth[rows]
-        means = answers.truth[rows] + misses / 2
-        dots(axes, means, misses, rows, by=means)
-        _limits_of_agreement(axes, misses)
-
+    predicted, agreement = partial(dots, as_differences=False), partial(dots, as_differences=True)
     suffix = "_in_groups" if in_groups else ""
     labels = "Mean of predicted and true", "Predicted − true"
     return {
@@ -98,7 +99,7 @@ def draw_panels(report: Report, results: Results) -> Iterator[tuple[str, Figure]
     if names := _having(report, "auroc"):
         figure = _grid(names, roc, "1 − specificity", "Sensitivity")
         _legend(
-            figure, {m: method_name(report, m) for m in LINES if (names[0], m, "auroc") in scores}
+            figure, report, [method for method in LINES if (names[0], method, "auroc") in scores]
         )
         yield "roc", figure
     yield from draw_scatters(report, results, in_groups=True).items()
@@ -108,49 +109,55 @@ def draw_panels(report: Report, results: Results) -> Iterator[tuple[str, Figure]
     if names := list(groups)[:MOST_PANELS]:
         labels = "Predicted risk", "Observed risk (Kaplan–Meier)"
         figure = _grid(names, lambda axes, name: _risks(axes, groups[name]), *labels)
-        shown = [method for method in ("model", "cox") if method in results.methods]
-        _legend(figure, {method: method_name(report, method) for method in shown})
+        _legend(figure, report, [m for m in ("model", "cox") if m in results.methods])
         yield "risk_calibration", figure
 
 
 def _grid(names: Sequence[str], draw: Callable[[Axes, str], None], x: str, y: str) -> Figure:
     """One panel fills a journal's column, and more its page."""
     count = len(names)
-    columns = count if count < 5 else 3 if count in (5, 6, 9) else 4
-    rows, width = -(-count // columns), WIDTHS_INCH[count > 1]
-    height = rows * min(0.9 * width / columns, 2.8) + 0.45
+    across = 3 if count in (5, 6, 9) else min(count, 4)
+    down = math.ceil(count / across)
+    width = WIDTHS_INCH[0] if count == 1 else WIDTHS_INCH[1]
+    height = down * min(0.9 * width / across, 2.8) + 0.45
     figure = Figure(figsize=(width, height), layout="constrained")
+    room = 96 // max(across, 2)
     for at, name in enumerate(names):
-        axes = figure.add_subplot(rows, columns, at + 1)
-        axes.set(xlabel=x * (at + columns >= count), ylabel=y * (at % columns == 0))
-        plain = "".join(letter if letter.isprintable() else " " for letter in name)
-        room = 96 // max(columns, 2)
-        title = plain if len(plain) <= room else plain[: room - 1] + "…"
-        axes.set_title(f"{ascii_lowercase[at]}  " * (count > 1) + title, loc="left", pad=4)
+        axes = figure.add_subplot(down, across, at + 1)
+        if at + across >= count:
+            axes.set_xlabel(x)
+        if at % across == 0:
+            axes.set_ylabel(y)
+        title = "".join(letter if letter.isprintable() else " " for letter in name)
+        if len(title) > room:
+            title = title[: room - 1] + "…"
+        if count > 1:
+            title = f"{ascii_lowercase[at]}  {title}"
+        axes.set_title(title, loc="left", pad=4)
         draw(axes, name)
     return figure
 
 
-def _legend(figure: Figure, titles: dict[str, str]) -> None:
-    lines = [Line2D([], [], color=LINES[m][0], linestyle=LINES[m][1]) for m in titles]
-    columns = 4 if len(figure.axes) > 1 else 2
-    figure.legend(lines, titles.values(), loc="outside lower center", ncols=columns)
+def _legend(figure: Figure, report: Report, methods: list[str]) -> None:
+    titles = [method_name(report, method) for method in methods]
+    lines = [Line2D([], [], color=LINES[m][0], linestyle=LINES[m][1]) for m in methods]
+    across = 4 if len(figure.axes) > 1 else 2
+    figure.legend(lines, titles, loc="outside lower center", ncols=across)
 
 
 def mean_roc(answers: Prediction) -> Floats:
     """The sensitivity at FALSE_RATES, averaged over folds and levels as the AUROC is."""
-    assert answers.probabilities is not None
     curves = []
-    for level in range(answers.probabilities.shape[1] == 2, answers.probabilities.shape[1]):
-        total, pairs = np.zeros(len(FALSE_RATES)), 0
-        for fold in np.unique(answers.fold):
-            rows = answers.labelled(answers.fold == fold)
+    for level, probability in answers.by_level.items():
+        by_fold, pairs = [], []
+        for rows in answers.folds(answers.labelled()):
             positive = answers.truth[rows] == level
-            if weight := positive.sum() * (~positive).sum():
-                false, true, _ = roc_curve(positive, answers.probabilities[rows, level])
-                total, pairs = total + weight * np.interp(FALSE_RATES, false, true), pairs + weight
+            if positive.any() and not positive.all():
+                false, true, _ = roc_curve(positive, probability[rows])
+                by_fold.append(np.interp(FALSE_RATES, false, true))
+                pairs.append(positive.sum() * (~positive).sum())
         if pairs:
-            curves.append(total / pairs)
+            curves.append(np.average(by_fold, axis=0, weights=pairs))
     return np.mean(curves, axis=0)
 
 
@@ -160,7 +167,7 @@ def _roc(axes: Axes, answers: dict[str, Prediction], areas: dict[str, float]) ->
         colour, dashes = LINES[method]
         curve = np.r_[0, FALSE_RATES], np.r_[0, mean_roc(answers[method])]
         axes.plot(*curve, dashes, color=colour, linewidth=1.4 if method == "model" else 1)
-        text = f"{'AUROC ' * (method == 'model')}{area:.2f}"
+        text = f"AUROC {area:.2f}" if method == "model" else f"{area:.2f}"
         offset = (-2, 3 + 9 * place)
         axes.annotate(text, (1, 0), offset, textcoords="offset points", color=colour, ha="right")
     ends, ticks = (-0.01, 1.01), [0, 0.5, 1]
@@ -201,19 +208,18 @@ def _limits_of_agreement(axes: Axes, misses: Floats) -> None:
     bias, reach = misses.mean(), AGREEMENT_SD * misses.std(ddof=1)
     for level, dashes in ((bias, "-"), (bias - reach, "--"), (bias + reach, "--")):
         axes.axhline(level, color=INK, linestyle=dashes, linewidth=0.7)
-        text = number(level, "mae", signed=True).replace("-", "−")
+        text = typeset(level, "mae", signed=True)
         axes.text(1.02, level, text, transform=axes.get_yaxis_transform(), va="center")
 
 
 def _risks(axes: Axes, groups: Sequence[Record]) -> None:
     for method in ("cox", "model"):
-        own, (colour, dashes) = [row for row in groups if row["method"] == method], LINES[method]
-        at, seen, low, high = (
-            [r[k] for r in own] for k in ("predicted", "observed", "low", "high")
-        )
+        colour, dashes = LINES[method]
+        own = [row for row in groups if row["method"] == method]
+        at, seen, low, high = columns(own, "predicted", "observed", "low", "high")
         axes.plot(at, seen, dashes, color=colour, marker="o", markersize=3, linewidth=1)
         if method == "model":
             axes.vlines(at, low, high, color=colour, linewidth=0.7)
-    ends = 0, min(1, 1.05 * max(max(row["high"], row["predicted"]) for row in groups)) or 1
+    ends = 0, min(1, 1.05 * columns(groups, "high", "predicted").max()) or 1
     axes.plot(ends, ends, color=GREY, linewidth=0.6)
     axes.set(xlim=ends, ylim=ends, aspect="equal", anchor="N")

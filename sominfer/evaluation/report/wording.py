@@ -1,11 +1,12 @@
 """A report's figures and findings in words, for the page, the terminal and the model card."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from sominfer.errors import listing
 from sominfer.evaluation.scoring import verdicts
-from sominfer.evaluation.scoring.metrics import SURVIVAL
+from sominfer.evaluation.scoring.metrics import METRICS_OF
 from sominfer.evaluation.scoring.tables import CONDITIONS
 
 Report = dict[str, Any]
@@ -24,7 +25,7 @@ METRICS = {
 }
 PERCENTAGES = ("accuracy", "balanced_accuracy", "coverage", "error_removed")
 UNITLESS = {"auroc": 3, "brier": 3, "r2": 2, "calibration": 3}
-UNITLESS |= dict.fromkeys(SURVIVAL, 3)
+UNITLESS |= dict.fromkeys(METRICS_OF["concordance"], 3)
 SHORT_NAMES = {"others": "Others alone", "measures": "Measures"}
 SOURCES = {
     "signals": "signals",
@@ -44,17 +45,27 @@ def number(value: float | None, metric: str, signed: bool = False) -> str:
     return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e9 else f"{value:{sign}#.3g}"
 
 
+def typeset(value: float | None, metric: str, signed: bool = False) -> str:
+    """With a true minus sign, for a page or a figure."""
+    return number(value, metric, signed).replace("-", "−")
+
+
 def method_name(report: Report, method: str) -> str:
     """What a method was given, for a column's head."""
-    whole = "Both" if report["two_sources"] else (report["context"] or "other variables")
-    if method == "model" and whole == "other variables" and len(report["tables"]["variables"]) == 1:
+    if report["two_sources"]:
+        whole = "Both"
+    elif report["context"]:
+        whole = report["context"].capitalize()
+    elif len(report["tables"]["variables"]) > 1:
+        whole = "Other variables"
+    else:
         whole = "Model"
     names = {
         "nothing": "Nothing",
         "others": "Other variables alone",
         "signals": "Signals alone",
         "covariates": "Covariates alone",
-        "model": whole.capitalize(),
+        "model": whole,
         "best_possible": "Best possible",
         "cox": "Cox model",
         "measures": "Standard measures",
@@ -76,10 +87,8 @@ def conditions(report: Report) -> list[str]:
 
 def main_gains(report: Report) -> list[dict[str, Any]]:
     """The gains that answer the report's first question."""
-    source, baseline = (
-        report["context"] or "others",
-        "others" if report["two_sources"] else "nothing",
-    )
+    source = report["context"] or "others"
+    baseline = "others" if report["two_sources"] else "nothing"
     gains = report["tables"]["gains"]
     return [gain for gain in gains if (gain["source"], gain["against"]) == (source, baseline)]
 
@@ -136,8 +145,10 @@ def carriers(report: Report) -> dict[str, list[str]]:
 
 def scope(report: Report) -> str:
     """Who was scored."""
-    people = f"{report['people']:,} {'simulated ' * report['simulated']}"
-    people += "person" if report["people"] == 1 else "people"
+    noun = "person" if report["people"] == 1 else "people"
+    if report["simulated"]:
+        noun = f"simulated {noun}"
+    people = f"{report['people']:,} {noun}"
     if report["rows"] != report["people"]:
         people += f" ({report['rows']:,} rows)"
     settings = report["provenance"]["settings"]["evaluation"]
@@ -152,28 +163,43 @@ def scope(report: Report) -> str:
 
 def summary(report: Report) -> str:
     """The report's opening, as plain text."""
-    tables, usual = report["tables"], conditions(report)
-    if tables["measures"]:
-        usual.insert(usual.index("model") - ("signals" in usual), "measures")
-    values = {(row["variable"], row["method"], row["metric"]): row for row in tables["metrics"]}
-    judged = {gain["variable"]: gain["verdict"] for gain in main_gains(report)}
     lines = [headline(report), f"Scored on {scope(report)}."]
     for metric in lead_metrics(report):
-        names = [row["variable"] for row in tables["variables"] if row["metric"] == metric]
-        methods = usual + ["cox"] * ((names[0], "cox", metric) in values)
-        heads = [SHORT_NAMES.get(method, method_name(report, method)) for method in methods]
-        grid = [[METRICS[metric], *heads, "Verdict" if judged else ""]]
-        for name in [*names, *[None] * (len(names) > 1)]:
-            cells = [number(values[name, method, metric]["value"], metric) for method in methods]
-            whole = name is not None or len(names) == len(tables["variables"])
-            grid.append([name or "mean", *cells, judged.get(name, "") if whole else ""])
-        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-        lines.append("")
-        for first, *cells, last in grid:
-            middle = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=False)]
-            lines.append("  ".join([first.ljust(widths[0]), *middle, last]).rstrip())
+        lines += ["", *_aligned(_scores(report, metric))]
     if sentence := against_measures(report):
         lines += ["", sentence]
     if absent := [method_name(report, row["method"]) for row in report["not_compared"]]:
         lines += ["", f"Not compared: {listing(absent)}. {report['not_compared'][0]['reason']}"]
     return "\n".join(lines)
+
+
+def _scores(report: Report, metric: str) -> list[list[str]]:
+    """A row for each variable that this metric leads, and a column for each method."""
+    tables = report["tables"]
+    values = {
+        (row["variable"], row["method"]): row["value"]
+        for row in tables["metrics"]
+        if row["metric"] == metric
+    }
+    names = list(dict.fromkeys(name for name, _ in values))  # the last is None, for their mean
+    methods = conditions(report)
+    if tables["measures"]:
+        methods.insert(methods.index("signals" if "signals" in methods else "model"), "measures")
+    if (None, "cox") in values:
+        methods.append("cox")
+    judged = {gain["variable"]: gain["verdict"] for gain in main_gains(report)}
+    heads = [SHORT_NAMES.get(method, method_name(report, method)) for method in methods]
+    grid = [[METRICS[metric], *heads, "Verdict" if judged else ""]]
+    if len(lead_metrics(report)) > 1:
+        judged.pop(None, None)  # it is of the mean over all kinds of variable
+    for name in names if len(names) > 2 else names[:1]:
+        cells = [number(values[name, method], metric) for method in methods]
+        grid.append([name or "mean", *cells, judged.get(name, "")])
+    return grid
+
+
+def _aligned(grid: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    for name, *cells, verdict in grid:
+        figures = map(str.rjust, cells, widths[1:])
+        yield "  ".join([name.ljust(widths[0]), *figures, verdict]).rstrip()

@@ -1,31 +1,30 @@
 """Whether probabilities and intervals mean what they say, with all other variables given."""
 
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sominfer.evaluation.scoring.metrics import Positions
-from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Floats
-from sominfer.evaluation.scoring.results import Results
-
-Record = dict[str, Any]
+from sominfer.evaluation.scoring.resampling import (
+    FEWEST_PEOPLE,
+    TOO_FEW_TO_SCORE,
+    Floats,
+    Positions,
+)
+from sominfer.evaluation.scoring.results import Record, Results
+from sominfer.featurize.masks import Mask
 
 BINS = 10
 CHANCE_DRAWS = 200
 
 
-def _forecasts(results: Results, names: list[str]) -> tuple[Positions, Floats, NDArray[np.bool_]]:
+def _forecasts(results: Results, names: list[str]) -> tuple[Positions, Floats, Mask]:
     """The row, probability and outcome of each forecast: one for a binary, else one a level."""
     parts = []
     for name in names:
         answers = results.single("model", name)
-        rows, probabilities = answers.labelled(), answers.probabilities
-        assert probabilities is not None
-        levels = probabilities.shape[1]
-        for level in range(levels == 2, levels):
-            parts.append((rows, probabilities[rows, level], answers.truth[rows] == level))
+        rows = answers.labelled()
+        for level, probability in answers.by_level.items():
+            parts.append((rows, probability[rows], answers.truth[rows] == level))
     rows, forecasts, outcomes = map(np.concatenate, zip(*parts, strict=True))
     return rows, forecasts, outcomes
 
@@ -34,7 +33,7 @@ def _bins(forecasts: Floats) -> Positions:
     return np.minimum((forecasts * BINS).astype(np.intp), BINS - 1)
 
 
-def calibration_error(forecasts: Floats, outcomes: NDArray[np.bool_]) -> float:
+def calibration_error(forecasts: Floats, outcomes: Mask) -> float:
     """The gap between forecast and frequency in bins of equal width, weighted by their counts."""
     return float(np.abs(np.bincount(_bins(forecasts), forecasts - outcomes)).sum() / len(outcomes))
 
@@ -63,12 +62,15 @@ def calibration_errors(results: Results, seed: int) -> list[Record]:
     names = results.leads.get("accuracy", [])
     random, person = np.random.default_rng(seed), results.draws.person
     table = []
-    for group in [[name] for name in names] + [names] * (len(names) > 1):
+    groups: dict[str | None, list[str]] = {name: [name] for name in names}
+    if len(names) > 1:
+        groups[None] = names
+    for name, group in groups.items():
         rows, forecasts, outcomes = _forecasts(results, group)
-        record: Record = {"variable": group[0] if len(group) == 1 else None}
+        record: Record = {"variable": name, "value": None, "by_chance": None, "undefined": ""}
+        table.append(record)
         if results.draws.people(rows) < FEWEST_PEOPLE:
-            why = f"fewer than {FEWEST_PEOPLE} people"
-            table.append(record | {"value": None, "by_chance": None, "undefined": why})
+            record["undefined"] = TOO_FEW_TO_SCORE
             continue
         # Rows rise within one variable's level, so a fall or a repeat starts the next.
         series = np.cumsum(np.diff(rows, prepend=0) <= 0)
@@ -77,8 +79,8 @@ def calibration_errors(results: Results, seed: int) -> list[Record]:
             calibration_error(forecasts, random.random(size)[series, person[rows]] < forecasts)
             for _ in range(CHANCE_DRAWS)
         ]
-        found = {"value": calibration_error(forecasts, outcomes)}
-        table.append(record | found | {"by_chance": np.quantile(chance, 0.95), "undefined": ""})
+        record["value"] = calibration_error(forecasts, outcomes)
+        record["by_chance"] = np.quantile(chance, 0.95)
     return table
 
 

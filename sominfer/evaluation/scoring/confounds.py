@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sominfer.errors import SominferError, SominferWarning, choices, listing
-from sominfer.evaluation.scoring.metrics import Positions
-from sominfer.evaluation.scoring.resampling import Floats
+from sominfer.errors import SominferWarning, listing
+from sominfer.evaluation.scoring.resampling import Floats, Positions
 from sominfer.evaluation.scoring.results import Results
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.model import Model
-from sominfer.tables.names import find_column
+from sominfer.tables.names import find_column, need_column
 from sominfer.variables.columns import Column
 
 AS_WELL, WEAKER, NOT_SHOWN = "predicts it as well", "related, but weaker", "none shown"
@@ -62,13 +61,8 @@ Facts = dict[tuple[str, bool], pd.Series]
 
 def trivial_facts(data: Dataset, model: Model, named: Sequence[str]) -> Facts:
     """Each row's facts, by their name and whether they are a column. The model's own are not."""
-    table, columns = data.table, []
-    for name in named:
-        if (own := find_column(table.columns, name)) is None:
-            raise SominferError(
-                f'{data.origin}: no column "{name}" to try as a confound. {choices(name, table)}'
-            )
-        columns.append(own)
+    table = data.table
+    columns = [need_column(table, name, f"{data.origin}: confounds") for name in named]
     used = {find_column(table.columns, name) for name in model.schema.headers}
     for own in table:
         if own not in used and _TRIVIAL_NAME.fullmatch(re.sub("[^a-z]", "", str(own).lower())):
@@ -109,7 +103,8 @@ def examine(facts: Facts, data: Dataset, results: Results, seed: int) -> list[Su
     groupings = {key: list(_groupings(cells.iloc[rows])) for key, cells in facts.items()}
     found, luck = [], np.full(SHUFFLES, -np.inf)
     for column, own in zip(results.schema.variables, codes.T, strict=True):
-        own = column.survival.residuals(own) if column.survival else own
+        if column.survival:
+            own = column.survival.residuals(own)
         known = np.flatnonzero(~np.isnan(own))[:MOST_PEOPLE]
         if len(known) < FEWEST_PEOPLE or np.ptp(own[known]) == 0:
             continue
@@ -126,7 +121,9 @@ def examine(facts: Facts, data: Dataset, results: Results, seed: int) -> list[Su
     for key, name, removed, evidence in found:
         p = float((1 + (luck >= evidence).sum()) / (1 + SHUFFLES))
         enough = max(LEAST_REMOVED, OF_THE_MODELS * (by_model[name] or 0))
-        verdict = NOT_SHOWN if p > FALSE_ALARM_RATE else AS_WELL if removed >= enough else WEAKER
+        verdict = AS_WELL if removed >= enough else WEAKER
+        if p > FALSE_ALARM_RATE:
+            verdict = NOT_SHOWN
         suspects.append(Suspect(*key, name, removed, by_model[name], p, verdict))
     return suspects
 
@@ -158,8 +155,10 @@ def _error_removed(groups: Positions, labels: Floats, column: Column) -> Floats:
     sizes = np.bincount(groups)
     weights = 1 / (sizes - 1 + PRIOR_PEOPLE)
     missed, total = np.zeros(labels.shape[1]), 0.0
-    levels = np.unique(labels[:, 0]) if column.discrete else ()
-    for target in (labels == level for level in levels) if column.discrete else [labels]:
+    targets = (
+        (labels == level for level in np.unique(labels[:, 0])) if column.discrete else [labels]
+    )
+    for target in targets:
         centred = target - target[:, 0].mean()
         sums, squares = members @ centred, members @ centred**2
         # A person's miss is their value, less `weights` times the sum of the others' values.

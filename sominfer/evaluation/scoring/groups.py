@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sominfer.errors import SominferError, choices
+from sominfer.errors import SominferError
 from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.tables.names import find_column
+from sominfer.tables.names import find_column, need_column
 from sominfer.variables.anonymity import round_above, round_step
 from sominfer.variables.schema import Schema
 
@@ -50,12 +50,7 @@ def _with_group(groups: pd.Categorical, name: str) -> pd.Categorical:
 
 
 def _labels(table: pd.DataFrame, name: str, origin: str) -> pd.Categorical:
-    own = find_column(table.columns, name)
-    if own is None:
-        raise SominferError(
-            f'{origin}: no column "{name}" to group by. Choose others with --groups. '
-            + choices(name, table.columns)
-        )
+    own = need_column(table, name, f"{origin}: groups")
     texts = table[own].astype("string").str.strip().replace("", pd.NA)
     numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
     if np.isfinite(numbers).sum() == texts.notna().sum():

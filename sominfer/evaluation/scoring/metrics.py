@@ -1,16 +1,23 @@
 """The metrics, each computed for all the bootstrap's draws at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE, Draws, Floats, Resampler, divide
+from sominfer.evaluation.scoring.resampling import (
+    FEWEST_PEOPLE,
+    TOO_FEW_TO_SCORE,
+    Draws,
+    Floats,
+    Positions,
+    Resampler,
+    divide,
+)
 from sominfer.evaluation.survival.scores import concordant_pairs, status_weights
+from sominfer.featurize.masks import Mask
 from sominfer.variables.columns import Column
-
-Positions = NDArray[np.intp]
 
 ONE_CLASS = "only one class"
 ONE_STATUS = "no event by the horizon, or nobody followed that long"
@@ -56,18 +63,26 @@ class Prediction:
             parts[0].horizons,
         )
 
-    def labelled(self, among: NDArray[np.bool_] | None = None) -> Positions:
+    @property
+    def by_level(self) -> dict[int, Floats]:
+        """Each level's probabilities. Of two levels, the second says it all."""
+        assert self.probabilities is not None
+        levels = dict(enumerate(self.probabilities.T))
+        return {1: levels[1]} if len(levels) == 2 else levels
+
+    def folds(self, rows: Positions) -> list[Positions]:
+        return [rows[self.fold[rows] == fold] for fold in np.unique(self.fold[rows])]
+
+    def labelled(self, among: Mask | None = None) -> Positions:
         known = ~np.isnan(self.truth)
         return np.flatnonzero(known if among is None else known & among)
 
 
-def measure(
-    metric: str, answers: Prediction, draws: Resampler, among: NDArray[np.bool_] | None = None
-) -> Draws:
+def measure(metric: str, answers: Prediction, draws: Resampler, among: Mask | None = None) -> Draws:
     """A metric over the rows that have a true value and are `among` the chosen ones."""
     rows = answers.labelled(among)
     if draws.people(rows) < FEWEST_PEOPLE:
-        return Draws.none(f"fewer than {FEWEST_PEOPLE} people")
+        return Draws.none(TOO_FEW_TO_SCORE)
     if not np.isfinite(answers.point[rows]).all():
         return Draws.none("the method gave answers that are not finite")
     return METRICS[metric](answers, draws, rows)
@@ -96,37 +111,37 @@ def auroc(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
     """
     if answers.probabilities is None:
         return Draws.none(NO_PROBABILITIES)
-    classes = np.unique(answers.truth[rows]).astype(int)
+    classes = np.unique(answers.truth[rows])
     if len(classes) < 2:
         return Draws.none(ONE_CLASS)
     areas = []
-    for level in classes[1:] if answers.probabilities.shape[1] == 2 else classes:
-        score, positive = answers.probabilities[:, level], answers.truth == level
-        found = [_pairs(score, positive, ~positive, draws, own) for own in _folds(answers, rows)]
-        ordered, pairs = np.sum(found, axis=0)
+    for level, score in answers.by_level.items():
+        if level not in classes:
+            continue
+        positive = answers.truth == level
+        ordered, pairs = _pairs(score, positive, ~positive, draws, answers.folds(rows))
         if not pairs[0]:
             return Draws.none("only one class in each fold")
         areas.append(divide(ordered, pairs))
     return Draws(_mean_of_classes(np.column_stack(areas)), draws.people(rows))
 
 
-def _folds(answers: Prediction, rows: Positions) -> list[Positions]:
-    return [rows[answers.fold[rows] == fold] for fold in np.unique(answers.fold[rows])]
-
-
 def _pairs(
-    score: Floats, positive: NDArray, negative: NDArray, draws: Resampler, rows: Positions
+    score: Floats, positive: NDArray, negative: NDArray, draws: Resampler, folds: list[Positions]
 ) -> Floats:
-    """Pairs of a positive and a negative row, (2, draws): those in the right order, and all."""
-    rows = rows[np.argsort(score[rows])]
-    ties = np.unique(score[rows], return_index=True)[1]
-    blocks = []
-    for weights in draws.weights(rows):
-        ups = np.add.reduceat(weights * positive[rows], ties, axis=1)
-        downs = np.add.reduceat(weights * negative[rows], ties, axis=1)
-        below = np.cumsum(downs, axis=1) - downs / 2
-        blocks.append([(ups * below).sum(1), ups.sum(1) * downs.sum(1)])
-    return np.concatenate(blocks, axis=1)
+    """Pairs of a positive and a negative row of one fold, (2, draws): those in order, and all."""
+    total = np.zeros((2, len(draws.counts)))
+    for fold in folds:
+        rows = fold[np.argsort(score[fold])]
+        ties = np.unique(score[rows], return_index=True)[1]
+        blocks = []
+        for weights in draws.weights(rows):
+            ups = np.add.reduceat(weights * positive[rows], ties, axis=1)
+            downs = np.add.reduceat(weights * negative[rows], ties, axis=1)
+            below = np.cumsum(downs, axis=1) - downs / 2
+            blocks.append([(ups * below).sum(1), ups.sum(1) * downs.sum(1)])
+        total += np.concatenate(blocks, axis=1)
+    return total
 
 
 def _mean_of_classes(values: Floats) -> Floats:
@@ -184,11 +199,13 @@ def interval_width(answers: Prediction, draws: Resampler, rows: Positions) -> Dr
 
 def concordance(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
     """Harrell's, of the risk by the last horizon, within folds as the AUROC is."""
-    truth, risk = answers.truth, answers.point
-    ordered, pairs = np.sum(
-        [concordant_pairs(truth, risk, draws, own) for own in _folds(answers, rows)], 0
-    )
-    return Draws(divide(ordered, pairs), draws.people(rows)) if pairs[0] else Draws.none("no event")
+    found = [
+        concordant_pairs(answers.truth, answers.point, draws, own) for own in answers.folds(rows)
+    ]
+    ordered, pairs = np.sum(found, axis=0)
+    if not pairs[0]:
+        return Draws.none("no event")
+    return Draws(divide(ordered, pairs), draws.people(rows))
 
 
 def _by_horizon(answers: Prediction, rows: Positions) -> Iterator[tuple[Floats, Floats, Floats]]:
@@ -206,8 +223,7 @@ def time_auroc(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
     """The cumulative and dynamic AUROC, as a mean over the horizons."""
     areas = []
     for risk, cases, controls in _by_horizon(answers, rows):
-        found = [_pairs(risk, cases, controls, draws, own) for own in _folds(answers, rows)]
-        ordered, pairs = np.sum(found, axis=0)
+        ordered, pairs = _pairs(risk, cases, controls, draws, answers.folds(rows))
         if pairs[0]:
             areas.append(Draws(divide(ordered, pairs), draws.people(rows)))
     return Draws.mean(areas or [Draws.none(ONE_STATUS)])
@@ -222,21 +238,23 @@ def time_brier(answers: Prediction, draws: Resampler, rows: Positions) -> Draws:
     return Draws.mean(scores or [Draws.none(ONE_STATUS)])
 
 
-METRICS: dict[str, Callable[[Prediction, Resampler, Positions], Draws]] = {
+METRICS = {
     metric.__name__: metric
     for metric in (
-        *(accuracy, balanced_accuracy, auroc, brier),
-        *(rmse, mae, r2, squared_error, coverage, interval_width),
-        *(concordance, time_auroc, time_brier),
+        accuracy, balanced_accuracy, auroc, brier, rmse, mae, r2, squared_error, coverage,
+        interval_width, concordance, time_auroc, time_brier,
     )
-}
-DISCRETE = ("accuracy", "balanced_accuracy", "auroc", "brier")
-CONTINUOUS = ("rmse", "mae", "r2")
-SURVIVAL = ("concordance", "time_auroc", "time_brier")
+}  # fmt: skip
 # By the metric that leads for a kind of variable: all its metrics, and its proper error.
-METRICS_OF = {"accuracy": DISCRETE, "r2": CONTINUOUS, "concordance": SURVIVAL}
+METRICS_OF = {
+    "accuracy": ("accuracy", "balanced_accuracy", "auroc", "brier"),
+    "r2": ("rmse", "mae", "r2"),
+    "concordance": ("concordance", "time_auroc", "time_brier"),
+}
 ERROR_OF = {"accuracy": "brier", "r2": "squared_error", "concordance": "time_brier"}
 
 
 def lead_metric(column: Column) -> str:
-    return "concordance" if column.survival else "accuracy" if column.discrete else "r2"
+    if column.survival:
+        return "concordance"
+    return "accuracy" if column.discrete else "r2"

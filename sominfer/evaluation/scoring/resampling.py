@@ -10,9 +10,11 @@ from scipy.stats import t as student
 from sominfer.errors import SominferError
 
 Floats = NDArray[np.float64]
+Positions = NDArray[np.intp]
 
 LEVEL = 0.95
 FEWEST_PEOPLE = 5
+TOO_FEW_TO_SCORE = f"fewer than {FEWEST_PEOPLE} people"
 MOST_COUNTS = 10**9
 BLOCK_CELLS = 2**22
 
@@ -100,23 +102,23 @@ class Resampler:
         for counts in self.counts[1:]:
             counts[:] = np.bincount(random.integers(size, size=size), minlength=size)
 
-    def people(self, rows: NDArray[np.intp]) -> int:
+    def people(self, rows: Positions) -> int:
         return len(np.unique(self.person[rows]))
 
-    def weights(self, rows: NDArray[np.intp]) -> Iterator[Floats]:
+    def weights(self, rows: Positions) -> Iterator[Floats]:
         """How often each of `rows` is drawn, in blocks of (some draws, rows)."""
         step = max(1, BLOCK_CELLS // len(rows))
         for start in range(0, len(self.counts), step):
             yield self.counts[start : start + step, self.person[rows]].astype(np.float64)
 
-    def sums(self, rows: NDArray[np.intp], terms: Floats) -> Floats:
+    def sums(self, rows: Positions, terms: Floats) -> Floats:
         """The total of `terms` (rows, K) in each draw: (1 + resamples, K)."""
         return np.concatenate([weights @ terms for weights in self.weights(rows)])
 
-    def mean(self, rows: NDArray[np.intp], terms: NDArray[np.floating | np.bool_]) -> Draws:
+    def mean(self, rows: Positions, terms: NDArray[np.floating | np.bool_]) -> Draws:
         """The mean of `terms` (rows,) in each draw."""
         people = self.people(rows)
         if people < FEWEST_PEOPLE:
-            return Draws.none(f"fewer than {FEWEST_PEOPLE} people")
+            return Draws.none(TOO_FEW_TO_SCORE)
         total, count = self.sums(rows, np.column_stack([terms, np.ones(len(rows))])).T
         return Draws(divide(total, count), people)

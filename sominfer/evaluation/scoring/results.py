@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from sominfer.evaluation.scoring.metrics import (
     measure,
 )
 from sominfer.evaluation.scoring.resampling import Draws, Floats, Resampler
+from sominfer.featurize.masks import Mask
 from sominfer.prediction.answers import Answer
 from sominfer.variables.columns import Column
 from sominfer.variables.schema import Schema
@@ -23,7 +25,8 @@ from sominfer.variables.schema import Schema
 Key = tuple[str, Hidden, str]
 """The method, the variables that were hidden from it, and the one that it answered."""
 
-Mask = NDArray[np.bool_]
+Record = dict[str, Any]
+"""A row of one of the report's tables."""
 
 
 def prediction(column: Column, answer: Answer, truth: Floats) -> Prediction:

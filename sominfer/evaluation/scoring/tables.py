@@ -11,13 +11,10 @@ from sominfer.evaluation.baselines.measures import ALONE, COX, WITH_OTHERS
 from sominfer.evaluation.questions import Questions
 from sominfer.evaluation.scoring.metrics import METRICS_OF
 from sominfer.evaluation.scoring.resampling import Draws
-from sominfer.evaluation.scoring.results import Results
+from sominfer.evaluation.scoring.results import Record, Results
 from sominfer.evaluation.scoring.verdicts import Gain
 
-Record = dict[str, Any]
-
 CONDITIONS = ("nothing", "others", "signals", "covariates", "model", "best_possible")
-STANDARD = (ALONE, WITH_OTHERS)
 
 
 def _present(results: Results, methods: Sequence[str]) -> list[str]:
@@ -28,10 +25,15 @@ def _figure(draws: Draws, **keys: Any) -> Record:
     return keys | asdict(draws.estimate())
 
 
-def _paired(model: Draws, baseline: Draws) -> Record:
-    """The model's lead over a baseline, on the same draws of people."""
-    lead = (model - baseline).estimate()
-    return {"lead": lead.value, "lead_low": lead.low, "lead_high": lead.high}
+def _beside_model(scores: Mapping[str, Draws], **keys: Any) -> Record:
+    """One method's figure, and the model's lead over it on the same draws of people."""
+    score = scores[keys["method"]]
+    lead = (scores["model"] - score).estimate()
+    return _figure(score, **keys) | {
+        "lead": lead.value,
+        "lead_low": lead.low,
+        "lead_high": lead.high,
+    }
 
 
 def variables(results: Results) -> list[Record]:
@@ -39,30 +41,33 @@ def variables(results: Results) -> list[Record]:
     for column in results.schema.variables:
         rows = results.single("model", column.name).labelled()
         table.append(
-            {"variable": column.name, "kind": column.kind, "metric": results.lead(column.name)}
-            | {"threshold": column.threshold, "people": results.draws.people(rows)}
+            {
+                "variable": column.name,
+                "kind": column.kind,
+                "metric": results.lead(column.name),
+                "threshold": column.threshold,
+                "people": results.draws.people(rows),
+            }
         )
     return table
 
 
 def metrics(results: Results) -> list[Record]:
     """Every metric of every variable under each condition, with the model's paired lead."""
+    asked: list[tuple[str | None, str]] = [
+        (name, metric) for name in results.schema.names for metric in METRICS_OF[results.lead(name)]
+    ]
+    asked += [(None, metric) for metric in results.leads]
     table = []
-
-    def methods(lead: str) -> list[str]:
-        return _present(results, [*CONDITIONS, *STANDARD, *[COX] * (lead == "concordance")])
-
-    def add(name: str | None, metric: str, scores: dict[str, Draws]) -> None:
-        for method, score in scores.items():
-            figure = _figure(score, variable=name, method=method, metric=metric)
-            table.append(figure | _paired(scores["model"], score))
-
-    for name in results.schema.names:
-        lead = results.lead(name)
-        for metric in METRICS_OF[lead]:
-            add(name, metric, {m: results.score(m, name, metric) for m in methods(lead)})
-    for metric in results.leads:
-        add(None, metric, {method: results.average(method, metric) for method in methods(metric)})
+    for name, metric in asked:
+        methods = [*CONDITIONS, ALONE, WITH_OTHERS]
+        if metric in METRICS_OF["concordance"]:
+            methods.append(COX)
+        scores = {
+            method: results.score(method, name, metric) if name else results.average(method, metric)
+            for method in _present(results, methods)
+        }
+        table += [_beside_model(scores, variable=name, method=m, metric=metric) for m in scores]
     return table
 
 
@@ -96,12 +101,8 @@ def subsets(results: Results, questions: Questions, baselines: Sequence[str]) ->
         }
         if len(rows) > 1:
             rows[None] = {m: Draws.mean([row[m] for row in rows.values()]) for m in methods}
-        table += [
-            _figure(score, subset=subset, method=method, metric=metric)
-            | _paired(scores["model"], score)
-            for subset, scores in rows.items()
-            for method, score in scores.items()
-        ]
+        for subset, scores in rows.items():
+            table += [_beside_model(scores, subset=subset, method=m, metric=metric) for m in scores]
     return table
 
 
@@ -126,11 +127,7 @@ def groups(results: Results, labels: Mapping[str, pd.Categorical]) -> list[Recor
                     method: results.average(method, metric, among=among)
                     for method in _present(results, CONDITIONS)
                 }
-                table += [
-                    _figure(score, **keys, people=people, method=method)
-                    | _paired(scores["model"], score)
-                    for method, score in scores.items()
-                ]
+                table += [_beside_model(scores, **keys, people=people, method=m) for m in scores]
     return table
 
 

@@ -44,12 +44,7 @@ def judge(
     """
 
     def against(baselines: dict[str, str]) -> list[Gain]:
-        present = {
-            source: baseline
-            for source, baseline in baselines.items()
-            if baseline in results.methods
-        }
-        return _gains(results, present)
+        return _gains(results, {source: ("model", other) for source, other in baselines.items()})
 
     if not context:
         return against({"others": "nothing"}) if len(results.schema.names) > 1 else []
@@ -62,44 +57,35 @@ def judge(
 
 def against_measures(results: Results, two_sources: bool) -> list[Gain]:
     """The model's lead over the standard measures, when both are given the same other facts."""
-    pairs = {"signals": ALONE, "model": WITH_OTHERS if two_sources else ALONE}
-    falls = {
-        (method, baseline, name): fall
-        for method, baseline in pairs.items()
-        if {method, baseline} <= results.methods
-        for name, fall in _falls(results, baseline, method).items()
+    pairs = {
+        "signals": ("signals", ALONE),
+        "model": ("model", WITH_OTHERS if two_sources else ALONE),
     }
     words = {ADDS: BETTER, HARMS: WORSE, NOT_SHOWN: NO_DIFFERENCE}
+    leads = _gains(results, pairs)
+    return [replace(lead, verdict=words.get(lead.verdict, lead.verdict)) for lead in leads]
+
+
+def _gains(results: Results, pairs: dict[str, tuple[str, str]]) -> list[Gain]:
+    """For each source, a method's gain over a baseline. All the intervals hold at once."""
+    falls = [
+        (source, baseline, name, fall)
+        for source, (method, baseline) in pairs.items()
+        if {method, baseline} <= results.methods
+        for name, fall in _falls(results, method, baseline).items()
+    ]
     found = []
-    for (method, baseline, name), fall in falls.items():
+    for source, baseline, name, fall in falls:
         estimate = fall.simultaneous(len(falls))
-        verdict = _verdict(estimate, fall.people)
-        found.append(Gain(method, baseline, name, estimate, words.get(verdict, verdict)))
+        found.append(Gain(source, baseline, name, estimate, _verdict(estimate, fall.people)))
     return found
 
 
-def _gains(results: Results, baselines: dict[str, str]) -> list[Gain]:
-    """Each source's gain against its baseline. All the intervals returned hold at once."""
-    falls = {
-        (source, name): fall
-        for source, baseline in baselines.items()
-        for name, fall in _falls(results, baseline).items()
-    }
-    found = []
-    for (source, name), fall in falls.items():
-        estimate = fall.simultaneous(len(falls))
-        verdict = _verdict(estimate, fall.people)
-        found.append(Gain(source, baselines[source], name, estimate, verdict))
-    return found
-
-
-def _falls(results: Results, baseline: str, method: str = "model") -> dict[str | None, Draws]:
-    falls: dict[str | None, Draws] = {
-        name: (results.error(baseline, name) - results.error(method, name)).over(
-            results.error("nothing", name)
-        )
-        for name in results.schema.names
-    }
+def _falls(results: Results, method: str, baseline: str) -> dict[str | None, Draws]:
+    falls: dict[str | None, Draws] = {}
+    for name in results.schema.names:
+        fall = results.error(baseline, name) - results.error(method, name)
+        falls[name] = fall.over(results.error("nothing", name))
     if len(falls) > 1:
         falls[None] = Draws.mean(list(falls.values()))
     return falls
@@ -110,7 +96,9 @@ def _verdict(estimate: Estimate, people: int) -> str:
         return TOO_FEW
     if estimate.low is None or estimate.high is None:
         return NOT_JUDGED
-    return ADDS if estimate.low > 0 else HARMS if estimate.high < 0 else NOT_SHOWN
+    if estimate.low > 0:
+        return ADDS
+    return HARMS if estimate.high < 0 else NOT_SHOWN
 
 
 def _confirmed(claims: list[Gain], checks: list[Gain]) -> list[Gain]:

@@ -8,8 +8,7 @@ import numpy as np
 from sominfer.evaluation.baselines.measures import COX
 from sominfer.evaluation.scoring.metrics import Prediction, measure
 from sominfer.evaluation.scoring.resampling import FEWEST_PEOPLE
-from sominfer.evaluation.scoring.results import Results
-from sominfer.evaluation.scoring.tables import Record
+from sominfer.evaluation.scoring.results import Record, Results
 from sominfer.evaluation.survival.scores import observed_risk
 
 COMPARED = ("nothing", COX, "model")
