@@ -145,15 +145,15 @@ class SpectrogramBuilder(Builder[Spectrogram]):
     def __init__(self, source: Source, form: Spectrogram) -> None:
         super().__init__(source, form)
         self.margin_s = math.ceil(form.window_s)
-        self.band = form.up_to(self.rate_hz / 2)
+        self.sampled = form.up_to(self.rate_hz / 2)
         self.all_bins = np.empty((form.bins, self.seconds), np.float16)
-        self.all_bins[self.band.bins :] = ABSENT_BIN
-        self.power = self.all_bins[: self.band.bins]
+        self.all_bins[self.sampled.bins :] = ABSENT_BIN
+        self.power = self.all_bins[: self.sampled.bins]
         self.hum = source.watch_hum(form.hum_fraction)
 
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         starts = window_starts(at.start, at.stop, self.rate_hz, self.form) - origin
-        self.power[:, at] = power_db(signal, starts, self.rate_hz, self.gain, self.band)
+        self.power[:, at] = power_db(signal, starts, self.rate_hz, self.gain, self.sampled)
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
         return masks.electrical_faults(extremes, self.gain, self.step, self.form)

@@ -17,16 +17,16 @@ from sominfer.featurize.recording import Samples
 FLOOR_UV2_PER_HZ = 1e-10  # -100 dB, so that silence stays finite
 
 
-def window_length(rate_hz: float, band: Spectrogram) -> int:
-    return max(2, round(band.window_s * rate_hz))
+def window_length(rate_hz: float, form: Spectrogram) -> int:
+    return max(2, round(form.window_s * rate_hz))
 
 
 def window_starts(
-    start_s: int, stop_s: int, rate_hz: float, band: Spectrogram
+    start_s: int, stop_s: int, rate_hz: float, form: Spectrogram
 ) -> NDArray[np.int64]:
     """The first sample of each second's window, which is centred on the second's middle."""
     centres = (np.arange(start_s, stop_s) + 0.5) * rate_hz
-    return np.floor(centres - window_length(rate_hz, band) / 2 + 0.5).astype(np.int64)
+    return np.floor(centres - window_length(rate_hz, form) / 2 + 0.5).astype(np.int64)
 
 
 def power_db(
@@ -34,23 +34,23 @@ def power_db(
     starts: NDArray[np.int64],
     rate_hz: float,
     uv_per_unit: float,
-    band: Spectrogram,
+    form: Spectrogram,
 ) -> NDArray[np.float32]:
     """Return dB re 1 µV²/Hz, shaped (bins, windows), with each window's mean removed.
 
     `starts` index `samples`. A window that overhangs either end sees the samples mirrored.
     """
-    length = window_length(rate_hz, band)
+    length = window_length(rate_hz, form)
     first, last = int(starts[0]), int(starts[-1]) + length
     if first < 0 or last > samples.size:
         samples = np.pad(samples, (max(0, -first), max(0, last - samples.size)), "reflect")
     samples = samples[max(first, 0) :][: last - first]
     rows = frames(samples, starts - first, length)
-    parts = (_windowed_basis(rate_hz, band) @ rows.T).reshape(band.bins, 2, -1)
+    parts = (_windowed_basis(rate_hz, form) @ rows.T).reshape(form.bins, 2, -1)
     parts *= np.float32(uv_per_unit * math.sqrt(2 / (rate_hz * length * 3 / 8)))
     parts *= parts
     power = parts[:, 0] + parts[:, 1]
-    if 2 * band.high_hz == rate_hz:
+    if 2 * form.high_hz == rate_hz:
         power[-1] /= 2  # the Nyquist bin has no mirror image to count twice
     power += FLOOR_UV2_PER_HZ
     np.log(power, out=power)  # several times as fast as log10
@@ -71,10 +71,10 @@ def frames(samples: Samples, starts: Samples, width: int) -> NDArray[np.float32]
 
 
 @lru_cache(maxsize=8)
-def _windowed_basis(rate_hz: float, band: Spectrogram) -> Samples:
+def _windowed_basis(rate_hz: float, form: Spectrogram) -> Samples:
     """Mean removal, the window and the DFT at the band's frequencies, as (2 bins, length)."""
-    length = window_length(rate_hz, band)
+    length = window_length(rate_hz, form)
     hann = np.sin(np.pi * np.arange(length) / length) ** 2
-    angles = np.outer(band.frequencies_hz, 2 * np.pi * np.arange(length) / rate_hz)
+    angles = np.outer(form.frequencies_hz, 2 * np.pi * np.arange(length) / rate_hz)
     basis = np.stack([np.cos(angles), np.sin(angles)], axis=1).reshape(-1, length) * hann
     return (basis - basis.mean(axis=1, keepdims=True)).astype(np.float32)

@@ -8,7 +8,7 @@ import os
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import translate
@@ -19,7 +19,8 @@ from typing import NamedTuple
 from sominfer.errors import SominferError, count, listing
 from sominfer.pipeline.annotations import sniff
 from sominfer.pipeline.annotations.settings import Annotations
-from sominfer.pipeline.recordings.find import SUFFIXES, stem
+from sominfer.pipeline.recordings.find import SUFFIXES, walk
+from sominfer.pipeline.recordings.parts import stem
 from sominfer.tables.table_format import fold
 
 # What follows a recording's name, in the order in which two files that disagree are believed.
@@ -274,7 +275,9 @@ def find_annotations(
         for folder, names in groups.items():
             try:
                 # A link that leads nowhere counts, so that it is missed aloud.
-                entries = [entry for entry in _list(folder) if not entry.is_dir()]
+                entries = [
+                    e for e in os.scandir(folder or ".") if e.name[0] != "." and not e.is_dir()
+                ]
                 files = [_File(folder, entry.name, fold(entry.name)) for entry in entries]
             except OSError as error:
                 warnings.append(f"{folder}: {error.strerror}, so no annotations were sought in it.")
@@ -287,22 +290,13 @@ def find_annotations(
     return Located(result, warnings + _warnings(search, result, settings))
 
 
-def _list(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder or ".") as entries:
-        return [e for e in entries if e.name[0] != "." and not e.name.endswith(".zarr")]
-
-
 def _source(source: str) -> list[_File]:
-    def walk(folder: str, within: str, seen: set[str]) -> Iterator[_File]:
-        for entry in _list(folder):
-            if not entry.is_dir():
-                yield _File(folder, entry.name, within + fold(entry.name))
-            elif (real := os.path.realpath(entry.path)) not in seen:
-                seen.add(real)
-                yield from walk(entry.path, f"{within}{fold(entry.name)}/", seen)
-
     try:
-        return list(walk(source, "", {os.path.realpath(source)}))
+        return [
+            _File(str(Path(source, within).parent), name, fold(within))
+            for within, name in walk(source)
+            if name[0] != "."
+        ]
     except OSError as error:
         raise SominferError(
             f"{error.filename}: {error.strerror}. annotations.source must name folders on a disk."

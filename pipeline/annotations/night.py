@@ -51,7 +51,7 @@ def with_automatic_stages(read: Read, recording: Recording, extracted: Extracted
     except SominferError as error:
         return replace(read, warnings=[*read.warnings, f"It is not staged. {error}"])
     if (stages == Stage.UNSCORED).all():
-        doubt = f"It has under {MIN_SECONDS // 60} minutes of usable EEG, so it is not staged."
-        return replace(read, warnings=[*read.warnings, doubt])
+        warning = f"It has under {MIN_SECONDS // 60} minutes of usable EEG, so it is not staged."
+        return replace(read, warnings=[*read.warnings, warning])
     scoring = replace(read.scoring, stages=stages, automatic=True)
     return replace(read, scoring=scoring, sources=[*read.sources, STAGER])

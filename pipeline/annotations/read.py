@@ -45,11 +45,9 @@ from sominfer.pipeline.annotations.marks import (
 from sominfer.pipeline.annotations.meanings import Meanings
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.annotations.stages import Hypnogram, StageReader
-from sominfer.pipeline.recordings.find import stem
 from sominfer.pipeline.recordings.formats import open_recording
+from sominfer.pipeline.recordings.parts import stem
 from sominfer.tables.table_format import fold
-
-__all__ = ["NightHeader", "Read", "read_scoring"]
 
 STAGES_DIFFER = Flag("stages", "two scorings differ, and the first is used")
 EVENTS_DIFFER = Flag("events", "two scorings differ, and the first is used")

@@ -112,7 +112,7 @@ def _labels(survey: Survey, place: Callable[[str], str]) -> Iterator[str]:
     person = f"person: {_text(labels.person)}" if labels.person else "# person: COLUMN"
     yield _line(f"  {person}", "keeps one person's rows on one side of a split")
     yield _line("  # missing: {COLUMN: [-9]}", 'cells that mean "absent"')
-    for note in (*survey.labels.text_among_numbers, *survey.labels.doubts)[:10]:
+    for note in (*survey.labels.text_among_numbers, *survey.labels.warnings)[:10]:
         yield _line(" ", note, 0)
     yield _line('  # replace: {COLUMN: {"90+": 90}}', "cells to read as something else")
 

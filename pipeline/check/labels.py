@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sominfer.pipeline.check import guess_labels
 from sominfer.pipeline.check.giveaways import MOST_COLUMNS, giveaways
+from sominfer.pipeline.check.guess_labels import guess_labels
 from sominfer.pipeline.cohort import match_rows
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, Part
 from sominfer.pipeline.cohort.people import doubt_of_people, people_of
@@ -22,7 +22,7 @@ from sominfer.variables.columns import Variable
 
 @dataclass(frozen=True)
 class LabelCheck:
-    """doubts: about the values of every column, since no experiment says which are used."""
+    """warnings: about the values of every column, since no experiment says which are used."""
 
     labels: Labels
     columns: list[str]
@@ -30,15 +30,15 @@ class LabelCheck:
     people: int
     text_among_numbers: list[str]
     giveaways: list[str]
-    doubts: list[str]
+    warnings: list[str]
 
 
 def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
     table = match_rows.read_labels(labels)
     match = match_rows.match_rows(table, labels, recordings)
     match.refuse_if_empty(labels)
-    matched = table.iloc[list(match.rows.values())]
-    persons = people_of(matched, labels, list(match.rows), labels.table) or []
+    matched = list(match.rows.values())
+    persons = people_of(table.iloc[matched], labels, list(match.rows), labels.table) or []
     recoded = recode(table, [labels], labels.table)
     cells = recoded.set_axis(table.columns, axis=1)
     ids = [
@@ -50,15 +50,15 @@ def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
     rows = Part(
         CohortRecord(table_format=labels.table_format), None, [None] * len(persons), persons
     )
-    data = Dataset.of_parts(cells.iloc[list(match.rows.values())], labels.table, [rows])
+    data = Dataset.of_parts(cells.iloc[matched], labels.table, [rows])
     data, repeats = join_copies(data, [])
     specs = [Variable(name=name) for name in facts.columns]
     found = [*repeats, *column_findings(facts, specs, np.full(len(facts), "", dtype=object))]
-    doubts = [finding.text for finding in found]
+    warnings = [finding.text for finding in found]
     if not (labels.person or labels.person_pattern) and (
-        doubt := doubt_of_people(table, labels.id)
+        warning := doubt_of_people(table, labels.id)
     ):
-        doubts.insert(0, doubt[0].upper() + doubt[1:])
+        warnings.insert(0, warning[0].upper() + warning[1:])
     return LabelCheck(
         labels,
         list(recoded.columns),
@@ -66,14 +66,12 @@ def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
         len(set(data.people)),
         match_rows.text_among_numbers(cells, ids),
         giveaways(facts) if facts.shape[1] <= MOST_COLUMNS else [],
-        doubts,
+        warnings,
     )
 
 
 def guess_and_check(
     file: Path, usable: list[str], unusable: list[str], id: str | None, pattern: str | None
 ) -> LabelCheck:
-    labels = guess_labels.guess_labels(
-        file, read_table(file, ids=[id]), usable or unusable, id, pattern
-    )
+    labels = guess_labels(file, read_table(file, ids=[id]), usable or unusable, id, pattern)
     return check_labels(labels, usable + unusable)

@@ -49,7 +49,7 @@ class Montage:
 
 @dataclass
 class Survey:
-    """`set_aside`, `skipped` and `doubts` each map a cause to the ids that it applies to."""
+    """`set_aside`, `skipped` and `warnings` each map a cause to the ids that it applies to."""
 
     cohort: Cohort
     recipe: Recipe
@@ -57,7 +57,7 @@ class Survey:
     montages: list[Montage] = field(default_factory=list)
     set_aside: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     skipped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    doubts: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    warnings: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     notes: list[str] = field(default_factory=list)
     labels: LabelCheck | None = None
     label_fault: str | None = None
@@ -146,9 +146,9 @@ def survey_headers(cohort: Cohort) -> Survey:
             continue
         montages.setdefault(_signature(match), Montage(match)).add(name, recording, match)
         annotations.add(name, recording)
-        assumed = [doubt for pick in match.picks.values() for doubt in pick.warnings]
-        for doubt in dict.fromkeys([*recording.warnings, *assumed, *match.unused]):
-            survey.doubts[doubt].append(name)
+        assumed = [warning for pick in match.picks.values() for warning in pick.warnings]
+        for warning in dict.fromkeys([*recording.warnings, *assumed, *match.unused]):
+            survey.warnings[warning].append(name)
     survey.montages = sorted(montages.values(), key=lambda montage: -len(montage.seconds))
     filled = {role for montage in survey.montages for role in montage.match.candidates}
     survey.notes += cohort.channels.unfilled(recipe, filled)

@@ -14,15 +14,16 @@ def describe(survey: Survey) -> str:
     head = (
         f"{count(len(survey.usable), 'recording')} would be stored, in "
         f"{count(len(survey.montages), 'montage')}; {len(survey.unusable):,} set aside"
-        + f"; {skipped:,} skipped" * bool(skipped)
-        + (". The cohort is simulated." if survey.cohort.simulated else ".")
     )
+    if skipped:
+        head += f"; {skipped:,} skipped"
+    head += ". The cohort is simulated." if survey.cohort.simulated else "."
     parts = [
         [head],
         *montages(survey, survey.recipe.roles),
         causes("Would be set aside", survey.set_aside),
         causes("Would be skipped", survey.skipped),
-        causes("Would be read with a warning", survey.doubts),
+        causes("Would be read with a warning", survey.warnings),
         survey.notes,
         survey.annotations.lines(),
         list(_labels(survey)),
@@ -98,5 +99,5 @@ def _labels(survey: Survey) -> Iterator[str]:
         ("rows with no recording", match.without_recording),
     ):
         yield f"  {side}: " + (f"{len(names):,}: {listing(names, 10)}" if names else "none")
-    for notes in (found.text_among_numbers, found.doubts, found.giveaways):
+    for notes in (found.text_among_numbers, found.warnings, found.giveaways):
         yield from (f"  {note}" for note in (*notes[:MOST_GROUPS], *_more(len(notes), "other")))

@@ -8,7 +8,7 @@ from typing import Any
 from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.annotations.find import find_annotations
 from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort
-from sominfer.pipeline.recordings.find import stem
+from sominfer.pipeline.recordings.parts import stem
 from sominfer.settings import validate
 
 

@@ -1,6 +1,7 @@
 """A store's quality table, and the recordings in it that deserve a look."""
 
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,10 @@ import pandas as pd
 from sominfer.errors import duration, listing
 from sominfer.featurize.detectors import reasons
 from sominfer.featurize.forms import Heart
+from sominfer.featurize.scoring import Stage
 from sominfer.featurize.signals import VOLTAGE, SignalKind
+from sominfer.featurize.window import sleep_window
 from sominfer.pipeline.cohort.people import copies
-from sominfer.pipeline.qc.sleep import Sleep, sleep_flags
 from sominfer.pipeline.store.layout import Entry
 from sominfer.pipeline.store.read import FeatureStore
 
@@ -24,6 +26,54 @@ AMPLITUDE_FACTOR = 3.0
 LEAST_TO_COMPARE = 5
 _FACTS = ("channel", "rate_hz", "usable", "masked", "swing_uv")
 _WHOLE = ("seconds", "sleep_s", "unscored_s", "events", "window_start_s", "window_stop_s")
+LEAST_NIGHT_S = 3600  # a shorter recording may well be all wake
+
+
+class Sleep(NamedTuple):
+    """A recording's columns in the quality table. Sleep and unscored time are within the window."""
+
+    stages: str  # "scorer", "automatic" or ""
+    sleep_s: int | None
+    unscored_s: int | None
+    events: int | None
+    window: str
+    window_start_s: int
+    window_stop_s: int
+
+
+def sleep_of(store: FeatureStore) -> dict[str, Sleep]:
+    """For every recording, or for none if the store has no annotations."""
+    found = {name: _sleep(store, name) for name in store.ids}
+    annotated = any(s.stages or s.events or s.window != "recording" for s in found.values())
+    return found if annotated else {}
+
+
+def _sleep(store: FeatureStore, name: str) -> Sleep:
+    entry, scoring = store.entries[name], store.scoring(name)
+    start_s, stop_s, source = sleep_window(scoring, entry.seconds)
+    sleep_s = unscored_s = None
+    if scoring.stages is not None:
+        stages = scoring.stages[start_s:stop_s]
+        sleep_s = int(np.count_nonzero(stages > Stage.WAKE))
+        unscored_s = int(np.count_nonzero(stages == Stage.UNSCORED))
+    events = len(scoring.events) if scoring.events or scoring.sought else None
+    return Sleep(entry.stages, sleep_s, unscored_s, events, source, start_s, stop_s)
+
+
+def sleep_flags(sleep: dict[str, Sleep]) -> list[tuple[str, str]]:
+    stagers = [one.stages for one in sleep.values()]
+    mostly_staged = 2 * stagers.count("") < len(sleep)
+    mostly_scored = 2 * stagers.count("scorer") > len(sleep)
+    found = []
+    for name, one in sleep.items():
+        window_s = one.window_stop_s - one.window_start_s
+        if not one.stages and mostly_staged:
+            found.append((name, "no hypnogram"))
+        if one.stages == "automatic" and mostly_scored:
+            found.append((name, "its stages are automatic, and most others' are a scorer's"))
+        if one.sleep_s == 0 and window_s >= LEAST_NIGHT_S:
+            found.append((name, "its hypnogram has no sleep"))
+    return found
 
 
 def has_amplitude(kind: SignalKind) -> bool:
@@ -58,7 +108,8 @@ def quality_table(
             }
             if has_amplitude(store.recipe.traces[role]):
                 row[f"{role}_swing_uv"] = entry.amplitude[role]
-        row |= sleep[name]._asdict() if sleep else {}
+        if sleep:
+            row |= sleep[name]._asdict()
         row |= {"flags": "; ".join(flags.get(name, [])), "notes": " ".join(entry.warnings)}
         rows.append(row)
     rows += [{"id": n, "status": "set aside", "notes": why} for n, why in store.set_aside.items()]
@@ -113,8 +164,7 @@ def _of_role(entries: dict[str, Entry], role: str, kind: SignalKind) -> list[tup
         }
         for name, usual in _outliers(amplitudes, AMPLITUDE_FACTOR).items():
             own = f"{role} has an amplitude of {amplitudes[name]:,.4g} µV"
-            reason = f"{own}, against a usual {usual:,.4g}"
-            found.append((name, reason))
+            found.append((name, f"{own}, against a usual {usual:,.4g}"))
     return found
 
 

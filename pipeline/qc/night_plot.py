@@ -1,28 +1,32 @@
 """A picture of one night: stages, events, features and masks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from sominfer.featurize.detectors import waves
 from sominfer.featurize.forms import Form, Heart, Oximetry, Spectrogram, Waves
+from sominfer.featurize.masks import Mask, runs
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.scoring import EVENT_KINDS, Event, EventKind, Stage
 from sominfer.featurize.signals import SignalKind
-from sominfer.featurize.window import sleep_window
-from sominfer.pipeline.qc.scoring_plot import (
-    TRACE,
-    draw_events,
-    draw_stages,
-    draw_window,
-    event_kinds,
-)
+from sominfer.featurize.window import Window, sleep_window
 
+Stored = NDArray[np.float16]
+
+TRACE = "#27496d"
+_REM = "#e08a1e"
+_LEVELS = {Stage.N3: "N3", Stage.N2: "N2", Stage.N1: "N1", Stage.REM: "REM", Stage.WAKE: "wake"}
+_EVENT_NAMES = {"rera": "RERA"}
+_WINDOWS = {"lights": "sleep window, by the lights", "sleep": "sleep window, first to last sleep"}
 _COLUMNS = 1200  # about one to a pixel, so that a long night costs no more to draw
 _MASKED = "#d1495b"
 _UNITS = ("hours", 3600), ("minutes", 60), ("seconds", 1)
@@ -36,10 +40,16 @@ def draw_night(
 ) -> Figure:
     """Every signal on one time axis. `below` draws in a strip under them."""
     scoring, panels = night.scoring, _panels(night, recipe)
-    staged, events = scoring.stages is not None, len(event_kinds(scoring.events))
-    heights = [0.85] * staged + [0.1 + 0.17 * events] * bool(events)
+    kinds = [kind for kind in EVENT_KINDS if any(event.kind == kind for event in scoring.events)]
+    heights = []
+    if scoring.stages is not None:
+        heights.append(0.85)
+    if kinds:
+        heights.append(0.1 + 0.17 * len(kinds))
     heights += [_height(kind.form) for kind, _ in panels]
-    inches = [1.0 + 1.15 * sum(heights), *[2.6] * bool(below)]
+    inches = [1.0 + 1.15 * sum(heights)]
+    if below:
+        inches.append(2.6)
     figure = Figure(figsize=(11, sum(inches)), dpi=100, layout="constrained")
     strips = figure.subfigures(len(inches), squeeze=False, height_ratios=inches)[:, 0]
     if below:
@@ -49,9 +59,9 @@ def draw_night(
     unit, unit_s = next((unit, s) for unit, s in _UNITS if night.seconds > 2 * s or s == 1)
     end, free = night.seconds / unit_s, iter(axes)
     if scoring.stages is not None:
-        draw_stages(next(free), scoring.stages, scoring.automatic, end)
-    if events:
-        draw_events(next(free), scoring.events, night.seconds, end)
+        _stages(next(free), scoring.stages, scoring.automatic, unit_s)
+    if kinds:
+        _events(next(free), scoring.events, kinds, unit_s)
     for kind, row in panels:
         _signal(next(free), night, kind, row, end)
     for ax in axes:
@@ -61,7 +71,7 @@ def draw_night(
     origin = " of the sleep window" if window.source != "recording" and not window.start_s else ""
     axes[-1].set(xlim=(0, end), xlabel=f"{unit} from the start{origin}")
     axes[0].set_title(title, loc="left", parse_math=False)
-    key = draw_window(axes, window, night.seconds, end)
+    key = _window(axes, window, unit_s)
     key.append(Patch(color=_MASKED, alpha=0.6, label="masked or absent"))
     axes[0].legend(handles=key, loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False, ncols=2)
     return figure
@@ -91,9 +101,12 @@ def _signal(ax: Axes, night: Night, kind: SignalKind, row: int, end: float) -> N
         _rates(ax, values, mask, end)
     elif kind.form.view == "waveform":
         unit = ""
-        _waveform(ax, values[row], mask, end)
+        sizes = _envelope(ax, values[row], mask, end)
+        reach = 1.3 * float(np.nanpercentile(sizes, 98)) if mask.any() else 0
+        ax.set(ylim=(-(reach or 1), reach or 1), yticks=[])
     else:
-        _level(ax, values[row], mask, end)
+        _envelope(ax, values[row], mask, end)
+        ax.locator_params(axis="y", nbins=2)
         if isinstance(kind.form, Oximetry):
             ax.set_ylim(min(ax.get_ylim()[0], 85) if mask.any() else 85, 101)
             ax.axhline(90, color="grey", linewidth=0.5)
@@ -114,19 +127,17 @@ def _means(values: NDArray[Any]) -> NDArray[np.floating]:
     return sums / np.diff(starts, append=values.shape[-1])
 
 
-def _shade(ax: Axes, mask: NDArray[np.bool_], end: float, faintest: float) -> None:
+def _shade(ax: Axes, mask: Mask, end: float, faintest: float) -> None:
     """A column's tint is as strong as its masked fraction."""
     fraction = _means(~mask)
     tint = np.zeros((1, len(fraction), 4))
-    tint[..., :3] = [int(_MASKED[i : i + 2], 16) / 255 for i in (1, 3, 5)]
+    tint[..., :3] = to_rgb(_MASKED)
     tint[..., 3] = np.where(fraction > 0, faintest + (0.6 - faintest) * fraction, 0)
     low, high = ax.get_ylim()
     ax.imshow(tint, extent=(0, end, low, high), aspect="auto", interpolation="nearest", zorder=3)
 
 
-def _spectrogram(
-    ax: Axes, power_db: NDArray[np.float16], mask: NDArray[np.bool_], band: Spectrogram, end: float
-) -> None:
+def _spectrogram(ax: Axes, power_db: Stored, mask: Mask, band: Spectrogram, end: float) -> None:
     fraction = _means(mask)
     image = _means(np.where(mask, power_db, 0)) / np.where(fraction > 0, fraction, np.nan)
     low, high = np.nanpercentile(image, (2, 99.5)) if mask.any() else (0, 1)
@@ -136,30 +147,17 @@ def _spectrogram(
     ax.figure.colorbar(drawn, cax=ax.inset_axes((1.008, 0, 0.012, 1)), label="dB")
 
 
-def _envelope(
-    ax: Axes, values: NDArray[np.float16], mask: NDArray[np.bool_], end: float
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Draw each column's range of usable values, and return its ends."""
+def _envelope(ax: Axes, values: Stored, mask: Mask, end: float) -> NDArray[np.float32]:
+    """Draw each column's range of usable values, and return how far it reaches from zero."""
     usable = np.repeat(mask, len(values) // len(mask))
     shown = np.where(usable, values.astype(np.float32), np.nan)
     starts = _starts(len(shown))
     low, high = np.fmin.reduceat(shown, starts), np.fmax.reduceat(shown, starts)
     ax.fill_between(starts * end / len(shown), low, high, color=TRACE, linewidth=0.6)
-    return low, high
+    return np.fmax(high, -low)
 
 
-def _waveform(ax: Axes, values: NDArray[np.float16], mask: NDArray[np.bool_], end: float) -> None:
-    low, high = _envelope(ax, values, mask, end)
-    reach = 1.3 * float(np.nanpercentile(np.fmax(high, -low), 98)) if mask.any() else 0
-    ax.set(ylim=(-(reach or 1), reach or 1), yticks=[])
-
-
-def _level(ax: Axes, values: NDArray[np.float16], mask: NDArray[np.bool_], end: float) -> None:
-    _envelope(ax, values, mask, end)
-    ax.locator_params(axis="y", nbins=2)
-
-
-def _rates(ax: Axes, counts: NDArray[np.float16], mask: NDArray[np.bool_], end: float) -> None:
+def _rates(ax: Axes, counts: Stored, mask: Mask, end: float) -> None:
     """Counts are noisy, so each step is at least a minute, and a two-hundredth of the night."""
     steps = max(1, min(mask.size // 60, 200))
     starts = np.arange(steps) * mask.size // steps
@@ -171,10 +169,46 @@ def _rates(ax: Axes, counts: NDArray[np.float16], mask: NDArray[np.bool_], end: 
         ax.stairs(rates, edges, baseline=None, label=name.replace("_", " "), linewidth=0.9)
     ax.set_ylim(0, max(1, ax.get_ylim()[1]))
     ax.locator_params(axis="y", nbins=2)
-    _legend_beside(ax)
-
-
-def _legend_beside(ax: Axes) -> None:
     ax.legend(
         loc="upper left", bbox_to_anchor=(1, 1.1), frameon=False, fontsize="small", handlelength=1
     )
+
+
+def _stages(ax: Axes, stages: NDArray[np.int8], automatic: bool, unit_s: int) -> None:
+    """Wake is at the top and N3 at the bottom. What is unscored is left blank."""
+    levels = np.full(stages.size, np.nan)
+    for level, stage in enumerate(_LEVELS):
+        levels[stages == stage] = level
+    starts = np.append(0, np.flatnonzero(np.diff(stages)) + 1)
+    edges = np.append(starts, stages.size) / unit_s
+    ax.stairs(levels[starts], edges, baseline=None, color=TRACE, linewidth=0.9)
+    rem = np.array(runs(stages == Stage.REM)) / unit_s
+    ax.hlines([list(_LEVELS).index(Stage.REM)] * rem.shape[1], *rem, color=_REM, linewidth=4)
+    ax.set_yticks(range(len(_LEVELS)), _LEVELS.values(), fontsize="small")
+    ax.set_ylim(-0.6, len(_LEVELS) - 0.4)
+    ax.set_ylabel("automatic\nstages" if automatic else "stages")
+
+
+def _events(ax: Axes, events: Sequence[Event], kinds: list[EventKind], unit_s: int) -> None:
+    """A row for each kind, with its count."""
+    names = []
+    for row, kind in enumerate(kinds):
+        spans = [(e.onset_s / unit_s, e.duration_s / unit_s) for e in events if e.kind == kind]
+        # The outline keeps an event of a few seconds visible in a night.
+        ax.broken_barh(spans, (row - 0.35, 0.7), color=TRACE, linewidth=0.4)
+        names.append(f"{_EVENT_NAMES.get(kind, kind.replace('_', ' '))} ({len(spans):,})")
+    ax.set_yticks(range(len(names)), names, fontsize="small")
+    ax.set_ylim(len(names) - 0.4, -0.6)
+
+
+def _window(axes: Sequence[Axes], window: Window, unit_s: int) -> list[Artist]:
+    """A line at each end of the window, in every panel. Returns what the legend should show."""
+    if window.source == "recording":
+        return []
+    lines = [
+        ax.axvline(at_s / unit_s, color="black", linestyle="--", linewidth=1, zorder=4)
+        for ax in axes
+        for at_s in (window.start_s, window.stop_s)
+    ]
+    lines[0].set_label(_WINDOWS[window.source])
+    return [lines[0]]

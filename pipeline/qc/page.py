@@ -4,20 +4,24 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sominfer.errors import SominferError, count, duration
 from sominfer.files import check_file, write_file
-from sominfer.pipeline.qc.flags import flags_of, has_amplitude, judged_traces, quality_table
+from sominfer.pipeline.qc.flags import (
+    Sleep,
+    flags_of,
+    has_amplitude,
+    judged_traces,
+    quality_table,
+    sleep_of,
+)
 from sominfer.pipeline.qc.night_plot import draw_night
-from sominfer.pipeline.qc.sleep import Sleep, sleep_of
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.tables.write import write_csv
 
@@ -52,21 +56,21 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = (), overwrite: bo
         name: _png(draw_night(store.load(name), store.recipe, title=prefix + name))
         for name in drawn
     }
-    template = resources.files("sominfer.pipeline.qc").joinpath("qc.html.jinja").read_text("utf-8")
+    stored = count(len(store.ids), "simulated recording" if store.simulated else "recording")
+    notes = Counter(note for entry in store.entries.values() for note in entry.warnings)
+    template = Path(__file__).with_name("qc.html.jinja").read_text("utf-8")
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters["data"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
     page = pages.from_string(template).render(
         name=Path(store.location).stem,
         store=store,
-        stored=count(len(store.ids), "simulated recording" if store.simulated else "recording"),
+        stored=stored,
         length=duration(sum(entry.seconds for entry in store.entries.values())),
         roles=_roles(store),
         sleep=_annotations(sleep),
         spreads=[_png(figure) for figure in _spreads(store, sleep, set(flags))],
         flags=flags,
-        notes=Counter(n for entry in store.entries.values() for n in entry.warnings).most_common(
-            20
-        ),
+        notes=notes.most_common(20),
         pictures=pictures,
         most=MOST_LISTED,
     )
@@ -75,8 +79,7 @@ def write_qc(location: str, out: Path, nights: Sequence[str] = (), overwrite: bo
     for name in asked:
         write_file(out / f"{name}.png", pictures[name])
     lines = [f"  {name}: {'; '.join(reasons)}" for name, reasons in list(flags.items())[:10]]
-    kind = "simulated recording" if store.simulated else "recording"
-    head = f"{count(len(store.ids), kind)}: {len(flags)} flagged, {len(store.set_aside)} set aside"
+    head = f"{stored}: {len(flags)} flagged, {len(store.set_aside)} set aside"
     return "\n".join([head, *lines, f"Wrote {', '.join(map(str, files))}"])
 
 
@@ -155,8 +158,8 @@ def _spreads(store: FeatureStore, sleep: dict[str, Sleep], flagged: set[str]) ->
             ax.set_ylim(-4, 104)
         elif np.nanmax(values) > 30 * np.nanmin(values) > 0:
             ax.set_yscale("log")
-            ax.yaxis.set(major_locator=LogLocator(), minor_formatter=NullFormatter())
-            ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.tick_params(which="minor", labelleft=False)
         else:
             ax.set_ylim(0, 1.1 * np.nanmax(values) or 1)
         figures.append(figure)

@@ -15,7 +15,6 @@ from sominfer.pipeline.recordings.wfdb_header import named_files
 
 SUFFIXES = (".edf", ".bdf", ".rec", ".hea", ".fif", ".fif.gz", ".vhdr", ".set", ".gdf")
 _BIDS_COPIES = ("derivatives", "sourcedata")
-__all__ = ["SUFFIXES", "Found", "find_recordings", "matching", "stem"]
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,7 @@ def find_recordings(
         raise SominferError("No source was given. Name a cohort YAML, a folder or recordings.")
     unwanted = {glob: matching(glob, names | others) for glob in exclude}
     left_out = set().union(*unwanted.values())
-    if not (found := [Path(path) for path in names if path not in left_out]):
-        raise SominferError(f"{listing(sources)}: exclude leaves no recording. Mend it.")
+    found = [Path(path) for path in names if path not in left_out]
     skipped, known_as = _wfdb_parts(found)
     alone, nights, idle = _group([path for path in found if path not in skipped], join)
     named, warnings = _identify([*alone, *nights], known_as)
@@ -119,7 +117,7 @@ def _search(folder: str, files: Sequence[str]) -> tuple[dict[str, str], dict[str
     akin = _matcher([glob + more for glob in files for more in ("", ".*")] or ["*"])
     root = os.path.abspath(folder)  # noqa: PTH100
     found, others = {}, {}
-    for within, name in _walk(root, "", {os.path.realpath(root)}):
+    for within, name in walk(root):
         path = os.path.join(root, within)  # noqa: PTH118 (thousands of Path objects are slow)
         if name[0] != "." and (wanted.match(within) or wanted.match(name)):
             found[path] = within
@@ -153,8 +151,9 @@ def _matcher(globs: Sequence[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, forms)) or "(?!)", re.IGNORECASE)
 
 
-def _walk(folder: str, within: str, seen: set[str]) -> Iterator[tuple[str, str]]:
+def walk(folder: str, within: str = "", seen: set[str] | None = None) -> Iterator[tuple[str, str]]:
     """Each file's path within the root, and its name. Links are followed once."""
+    seen = seen or {os.path.realpath(folder)}
     # An unreadable folder is an error: to pass over it would drop its recordings from the store.
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if not entry.is_dir():
@@ -163,7 +162,7 @@ def _walk(folder: str, within: str, seen: set[str]) -> Iterator[tuple[str, str]]
             continue
         elif (real := os.path.realpath(entry.path)) not in seen:
             seen.add(real)
-            yield from _walk(entry.path, f"{within}{entry.name}/", seen)
+            yield from walk(entry.path, f"{within}{entry.name}/", seen)
 
 
 def _wfdb_parts(paths: list[Path]) -> tuple[dict[Path, str], dict[Path, str]]:

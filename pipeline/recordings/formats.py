@@ -32,9 +32,9 @@ def open_recording(source: Any) -> Recording:
 
             return EdfRecording(path)
         if suffix == ".hea":
-            from sominfer.pipeline.recordings.wfdb import WfdbRecording
+            from sominfer.pipeline.recordings.wfdb import open_wfdb
 
-            return WfdbRecording(path)
+            return open_wfdb(path)
         if suffix in ("", ".dat") and path.with_suffix(".hea").is_file():
             raise SominferError(f"name this WFDB record by its header, {path.stem}.hea.", file=path)
         if not suffix and path.is_dir():
@@ -51,7 +51,7 @@ def open_recording(source: Any) -> Recording:
 
 
 def _open_joined(sources: Sequence[Any]) -> Recording:
-    from sominfer.pipeline.recordings.joined import JoinedRecording
+    from sominfer.pipeline.recordings.joined import join_files
 
     if not sources:
         raise SominferError("An empty list is not a recording. Name the night's files.")
@@ -80,7 +80,7 @@ def _open_joined(sources: Sequence[Any]) -> Recording:
                 reasons.insert(0, NoSamples("holds no samples. Export it again.", file=part.name))
     if not parts:
         raise reasons[0]
-    return JoinedRecording(parts, sidecars, empty)
+    return join_files(parts, sidecars, empty)
 
 
 def unreadable(name: object, error: OSError) -> SominferError:

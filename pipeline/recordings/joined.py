@@ -54,47 +54,27 @@ class _Piece:
         return low, high
 
 
-class JoinedRecording(Recording):
-    """`sidecars` are EDF+ files of annotations only, and `empty` files hold no samples."""
+Placed = list[tuple[Fraction, Recording]]
+"""Each part with its offset in seconds, in the order of time."""
 
-    def __init__(
-        self,
-        parts: Sequence[Recording],
-        sidecars: Sequence[tuple[Path, datetime | None]] = (),
-        empty: Sequence[Path] = (),
-    ) -> None:
-        placed = _place(parts)
-        warnings = _check_span(placed)
-        flags = [flag for part in parts for flag in part.flags]
-        if warnings:
-            flags.append(Flag("recording", reasons.LONG_GAP))
-        first = placed[0][1]
-        self.name, self.start = first.name, first.start
-        self.duration_s = max(offset_s + part.duration_s for offset_s, part in placed)
-        self.files = tuple(file for _, part in placed for file in part.files)
+
+class JoinedRecording(Recording):
+    """Parts on one clock. Their channels are matched by label."""
+
+    def __init__(self, placed: Placed, name: str, duration_s: Fraction) -> None:
+        self.name, self.duration_s = name, duration_s
         joined = [_join(pieces) for pieces in _by_label(placed)]
         self.channels = tuple(channel for channel, _ in joined)
         self._pieces = [pieces for _, pieces in joined]
-        check_limits(self.name, self.duration_s, len(self.channels))
-        self.notes = tuple(
-            (float(offset_s) + onset_s, length_s, text)
-            for offset_s, part in placed
-            for onset_s, length_s, text in part.notes
-        )
-        self.annotated = tuple(
-            (file, float(offset_s) + within_s)
-            for offset_s, part in placed
-            for file, within_s in part.annotated
-        )
-        warnings += [f"{_short(part)}: {text}" for _, part in placed for text in part.warnings]
-        warnings += [f"{file.name} holds no samples, and is left out." for file in empty]
-        for file, start in sidecars:
-            if start and self.start:
-                self.annotated += ((file, lag_s(start, self.start)),)
-            else:
-                warnings.append(f"{file.name} is left out: its start time is not known.")
-                flags.append(Flag("events", reasons.UNPLACED_ANNOTATIONS))
-        self.warnings, self.flags = tuple(warnings), tuple(flags)
+        check_limits(name, duration_s, len(self.channels))
+        parts = [part for _, part in placed]
+        self.files = tuple(dict.fromkeys(file for part in parts for file in part.files))
+        self.flags = tuple(flag for part in parts for flag in part.flags)
+        self.warnings = tuple(f"{_short(part)}: {text}" for part in parts for text in part.warnings)
+        for offset_s, part in placed:
+            shift_s = float(offset_s)
+            self.annotated += tuple((file, shift_s + at_s) for file, at_s in part.annotated)
+            self.notes += tuple((shift_s + at_s, lasts, text) for at_s, lasts, text in part.notes)
 
     def read(self, indices: Sequence[int], start_s: int, stop_s: int) -> list[Samples]:
         # Clipping is judged over a run of seconds, which must not depend on where a block ends.
@@ -124,12 +104,36 @@ class JoinedRecording(Recording):
         return [out[i][start - origin : stop - origin] for i, origin, start, stop in asked]
 
 
+def join_files(
+    parts: Sequence[Recording],
+    sidecars: Sequence[tuple[Path, datetime | None]],
+    empty: Sequence[Path],
+) -> Recording:
+    """`sidecars` are EDF+ files of annotations only, and `empty` files hold no samples."""
+    placed = _place(parts)
+    long_gaps = _check_span(placed)
+    first = placed[0][1]
+    night = JoinedRecording(
+        placed, first.name, max(at_s + part.duration_s for at_s, part in placed)
+    )
+    night.start = first.start
+    night.warnings += (*long_gaps, *(f"{f.name} holds no samples, and is left out." for f in empty))
+    if long_gaps:
+        night.flags += (Flag("recording", reasons.LONG_GAP),)
+    for file, start in sidecars:
+        if start and night.start:
+            night.annotated += ((file, lag_s(start, night.start)),)
+        else:
+            night.warnings += (f"{file.name} is left out: its start time is not known.",)
+            night.flags += (Flag("events", reasons.UNPLACED_ANNOTATIONS),)
+    return night
+
+
 def _short(part: Recording) -> str:
     return Path(part.name).name
 
 
-def _place(parts: Sequence[Recording]) -> list[tuple[Fraction, Recording]]:
-    """Each part with its offset, in the order of time."""
+def _place(parts: Sequence[Recording]) -> Placed:
     if len(parts) == 1:
         return [(Fraction(0), parts[0])]
     if unknown := [part for part in parts if part.start is None]:
@@ -146,7 +150,7 @@ def _place(parts: Sequence[Recording]) -> list[tuple[Fraction, Recording]]:
     )
 
 
-def _check_span(placed: list[tuple[Fraction, Recording]]) -> list[str]:
+def _check_span(placed: Placed) -> list[str]:
     """Refuse what cannot be one night, and return a warning for each long gap."""
     longest_s = max(part.duration_s for _, part in placed)
     limit_s = max(Fraction(MAX_SPAN_S), longest_s + 3600)  # one long file is not the join's doing
@@ -173,7 +177,7 @@ def _check_span(placed: list[tuple[Fraction, Recording]]) -> list[str]:
     return warnings
 
 
-def _by_label(placed: list[tuple[Fraction, Recording]]) -> list[list[_Piece]]:
+def _by_label(placed: Placed) -> list[list[_Piece]]:
     """Each channel's pieces, in the order of time. A label's second use is another channel."""
     channels: dict[tuple[str, int], list[_Piece]] = defaultdict(list)
     for offset_s, part in placed:

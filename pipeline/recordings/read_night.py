@@ -149,8 +149,8 @@ def _traces(recording: Recording, picks: Mapping[str, Pick], recipe: Recipe) -> 
 
 def _verdict(name: str, kind: SignalKind, pick: Pick, trace: Trace) -> str:
     causes = [f"{cause} for {seconds:,} s" for cause, seconds in trace.masked_s.items()]
-    doubt = kind.unit == VOLTAGE and trace.masked_s.get("disconnected", 0) > trace.usable.size / 2
-    unit = f' (or its unit, "{pick.unit}", is wrong)' if doubt else ""
+    is_off = kind.unit == VOLTAGE and trace.masked_s.get("disconnected", 0) > trace.usable.size / 2
+    unit = f' (or its unit, "{pick.unit}", is wrong)' if is_off else ""
     return f'The {name} "{pick.label}" is {" and ".join(causes)} of {trace.usable.size:,} s{unit}'
 
 

@@ -63,7 +63,7 @@ class Signal:
 class Header:
     path: Path
     frame_hz: Fraction
-    frames: int | None
+    frames: int  # 0 if it does not say
     signals: tuple[Signal, ...]
     segments: tuple[tuple[str, int], ...]  # name and frames; "~" is a gap
     start: datetime | None
@@ -76,8 +76,8 @@ def read_header(path: Path) -> Header:
     rate_hz = float(record["rate"] or 250)
     if not 1e-6 <= rate_hz < 1e9:
         raise _damaged(path, f"the sampling rate is {record['rate']}")
-    frame_hz, frames = exact(rate_hz), int(record["frames"] or 0) or None
-    check_limits(str(path), (frames or 0) / frame_hz, int(record["signals"]))
+    frame_hz, frames = exact(rate_hz), int(record["frames"] or 0)
+    check_limits(str(path), frames / frame_hz, int(record["signals"]))
     count = int(record["segments"] or record["signals"])
     announced, further = lines[1 : count + 1], lines[count + 1 :]
     if len(announced) < count:
@@ -109,7 +109,7 @@ def _lines(path: Path) -> list[str]:
 
 
 def _interleaved(
-    path: Path, frames: int | None, signals: list[Signal], further: list[str], frame_hz: Fraction
+    path: Path, frames: int, signals: list[Signal], further: list[str], frame_hz: Fraction
 ) -> list[Signal]:
     """The format ignores lines beyond those announced, but a file's size may show their samples."""
     lines = (_SIGNAL.fullmatch(line[:1000]) for line in further)
@@ -117,7 +117,7 @@ def _interleaved(
     held = []
     for name in {signal.file for signal in others} & {signal.file for signal in signals}:
         together = [signal for signal in signals + others if signal.file == name]
-        needed = (frames or 0) * sum(signal.frame_bytes or 0 for signal in together)
+        needed = frames * sum(signal.frame_bytes or 0 for signal in together)
         with suppress(OSError):  # reported with the signals that are announced
             if 0 < needed <= (path.parent / name).stat().st_size - together[0].skip_bytes:
                 held.append(name)

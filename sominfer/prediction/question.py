@@ -17,8 +17,8 @@ from sominfer.pipeline.annotations.find import find_annotations
 from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.check.survey import tables_in
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.pipeline.recordings.find import stem
 from sominfer.pipeline.recordings.formats import open_recording
+from sominfer.pipeline.recordings.parts import stem
 from sominfer.pipeline.store.layout import METADATA
 from sominfer.tables.suffixes import COHORTS, TABLES
 from sominfer.tables.table_format import Pattern

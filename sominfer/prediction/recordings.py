@@ -31,8 +31,8 @@ from sominfer.pipeline.check.text import causes, montages, printable
 from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort, load_preset
 from sominfer.pipeline.ingest.job import entry_of
 from sominfer.pipeline.recordings.channels import Channels, Lead, match_channels
-from sominfer.pipeline.recordings.find import stem
 from sominfer.pipeline.recordings.formats import open_recording
+from sominfer.pipeline.recordings.parts import stem
 from sominfer.pipeline.recordings.read_night import extract_night
 from sominfer.pipeline.store.group import content_hash, night_arrays
 from sominfer.pipeline.store.layout import Entry

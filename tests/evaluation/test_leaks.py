@@ -189,3 +189,21 @@ def test_a_changed_table_of_coarse_values_is_refused_since_nobody_in_it_is_known
     pd.read_csv("all.csv")[1:].to_csv("all.csv", index=False)
     with pytest.raises(si.SominferError, match="nobody is left to score"):
         evaluate("model", "all.csv")
+
+
+def test_the_report_scores_the_saved_split_and_makes_none_of_its_own(monkeypatch):
+    random = np.random.default_rng(2)
+    table = pd.DataFrame(random.normal(size=(PEOPLE, 4)).round(4), columns=list("abcd"))
+    copies = table[:10].assign(id=[f"copy{number}" for number in range(10)])
+    pd.concat([table.assign(id=IDS), copies]).to_csv("all.csv", index=False)
+    train("model", signals=None, variables=list("abcd"), split={"test": 0.3})
+    model = si.load("model")
+    monkeypatch.setattr("sominfer.evaluation.design.join_copies", None)
+    held_out = scored(evaluate(model, folds=1))
+
+    # No split that is made anew from the settings would give this one.
+    saved = model._model.record.split
+    saved["train"], saved["test"] = saved["test"], saved["train"]
+    report = evaluate(model, folds=1)
+    assert scored(report) == {*IDS, *copies["id"]} - held_out
+    assert "70 people count as 60" in " ".join(report.flags)

@@ -196,3 +196,19 @@ def test_a_draft_keeps_a_relative_path_relative(monkeypatch):
     assert {"source: ../north", "  table: ../north.csv"} <= set(
         Path("c.yaml").read_text().split("\n")
     )
+
+
+def test_a_dataframe_is_recoded_for_a_report_as_its_file_is():
+    for name in ("north", "south"):
+        pd.read_csv(f"{name}.csv").assign(Gender=[1, 2] * 4).to_csv(f"{name}.csv", index=False)
+    describe("north", replace={"Gender": {1: "M", 2: "F"}}, rename={"Gender": "sex"})
+    train("north", variables=["bmi", "sex"])
+    table = pd.read_csv("second.csv").assign(Gender=[1, 2] * 6)
+    table.to_csv("second.csv", index=False)
+    Path("north.csv").unlink()  # so that no baseline is trained
+    from_file, from_frame = (
+        si.evaluate("model", rows, signals="second.zarr", workers=1).predictions
+        for rows in ("second.csv", table)
+    )
+    assert from_frame.query("variable == 'sex'")["truth"].tolist() == ["M", "F"] * 6
+    pd.testing.assert_frame_equal(from_frame, from_file)

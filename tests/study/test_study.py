@@ -1,3 +1,5 @@
+import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -7,6 +9,7 @@ import pytest
 
 from sominfer.cli import main
 from sominfer.settings import read_yaml
+from sominfer.study.locks import keeping_locks
 
 ROOT = Path(__file__).parents[2]
 
@@ -126,3 +129,14 @@ def test_the_checkout_is_the_demo_study_plus_its_code(tmp_path):
         assert {key: own[name][key] for key in own[name].keys() - {"deps"}} == stage
     assert "featurize" in own["ingest-simulated"]["deps"]
     assert "training" not in own["ingest-simulated"]["deps"]
+
+
+def test_a_stage_puts_back_the_locks_that_another_machine_dropped(study):
+    ours, theirs = {"pid": os.getppid(), "cmd": "dvc repro"}, {"pid": 2**30, "cmd": "dvc status"}
+    file = study / ".dvc/tmp/rwlock"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps({"read": {"store": [ours]}, "write": {"model": ours}}))
+    with keeping_locks(study):
+        file.write_text(json.dumps({"read": {"store": [theirs]}}))
+    locks = json.loads(file.read_text())
+    assert locks == {"read": {"store": [theirs, ours]}, "write": {"model": ours}}

@@ -1,11 +1,14 @@
 """What does not line up with the recording, or with another file, is named and never guessed."""
 
+from datetime import timedelta
+
 import pytest
 from annotation_files import (
     EPOCHS,
     EVENTS,
     NAMES,
     SECONDS,
+    START,
     WRITERS,
     annot,
     bids,
@@ -153,3 +156,10 @@ def test_the_lights_are_the_first_off_and_the_last_on(tmp_path, notes, lights, w
     result = read(bids(tmp_path, events=[("", at, 0, text) for at, text in notes]))
     assert (result.scoring.lights_off_s, result.scoring.lights_on_s) == lights
     assert len(result.warnings) == warnings
+
+
+def test_an_edf_of_annotations_starts_when_a_recording_with_its_header_would(tmp_path):
+    file = edf_plus(tmp_path, start=START + timedelta(minutes=1))
+    content = file.read_bytes()
+    file.write_bytes(content[:168] + b"04.03.yy" + content[176:])  # only Startdate has the year
+    assert epochs_of(read(file, seconds=SECONDS + 120))[2:62] == EPOCHS

@@ -129,7 +129,7 @@ def test_a_shipped_cohort_fits_its_real_files(shared, tmp_path, name, recordings
     survey = check_cohort(tmp_path / f"configs/cohorts/{name}.yaml")
     assert (len(survey.labels.match.rows), survey.labels.people) == (recordings, people)
     assert not survey.set_aside
-    assert not survey.labels.text_among_numbers and not survey.labels.doubts
+    assert not survey.labels.text_among_numbers and not survey.labels.warnings
     restated = [note.split('"')[1:4:2] for note in survey.labels.giveaways]
     assert restated == ([["Count quality", "Number of subtractions"]] if name == "eegmat" else [])
 

@@ -7,8 +7,8 @@ from sominfer.cli import main
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Event, Scoring, Stage
+from sominfer.pipeline.qc.flags import Sleep, sleep_flags
 from sominfer.pipeline.qc.night_plot import draw_night
-from sominfer.pipeline.qc.sleep import Sleep, sleep_flags
 
 SECONDS = 180
 

@@ -242,3 +242,11 @@ def test_check_writes_the_pattern_into_its_draft(tmp_path, capsys):
     capsys.readouterr()
     assert main(["check", draft]) == 0
     assert "1 recording of 20 s: P1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("day", [b"01.01.85", b"01.01.00"])
+def test_files_with_an_anonymisers_date_are_joined_across_midnight(tmp_path, day):
+    files = [save(tmp_path / f"{at_s}.edf", at_s, dated=False) for at_s in (55, 65)]
+    for file in files:
+        file.write_bytes(file.read_bytes().replace(b"01.01.85", day))
+    assert open_recording(files).duration_s == 20
