@@ -22,7 +22,7 @@ import training_parts as parts
 from torch._dynamo.utils import counters
 
 import sominfer as si
-from sominfer.models.padding import padded_seconds
+from sominfer.models.batch import padded_seconds
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.prediction import feature_cache
 from sominfer.simulation.oracle import Oracle

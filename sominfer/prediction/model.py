@@ -20,9 +20,8 @@ from sominfer.featurize.signals import SignalKind
 from sominfer.models.batch import Batch
 from sominfer.models.bin.ensemble import BIN
 from sominfer.models.bin.point_inference import Mode, estimate
-from sominfer.models.bin.posterior import DRAWS, Particles, posterior
+from sominfer.models.bin.posterior import DRAWS, Particles, posterior, risks
 from sominfer.models.bin.proposal import effective_size
-from sominfer.models.bin.risks import risks
 from sominfer.models.bin.spec import Architecture, Node, SignalInput, SignalShape
 from sominfer.models.encoders.build import build_encoder
 from sominfer.models.encoders.summary import SummaryEncoder

@@ -114,35 +114,44 @@ class _TGGM(BaseEstimator, ABC):
         given = {name: getattr(self, name) for name in _Parameters.model_fields}
         if isinstance(self.hidden_layer_sizes, Integral):
             given["hidden_layer_sizes"] = (self.hidden_layer_sizes,)
-        p = validate(_Parameters, given, type(self).__name__)
+        settings = validate(_Parameters, given, type(self).__name__)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         random = torch.Generator().manual_seed(int(seed))
+        widths = [x.shape[1], *settings.hidden_layer_sizes, y.shape[1]]
+        schedule = Schedule(
+            settings.steps, settings.batch_size, settings.learning_rate, settings.scale
+        )
+        has_classes = isinstance(self, ClassifierMixin)
 
         def trained(rows: Tensor, decays: Tensor) -> Trained:
-            widths = [x.shape[1], *p.hidden_layer_sizes, y.shape[1]]
-            hidden_sd = torch.full((len(rows),), p.hidden_sd)
-            shape = widths, hidden_sd, isinstance(self, ClassifierMixin), random
-            network = MaximumLikelihood(*shape, p.sweeps) if p.method == "ml" else Backprop(*shape)
-            schedule = Schedule(p.steps, p.batch_size, p.learning_rate, p.scale)
+            hidden_sd = torch.full((len(rows),), settings.hidden_sd)
+            if settings.method == "bp":
+                network = Backprop(widths, hidden_sd, has_classes, random)
+            else:
+                network = MaximumLikelihood(widths, hidden_sd, has_classes, random, settings.sweeps)
             return train(network, x, y, rows, decays, schedule, random)
 
-        decays = DECAYS if p.weight_decay is None else (p.weight_decay,)
-        folds = min(math.ceil(5 * VALIDATION_ROWS / len(x)), 5) if len(decays) > 1 else 1
+        if settings.weight_decay is None:
+            decays = list(DECAYS)
+            folds = min(math.ceil(5 * VALIDATION_ROWS / len(x)), 5)
+        else:
+            decays = [settings.weight_decay]
+            folds = 1
         inner, held = _folds(len(x), folds, random)
-        trials = trained(
-            inner.repeat(len(decays), 1), torch.tensor(decays).repeat_interleave(folds)
-        )
+        each_decay = torch.tensor(decays).repeat_interleave(folds)
+        trials = trained(inner.repeat(len(decays), 1), each_decay)
         # (decays, outputs, held-out rows of all the folds)
-        mean, var = (
+        means, variances = (
             part.unflatten(0, (-1, folds)).transpose(1, 2).flatten(2)
             for part in trials.predict(x, held.repeat(len(decays), 1))
         )
         truth = y[held.flatten()].T[None]
-        fits = [
-            self._judge(Moments(m[None], v[None]), truth) for m, v in zip(mean, var, strict=True)
-        ]
+        by_decay = map(Moments, means.split(1), variances.split(1))
+        fits = [self._judge(found, truth) for found in by_decay]
+
         best = int(np.argmin([fit.loss for fit in fits]))
-        self.weight_decay_, self._calibration = decays[best], fits[best].calibration
+        self.weight_decay_ = decays[best]
+        self._calibration = fits[best].calibration
         self._model = trained(_every_row(x), torch.tensor([decays[best]]))
 
     @abstractmethod
@@ -186,11 +195,12 @@ class TGGMRegressor(MultiOutputMixin, RegressorMixin, _TGGM):
     ) -> NDArray[np.float64] | tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The mean of y and, if asked, its standard deviation. Only "ml" varies that by row."""
         moments = self._moments(X)
-        mean, sd = (
-            values[0].T.reshape(-1, *self._target_shape).numpy()
-            for values in (moments.mean, (moments.var * self._calibration).sqrt())
-        )
-        return (mean, sd) if return_std else mean
+        shape = (-1, *self._target_shape)
+        mean = moments.mean[0].T.reshape(shape).numpy()
+        if not return_std:
+            return mean
+        sd = (moments.var * self._calibration).sqrt()
+        return mean, sd[0].T.reshape(shape).numpy()
 
     def _judge(self, found: Moments, truth: Tensor) -> _Fit:
         squares = (truth - found.mean).square()
@@ -255,7 +265,8 @@ class TGGMClassifier(ClassifierMixin, _TGGM):
 def _folds(rows: int, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
     """Four fifths of the rows and the other fifth, (count, n) each, taken in turn."""
     inner, held = hold_out(torch.arange(rows)[None], random)
-    size, order = held.shape[1], torch.cat([held[0], inner[0]])
+    size = held.shape[1]
+    order = torch.cat([held[0], inner[0]])
     turns = torch.stack([order.roll(-fold * size) for fold in range(count)])
     return turns[:, size:], turns[:, :size]
 

@@ -28,15 +28,13 @@ class Backprop(nn.Module):
     probit: the targets are one-hot classes, and not values.
     """
 
-    sd: Tensor
-
     def __init__(
         self, widths: Sequence[int], hidden_sd: Tensor, probit: bool, random: torch.Generator
     ) -> None:
         super().__init__()
         count = len(hidden_sd)
         self.probit = probit
-        self.register_buffer("sd", hidden_sd.view(-1, 1, 1))
+        self.sd = nn.Buffer(hidden_sd.view(-1, 1, 1))
         self.weights = nn.ParameterList(
             torch.randn(count, b, a, generator=random) / math.sqrt(a + b)
             for a, b in pairwise(widths)
@@ -103,7 +101,8 @@ class MaximumLikelihood(Backprop):
         with torch.no_grad():
             # From one start, so that what is left unconverged largely cancels in the difference.
             start = self.start(a)
-            prior, posterior = self.prior(a, start), self.posterior(a, start, y)
+            prior = self.prior(a, start)
+            posterior = self.posterior(a, start, y)
             y = self._scores(posterior[-1], y)
             by_a = (prior[0].mean - posterior[0].mean) / self.sd**2
         loss = (a * by_a).sum() + self.log_noise.sum() * x.shape[-1]
@@ -133,8 +132,10 @@ class MaximumLikelihood(Backprop):
     @torch.no_grad()
     def prior(self, a: Tensor, start: list[Moments]) -> list[Moments]:
         """Mean field for p(h | x). For one hidden layer, the start is exact."""
+        if len(start) == 1:
+            return start
         units = list(start)
-        for _ in range(self.sweeps if len(units) > 1 else 0):
+        for _ in range(self.sweeps):
             self._sweep_lower(a, units)
             units[-1] = truncated.moments(self._input(a, units, len(units) - 1), self.sd)
         return units
@@ -142,10 +143,12 @@ class MaximumLikelihood(Backprop):
     @torch.no_grad()
     def posterior(self, a: Tensor, start: list[Moments], y: Tensor) -> list[Moments]:
         """Mean field for p(h | x, y)."""
-        units, noise = list(start), self.log_noise.exp()
+        units = list(start)
+        noise = self.log_noise.exp()
         # With more layers, one more visit to the top lets y reach as many sweeps of the lower.
-        for done in range(self.sweeps + (len(units) > 1)):
-            if done:
+        visits = self.sweeps if len(units) == 1 else self.sweeps + 1
+        for visit in range(visits):
+            if visit > 0:
                 self._sweep_lower(a, units)
             target = (self._scores(units[-1], y) - self.biases[-1]) / noise
             below = self._input(a, units, len(units) - 1)

@@ -32,7 +32,9 @@ class Scaling(NamedTuple):
         """From each model's rows (G, n) of the table (N, D)."""
         pairs = [torch.var_mean(table[own], 0, correction=0, keepdim=True) for own in rows]
         var, centre = map(torch.stack, zip(*pairs, strict=True))
-        spread = (var.mean(-1, keepdim=True).expand_as(var) if scale == "shared" else var).sqrt()
+        if scale == "shared":
+            var = var.mean(-1, keepdim=True).expand_as(var)
+        spread = var.sqrt()
         # A column that varies by rounding alone is constant, and its noise must not be amplified.
         varies = spread > 4 * torch.finfo(table.dtype).eps * centre.abs()
         scaling = cls(centre, torch.where(varies, spread, math.inf))

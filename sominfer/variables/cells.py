@@ -12,6 +12,7 @@ from sominfer.tables.names import plain_text
 
 Level = bool | int | float | str
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 MAX_MAGNITUDE = 1e30
 
@@ -23,20 +24,17 @@ def read_numbers(
     numbers = as_numbers(cells)
     bad = ~(np.abs(numbers) <= MAX_MAGNITUDE) & ~blank(cells)
     if bad.any():
-        if "," in str(cells[bad].iloc[0]):
-            raise SominferError(
-                f"{place(cells, bad, origin)} is not a usable number. Write it with a decimal "
-                "point, and no comma."
-            )
-        units = " If that row holds units, delete it." * bool(bad[0] and len(cells) > 1)
-        raise SominferError(
-            f"{place(cells, bad, origin)} is not a usable number. Mend the cell, declare it as a "
-            f"missing-value code, or declare the column categorical.{units}"
+        remedy = (
+            "Mend the cell, declare it as a missing-value code, or declare the column categorical."
         )
-    low, high = bounds
-    outside = (numbers < (-np.inf if low is None else low)) | (
-        numbers > (np.inf if high is None else high)
-    )
+        if "," in str(cells[bad].iloc[0]):
+            remedy = "Write it with a decimal point, and no comma."
+        elif bad[0] and len(cells) > 1:
+            remedy += " If that row holds units, delete it."
+        raise SominferError(f"{place(cells, bad, origin)} is not a usable number. {remedy}")
+
+    low, high = np.array(bounds, float)  # an open end becomes NaN, which nothing lies beyond
+    outside = (numbers < low) | (numbers > high)
     if outside.any():
         raise SominferError(
             f"{place(cells, outside, origin)} is outside the declared bounds {list(bounds)}. "
@@ -54,16 +52,15 @@ def as_level(value: object) -> Level:
     return str(value)
 
 
-def match_levels(cells: pd.Series, levels: Sequence[Level]) -> tuple[Floats, NDArray[np.bool_]]:
+def match_levels(cells: pd.Series, levels: Sequence[Level]) -> tuple[Floats, Mask]:
     """Each cell's level index, and which filled cells have none."""
     fold = len({level_key(level, fold=True) for level in levels}) == len(levels)
     index = {level_key(level, fold): float(i) for i, level in enumerate(levels)}
     if all(isinstance(level, bool) for level in levels):
         index |= {float(level): float(i) for i, level in enumerate(levels)}
     places, distinct = pd.factorize(cells)
-    codes = np.array([*(index.get(level_key(cell, fold), np.nan) for cell in distinct), np.nan])[
-        places
-    ]
+    distinct_codes = [index.get(level_key(cell, fold), np.nan) for cell in distinct]
+    codes = np.append(distinct_codes, np.nan)[places]  # an empty cell's place is -1
     return codes, np.isnan(codes) & ~blank(cells)
 
 
@@ -84,14 +81,18 @@ def as_numbers(cells: pd.Series) -> Floats:
     return np.asarray(cells.to_numpy(float, na_value=np.nan))
 
 
-def blank(cells: pd.Series) -> NDArray[np.bool_]:
+def blank(cells: pd.Series) -> Mask:
     if pd.api.types.is_numeric_dtype(cells):
         return np.asarray(cells.isna())
     return np.asarray(cells.astype("string").str.strip().fillna("") == "", bool)
 
 
-def place(cells: pd.Series, bad: NDArray[np.bool_], origin: str) -> str:
+def place(cells: pd.Series, bad: Mask, origin: str) -> str:
+    """The first bad cell, as an error message names it."""
     first = int(bad.argmax())
-    more = f" (and {bad.sum() - 1} more)" if bad.sum() > 1 else ""
-    row = f", row {cells.index[first]}" if len(cells) > 1 else ""
-    return f'{origin}{row}: "{cells.iloc[first]}"{more} in "{cells.name}"'
+    cell = f'"{cells.iloc[first]}"'
+    if bad.sum() > 1:
+        cell += f" (and {bad.sum() - 1} more)"
+    if len(cells) > 1:
+        origin += f", row {cells.index[first]}"
+    return f'{origin}: {cell} in "{cells.name}"'

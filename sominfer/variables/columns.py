@@ -1,6 +1,8 @@
 """One table column's coding: its kind, levels and scale."""
 
-from typing import Annotated, Any, Literal, Self
+from collections import defaultdict
+from functools import partial
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from sominfer.variables.anonymity import OTHER, People
 from sominfer.variables.cells import (
     Floats,
     Level,
+    Mask,
     as_level,
     as_numbers,
     blank,
@@ -87,12 +90,14 @@ class Variable(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str | int) else given
+    def _from_name(cls, given: object) -> object:
+        if isinstance(given, str | int):
+            return {"name": given}
+        return given
 
     @field_validator("levels", mode="before")
     @classmethod
-    def _plain_levels(cls, given: Any) -> Any:
+    def _plain_levels(cls, given: object) -> object:
         if not isinstance(given, list | tuple | pd.Index | np.ndarray):
             return given
         return [v if isinstance(v, dict | list | None) else as_level(v) for v in given]
@@ -169,50 +174,50 @@ class Column(Settings):
         because a rare level can fall wholly among held-out rows. Where training pooled its rare
         levels, it is one of those.
         """
-        if self.discrete and self.threshold is None:
-            codes, stray = match_levels(cells, self.levels)
-            if stray.any() and OTHER in self.levels:
-                warn(
-                    f'{place(cells, stray, origin)} counts as "{OTHER}", since under '
-                    f"{anonymity.FEWEST_PEOPLE} people had it in training. To keep a rare level, "
-                    f"list the column's `levels`. {choices(cells[stray].iloc[0], self.levels)}"
-                )
-                return np.where(stray, self.levels.index(OTHER), codes)
-            cause = "is not one of its levels"
-            remedy = choices(cells[stray].iloc[0], self.levels) if stray.any() else ""
-        elif self.threshold is not None:
+        if self.threshold is not None:
             named, _ = match_levels(cells, self.levels)
             numbers = read_numbers(cells.where(np.isnan(named)), origin, self.bounds)
             return np.where(np.isnan(numbers), named, numbers > self.threshold)
-        else:
-            codes = self._without_slips(
-                read_numbers(cells, origin, self.bounds), cells, origin, strict
-            )
-            if self.kind == "positive":
-                stray = codes <= 0
-                cause = "is not above zero"
-                remedy = "Train with kind: nonnegative to allow zero, or continuous."
-            else:
-                stray = (codes < 0) & (self.kind == "nonnegative")
-                cause, remedy = "is below zero", "Train with kind: continuous to allow that."
-        if stray.any():
-            message = f"{place(cells, stray, origin)} {cause}. {remedy}"
-            if strict:
-                raise SominferError(message)
-            warn(f"{message} Such cells count as unknown.")
-        return np.where(stray, np.nan, codes)
+        if self.discrete:
+            return self._level_codes(cells, origin, strict)
 
-    def wild(self, numbers: Floats) -> NDArray[np.bool_]:
+        numbers = self._without_slips(cells, origin, strict)
+        if self.kind == "positive":
+            stray = numbers <= 0
+            fault = "is not above zero. Train with kind: nonnegative to allow zero, or continuous."
+        else:
+            stray = (numbers < 0) & (self.kind == "nonnegative")
+            fault = "is below zero. Train with kind: continuous to allow that."
+        if stray.any():
+            _refuse_or_warn(f"{place(cells, stray, origin)} {fault}", strict)
+        return np.where(stray, np.nan, numbers)
+
+    def _level_codes(self, cells: pd.Series, origin: str, strict: bool) -> Floats:
+        codes, stray = match_levels(cells, self.levels)
+        if not stray.any():
+            return codes
+        cell = place(cells, stray, origin)
+        valid = choices(cells[stray].iloc[0], self.levels)
+        if OTHER in self.levels:
+            warn(
+                f'{cell} counts as "{OTHER}", since under {anonymity.FEWEST_PEOPLE} people had it '
+                f"in training. To keep a rare level, list the column's `levels`. {valid}"
+            )
+            codes[stray] = self.levels.index(OTHER)
+        else:
+            _refuse_or_warn(f"{cell} is not one of its levels. {valid}", strict)
+        return codes
+
+    def wild(self, numbers: Floats) -> Mask:
         low, high = self.usual or (-np.inf, np.inf)
         return (numbers < low) | (numbers > high)
 
-    def _without_slips(
-        self, numbers: Floats, cells: pd.Series, origin: str, strict: bool
-    ) -> Floats:
+    def _without_slips(self, cells: pd.Series, origin: str, strict: bool) -> Floats:
         """The network never reads a wild cell. A few of them are not scored either.
 
         Many are another unit or population, which a score must show. A question keeps its own.
         """
+        numbers = read_numbers(cells, origin, self.bounds)
         wild = self.wild(numbers)
         if not wild.any():
             return numbers
@@ -220,8 +225,9 @@ class Column(Settings):
             f"{place(cells, wild, origin)} is so far beyond the training values that it counts as "
             "unknown. If it is right, train with the column's two `bounds`."
         )
-        few = wild.sum() <= max(2, MOST_EXTREME * len(numbers))
-        return np.where(wild, np.nan, numbers) if few and not strict else numbers
+        if strict or wild.sum() > max(2, MOST_EXTREME * len(numbers)):
+            return numbers
+        return np.where(wild, np.nan, numbers)
 
     def transform(self, numbers: Floats) -> Floats:
         if self.survival:
@@ -242,6 +248,12 @@ class Column(Settings):
         return np.exp(numbers) if self.kind == "positive" else numbers
 
 
+def _refuse_or_warn(message: str, strict: bool) -> None:
+    if strict:
+        raise SominferError(message)
+    warn(f"{message} Such cells count as unknown.")
+
+
 def fit_column(
     cells: pd.Series, people: People, name: str, spec: Variable, origin: str, covariate: bool
 ) -> Column:
@@ -254,24 +266,24 @@ def fit_column(
     if usual:
         numbers = read_numbers(cells, origin, spec.bounds)
         used = (usual[0] <= numbers) & (numbers <= usual[1])
-    filled, people = cells[used], people[used]
+    filled = cells[used]
+    people = people[used]
     kind = spec.kind or _infer_kind(filled, spec, origin, covariate)
-    column = Column(name=name, kind=kind, bounds=spec.bounds, had_gaps=had_gaps)
     is_sparse = len(set(people)) < anonymity.FEWEST_PEOPLE
 
-    if column.discrete and spec.binarize is None:
-        levels = spec.levels or _learnt_levels(filled, people, kind, origin)
-        column = column.model_copy(update={"levels": levels})
+    coding = partial(Column, name=name, kind=kind, bounds=spec.bounds, had_gaps=had_gaps)
+    if kind in DISCRETE and spec.binarize is None:
+        column = coding(levels=spec.levels or _learnt_levels(filled, people, kind, origin))
     else:
         numbers = read_numbers(filled, origin, spec.bounds)
         if is_sparse:
             numbers = anonymity.one_digit(numbers)
-        column = column.model_copy(update={"seen": _range(numbers, people)})
+        seen = _range(numbers, people)
         if spec.binarize is None:
-            column = column.model_copy(update={"usual": usual})
+            column = coding(seen=seen, usual=usual)
         else:
             threshold = _threshold(numbers, people, spec.binarize)
-            column = column.model_copy(update={"threshold": threshold, "levels": ("low", "high")})
+            column = coding(seen=seen, threshold=threshold, levels=("low", "high"))
 
     codes = column.codes(filled, origin, strict=True)
     if np.ptp(codes) == 0 and not (covariate or spec.levels):
@@ -327,7 +339,7 @@ def fit_survival(table: pd.DataFrame, name: str, survival: Survival, origin: str
 def _usual(filled: pd.Series, spec: Variable) -> tuple[float, float] | None:
     """Declared levels, or two bounds, say for themselves what is meant."""
     meant = spec.levels or spec.kind in ("binary", "categorical") or None not in spec.bounds
-    if meant or isinstance(filled.dtype, pd.CategoricalDtype):
+    if meant or filled.dtype == "category":
         return None
     numbers = as_numbers(filled)
     return usual_range(numbers) if np.isfinite(numbers).all() else None
@@ -353,15 +365,11 @@ def _infer_kind(filled: pd.Series, spec: Variable, origin: str, covariate: bool)
         if len(spec.levels) == 2:
             return "binary"
         return "categorical" if any(isinstance(v, str) for v in spec.levels) else "ordinal"
-    categories = isinstance(filled.dtype, pd.CategoricalDtype)
-    if categories and filled.cat.ordered:
+    if _is_ordered(filled):
         return "ordinal"
     # Mostly numbers means a number column, whose stray text must be named and not made a level.
-    if (
-        categories
-        or pd.api.types.is_bool_dtype(filled)
-        or np.isnan(as_numbers(filled)).mean() > 0.5
-    ):
+    is_mostly_text = np.isnan(as_numbers(filled)).mean() > 0.5
+    if is_mostly_text or filled.dtype == "category" or pd.api.types.is_bool_dtype(filled):
         distinct = {level_key(cell, fold=True) for cell in filled.unique()}
         return "binary" if len(distinct) == 2 else "categorical"
     numbers = read_numbers(filled, origin)
@@ -379,12 +387,17 @@ def _infer_kind(filled: pd.Series, spec: Variable, origin: str, covariate: bool)
     return "nonnegative" if open_ended and is_nonnegative(numbers) else "continuous"
 
 
+def _is_ordered(cells: pd.Series) -> bool:
+    return cells.dtype == "category" and cells.cat.ordered
+
+
 def _find_levels(filled: pd.Series, kind: Kind, origin: str) -> tuple[Level, ...]:
-    ordered = isinstance(filled.dtype, pd.CategoricalDtype) and filled.cat.ordered
-    spellings: dict[float | str, list[Level]] = {}
+    ordered = _is_ordered(filled)
+    spellings = defaultdict(list)  # of each level, the commonest first
     for cell in filled.astype(object).value_counts().index.tolist():
-        spellings.setdefault(level_key(cell, fold=True), []).append(cell)
-    if (count := len(filled.cat.categories if ordered else spellings)) > MAX_LEVELS:
+        spellings[level_key(cell, fold=True)].append(cell)
+    count = len(filled.cat.categories if ordered else spellings)
+    if count > MAX_LEVELS:
         raise SominferError(
             f'{origin}: "{filled.name}" has {count} different values, and a {kind} '
             f"column may have {MAX_LEVELS}. Group them, or leave the column out."

@@ -1,14 +1,9 @@
 """Numbers so far beyond the rest of their column that they are taken for slips."""
 
-from collections.abc import Iterator
-
 import numpy as np
-from numpy.typing import NDArray
 
 from sominfer.variables.anonymity import round_above, round_step
-from sominfer.variables.cells import Floats
-
-Mask = NDArray[np.bool_]
+from sominfer.variables.cells import Floats, Mask
 
 FEWEST_NUMBERS = 8
 FEWEST_FOR_QUANTILES = 200
@@ -37,9 +32,9 @@ def usual_range(numbers: Floats) -> tuple[float, float] | None:
     A number that is extreme only as a logarithm stays inside if others lie as far from the median.
     The ends are rounded outward, since they follow from single people's values.
     """
-    found, median = extreme(numbers), float(np.median(numbers))
+    median = float(np.median(numbers))
     distances = np.abs(numbers - median)
-    ordered = _falling(distances[~found])
+    ordered = _falling(distances[~extreme(numbers)])
     if len(numbers) < FEWEST_NUMBERS or len(ordered) < 4:
         return None
     reach = max(ordered[0], min(_bar(ordered, 0), _quantile_bar(ordered)))
@@ -56,20 +51,23 @@ def _far_out(numbers: Floats, by_quantiles: bool = True) -> Mask:
     distances = np.abs(numbers - np.median(numbers))
     ordered = _falling(distances)
     most = min(max(2, int(MOST_EXTREME * len(numbers))), len(ordered) - 4)
-    bar = next(_gaps(ordered, most), np.inf)
-    return distances > min(bar, _quantile_bar(ordered) if by_quantiles else np.inf)
+    bar = _distance_before_gap(ordered, most)
+    if by_quantiles:
+        bar = min(bar, _quantile_bar(ordered))
+    return distances > bar
 
 
 def _falling(distances: Floats) -> Floats:
     return np.sort(distances[distances > 0])[::-1]
 
 
-def _gaps(ordered: Floats, most: int) -> Iterator[float]:
-    """The distances, among the `most` largest, that the next one out is too far beyond."""
-    if most >= 1:
-        for last in np.flatnonzero(ordered[:most] > 2.5 * ordered[1 : most + 1])[::-1]:
-            if ordered[last] > _bar(ordered, last + 1):
-                yield ordered[last + 1]
+def _distance_before_gap(ordered: Floats, most: int) -> float:
+    """The least distance that the next one out, among the `most` largest, is too far beyond."""
+    for count in range(most, 0, -1):
+        outer, inner = ordered[count - 1 : count + 1]
+        if outer > 2.5 * inner and outer > _bar(ordered, count):
+            return inner
+    return np.inf
 
 
 def _bar(ordered: Floats, start: int) -> float:
@@ -92,4 +90,6 @@ def _quantile_bar(ordered: Floats) -> float:
     middle, inner, outer = np.quantile(ordered, [0.5, 0.9, 0.98])
     bar = float(max(outer * max(4, min(outer / inner, 1e6) ** 3), 10 * middle))
     beyond = ordered[ordered > bar]
-    return np.inf if len(beyond) and np.median(beyond) < 2.5 * bar else bar
+    if len(beyond) and np.median(beyond) < 2.5 * bar:
+        return np.inf
+    return bar

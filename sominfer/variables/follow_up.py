@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from sominfer.errors import SominferError, listing, warn
 from sominfer.settings import Settings
 from sominfer.variables.cells import (
     Floats,
     Level,
+    Mask,
     as_numbers,
     blank,
     level_key,
@@ -22,7 +22,6 @@ from sominfer.variables.cells import (
 from sominfer.variables.extremes import extreme
 
 Key = float | str
-Mask = NDArray[np.bool_]
 
 DEATH_WORDS = frozenset({"dead", "death", "deceased", "died"})
 EVENT_WORDS = DEATH_WORDS | {"event"}

@@ -39,7 +39,8 @@ def is_nonnegative(numbers: Floats) -> bool:
     """Whether the numbers pile up at zero or against it, where a Gaussian would reach below."""
     if numbers.min() < 0 or not np.ptp(numbers):
         return False
-    zeros, skew = (numbers == 0).sum(), pd.Series(numbers / numbers.max()).skew()
+    zeros = (numbers == 0).sum()
+    skew = pd.Series(numbers / numbers.max()).skew()
     if zeros >= 2 and (skew > 0 or zeros >= 0.05 * len(numbers)):
         return True
     return bool(len(numbers) >= 30 and skew > 0.5 and numbers.mean() < 2 * numbers.std())
@@ -49,20 +50,24 @@ def fit_zeros(numbers: Floats) -> Zeros:
     """The likeliest of a few powers."""
     from scipy import stats  # slow to import, and most commands never come here
 
-    whole, average = bool((numbers % 1 == 0).all()), float(numbers.mean())
+    whole = bool((numbers % 1 == 0).all())
     least = numbers[numbers > 0].min()
     # Rounded, since the least number may be one person's.
     edge = round_step(least / 2 if (numbers == 0).any() else least / 100)
-    edge = 0.5 if whole and edge < 0.5 else edge
+    if whole:
+        edge = max(edge, 0.5)
     sample = np.sort(numbers)[:: -(1 + len(numbers) // MOST_FITTED)]
-    above, zeros = sample[sample > 0], (sample == 0).sum()
+    above = sample[sample > 0]
+    zeros = (sample == 0).sum()
+
     fits = []
     for power in POWERS:
         unit = (np.maximum(sample, edge) ** power).std()
-        cut, powers = edge**power / unit, above**power / unit
+        cut = edge**power / unit
+        powers = above**power / unit
         mean, sd = stats.norm.fit(stats.CensoredData(powers, left=np.full(zeros, cut)))
         densities = stats.norm.logpdf(powers, mean, sd) + np.log(power * powers / above)
         likelihood = densities.sum() + zeros * stats.norm.logcdf(cut, mean, sd)
-        fits.append((likelihood, power, float(mean * unit), float(sd * unit)))
+        fits.append((likelihood, power, mean * unit, sd * unit))
     _, power, mean, sd = max(fits)
-    return Zeros(power=power, edge=edge, mean=mean, sd=sd, average=average, whole=whole)
+    return Zeros(power=power, edge=edge, mean=mean, sd=sd, average=numbers.mean(), whole=whole)

@@ -1,7 +1,7 @@
 """The variables, their codings and their graph. Fitted on training rows, saved with the model."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, Self
@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sominfer.censoring import CENSORED
-from sominfer.errors import SominferError, choices, listing, warn
+from sominfer.errors import SominferError, choices, listing
 from sominfer.settings import Settings, validate
 from sominfer.tables.names import UNNAMED, find_column
+from sominfer.variables import CENSORED
 from sominfer.variables.anonymity import People
 from sominfer.variables.columns import Column, Floats, Variable, fit_column, fit_survival
-
-__all__ = ["Column", "Schema", "Variable"]
 
 MAX_VARIABLES = 256
 MAX_COVARIATES = 8192
@@ -58,20 +56,20 @@ class Schema(Settings):
         _check_names(specs, always)
         specs = _topological(specs)
 
-        def fit_all(group: list[Variable], covariate: bool) -> tuple[Column, ...]:
-            return tuple(
-                fit_survival(table, name, spec.survival, origin)
-                if spec.survival
-                else fit_column(_cells(table, name, origin), owners, name, spec, origin, covariate)
-                for spec in group
-                for name in _members(spec)
-            )
+        def fit_all(group: list[Variable], covariate: bool) -> Iterator[Column]:
+            for spec in group:
+                for name in _members(spec):
+                    if spec.survival:
+                        yield fit_survival(table, name, spec.survival, origin)
+                    else:
+                        cells = _cells(table, name, origin)
+                        yield fit_column(cells, owners, name, spec, origin, covariate)
 
-        columns = fit_all(specs, covariate=False)
+        columns = tuple(fit_all(specs, covariate=False))
         return cls(
             variables=columns,
             parents=_parents(specs) if graph == "chain" else ((),) * len(columns),
-            covariates=fit_all(always, covariate=True),
+            covariates=tuple(fit_all(always, covariate=True)),
             vectors={spec.name: spec.columns for spec in specs if spec.columns},
         )
 
@@ -109,9 +107,12 @@ class Schema(Settings):
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named variables are. A vector's name stands for all its columns."""
-        own, found = self.names, []
+        if isinstance(names, str):
+            names = [names]
+        own = self.names
         valid = [*own, *self.vectors]
-        for given in [names] if isinstance(names, str) else names:
+        found = []
+        for given in names:
             name = find_column(valid, given)
             if name is None:
                 raise SominferError(f'"{given}" is not a variable. {choices(given, valid)}')
@@ -145,35 +146,28 @@ class Schema(Settings):
             if not column.discrete:
                 values[:, i] = _standard(column, codes[:, i])
             if column.survival:
-                values[:, i] += CENSORED * (codes[:, i] < 0)
+                values[codes[:, i] < 0, i] += CENSORED
         return values.astype(np.float32)
 
     def encode(self, table: pd.DataFrame, origin: str = UNNAMED) -> NDArray[np.float32]:
         return self.standardise(self.codes(table, origin=origin))
 
-    def encode_covariates(
-        self, table: pd.DataFrame, strict: bool = False, origin: str = UNNAMED
-    ) -> NDArray[np.float32]:
+    def encode_covariates(self, table: pd.DataFrame, origin: str = UNNAMED) -> NDArray[np.float32]:
         """(rows, covariate_width). A gap takes the training mean, flagged if training had gaps."""
         parts = [np.empty((len(table), 0))]
         for column in self.covariates:
-            codes = column.codes(_cells(table, column.name, origin), origin, strict)
-            gap = np.isnan(codes) | column.wild(codes)
+            codes = column.codes(_cells(table, column.name, origin), origin)[:, None]
+            is_gap = np.isnan(codes) | column.wild(codes)
             if column.kind == "categorical":
-                part = (codes[:, None] == np.arange(len(column.levels))) - np.array(column.shares)
+                one_hot = codes == np.arange(len(column.levels))
+                part = one_hot - np.array(column.shares)
             elif column.discrete:
                 part = column.standardise(column.level_values[np.nan_to_num(codes).astype(int)])
             else:
                 part = _standard(column, codes)
-            parts.append(np.where(gap[:, None], 0, part if part.ndim == 2 else part[:, None]))
+            parts.append(np.where(is_gap, 0, part))
             if column.had_gaps:
-                parts.append(gap[:, None].astype(float))
-            if strict and (gap := np.isnan(codes)).any():
-                rows = f" in {gap.sum()} of {len(gap)} rows" if len(gap) > 1 else ""
-                warn(
-                    f'The covariate "{column.name}" is not given{rows}. Its training mean stands '
-                    "in, so answers may be too sure."
-                )
+                parts.append(is_gap.astype(float))
         return np.hstack(parts, dtype=np.float32)
 
 
@@ -196,7 +190,10 @@ def _cells(table: pd.DataFrame, name: str, origin: str) -> pd.Series:
 
 
 def _encoded_width(covariate: Column) -> int:
-    return (len(covariate.levels) if covariate.kind == "categorical" else 1) + covariate.had_gaps
+    width = len(covariate.levels) if covariate.kind == "categorical" else 1
+    if covariate.had_gaps:
+        width += 1
+    return width
 
 
 def _members(spec: Variable) -> tuple[str, ...]:

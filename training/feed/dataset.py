@@ -9,10 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from sominfer.featurize.night import Night
-from sominfer.models.batch import Batch, Signal
+from sominfer.models.batch import Batch, Signal, pad
 from sominfer.models.bin.spec import SignalShape
 from sominfer.models.encoders.patch_extractor import kept_signals
-from sominfer.models.padding import pad
 from sominfer.prediction.feature_cache import FeatureCache, Features
 from sominfer.training.feed.sampler import Share
 from sominfer.training.settings import Training

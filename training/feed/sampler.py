@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sominfer.models.padding import padded_seconds
+from sominfer.models.batch import padded_seconds
 
 POOL_STEPS = 50
 

@@ -36,8 +36,8 @@ def why_not(model: Model, truth: str | None) -> str | None:
 
 
 def _read_truth(file: str) -> pd.DataFrame:
-    table, numbers = read_table(file, ids=["id"]), ["age", *TRAITS]
-    truth = table.reindex(columns=["id", "sex", *numbers]).set_index("id")
+    numbers = ["age", *TRAITS]
+    truth = read_table(file, ids=["id"]).reindex(columns=["id", "sex", *numbers]).set_index("id")
     truth[numbers] = truth[numbers].apply(pd.to_numeric, errors="coerce")
     whole = np.isfinite(truth[numbers]).all(axis=None) and truth["sex"].isin(["F", "M"]).all()
     if not (whole and truth.index.is_unique):
@@ -53,7 +53,8 @@ class BestPossible:
     def __init__(self, model: Model, truth: str | None) -> None:
         if reason := why_not(model, truth):
             raise SominferError(f"best_possible: {reason}. Remove it from evaluation.baselines.")
-        self._model, self._file = model, str(truth)
+        self._model = model
+        self._file = str(truth)
         self._truth = _read_truth(self._file)
         self._places = [SCORES.index(name) for name in model.schema.names]
         self._thresholds = np.full(len(SCORES), np.nan)
@@ -66,14 +67,15 @@ class BestPossible:
         known = np.full((len(rows), len(SCORES)), np.nan)
         known[:, self._places] = rows.codes
         known[:, asked] = np.nan
-        best, answers = self._oracle_for(rows).answer(known), {}
+        best = self._oracle_for(rows).answer(known)
+        answers = {}
         for place in asked:
             mean, sd, above = (part[:, place] for part in best)
-            answers[SCORES[place]] = (
-                Answer(mean, None, mean - HALF_WIDTH * sd, mean + HALF_WIDTH * sd, sd)
-                if np.isnan(self._thresholds[place])
-                else Answer(above, np.column_stack([1 - above, above]))
-            )
+            if np.isnan(self._thresholds[place]):
+                answer = Answer(mean, None, mean - HALF_WIDTH * sd, mean + HALF_WIDTH * sd, sd)
+            else:
+                answer = Answer(above, np.column_stack([1 - above, above]))
+            answers[SCORES[place]] = answer
         return answers
 
     def _oracle_for(self, rows: Rows) -> Oracle:
@@ -84,8 +86,9 @@ class BestPossible:
                     f"{self._file}: no truth for {listing(absent, 3)}. best_possible needs every "
                     "row to be of the simulated cohort that this file belongs to."
                 )
-            model = self._model
-            inputs = model.modalities + ["stages"] * bool(model.modalities and model.record.stages)
+            inputs = self._model.modalities
+            if inputs and self._model.record.stages:
+                inputs = [*inputs, "stages"]
             self._oracle = Oracle(self._truth.loc[people], inputs, self._thresholds)
             self._people = people
         return self._oracle

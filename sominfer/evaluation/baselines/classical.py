@@ -29,7 +29,8 @@ class Imputer:
         # A category's indicators sum to one, so each would be regressed on the others alone.
         # The last is left out, and follows from the rest.
         self._siblings = task.owner[:, None] == task.owner
-        self._kept = (self._siblings.sum(1) == 1) | np.triu(self._siblings, 1).any(1)
+        has_later_sibling = np.triu(self._siblings, 1).any(1)
+        self._kept = (self._siblings.sum(1) == 1) | has_later_sibling
 
         def error(rounds: int) -> float:
             self._fit(task, ~task.validation, rounds)
@@ -67,7 +68,8 @@ class _PerQuestion(ABC):
         """The unfitted regressor that does best on the `held` rows."""
 
     def fill(self, context: Array, values: Array, hidden: Flags) -> Array:
-        filled, inputs = values.copy(), self._task.inputs(context, values, hidden)
+        filled = values.copy()
+        inputs = self._task.inputs(context, values, hidden)
         for feature in np.flatnonzero(hidden):
             key = hidden.tobytes(), int(feature)
             if key not in self._models:
@@ -78,10 +80,9 @@ class _PerQuestion(ABC):
     def _fit(self, hidden: Flags, feature: int) -> Any:
         task = self._task
         rows = ~np.isnan(task.values[:, feature])
-        inputs, target = task.inputs(task.context, task.values, hidden), task.values[:, feature]
-        return self._tuned(inputs[rows], target[rows], task.validation[rows]).fit(
-            inputs[rows], target[rows]
-        )
+        inputs = task.inputs(task.context, task.values, hidden)[rows]
+        target = task.values[rows, feature]
+        return self._tuned(inputs, target, task.validation[rows]).fit(inputs, target)
 
 
 class BoostedTrees(_PerQuestion):

@@ -19,14 +19,16 @@ def descend(
     gradient: Callable[[Tensor], Tensor], start: Tensor, free: Tensor, steps: int, rate: float
 ) -> Tensor:
     """Adam on the `free` values, kept from 0 to 1, at a rate that falls to nothing."""
-    values, first, second = start, torch.zeros(()), torch.zeros(())
+    values = start
+    momentum = mean_square = torch.zeros(())
     for step in range(1, steps + 1):
         slope = gradient(values) * free
-        first, second = 0.5 * first + 0.5 * slope, 0.9 * second + 0.1 * slope.square()
-        move = first / (1 - 0.5**step) / ((second / (1 - 0.9**step)).sqrt() + 1e-8)
-        values = torch.where(
-            free, (values - rate * (1 - (step - 1) / steps) * move).clamp(0, 1), start
-        )
+        momentum = 0.5 * momentum + 0.5 * slope
+        mean_square = 0.9 * mean_square + 0.1 * slope.square()
+        size = (mean_square / (1 - 0.9**step)).sqrt() + 1e-8
+        move = momentum / (1 - 0.5**step) / size
+        moved = values - rate * (1 - (step - 1) / steps) * move
+        values = torch.where(free, moved.clamp(0, 1), start)
     return values
 
 
@@ -63,7 +65,8 @@ class Spen(_Energy):
     gain = 5.0
 
     def loss(self, context: Tensor, values: Tensor) -> Tensor:
-        prepared, present = self.from_context(context), ~values.isnan()
+        prepared = self.from_context(context)
+        present = ~values.isnan()
         truth = torch.where(present, values, self.centre).expand(MEMBERS, -1, -1)
         with torch.no_grad():
             slope = self.gradient_function(prepared)
@@ -93,15 +96,15 @@ class EndToEndSpen(_Energy):
         self.log_rate = nn.Parameter(torch.full((MEMBERS, 1, self.features), -1.0))
 
     def loss(self, context: Tensor, values: Tensor) -> Tensor:
-        error = self.standard(self.predict(context, self.hide_at_random(values)))
-        error = (error - self.standard(values)) * ~values.isnan()
+        guess = self.predict(context, self.hide_at_random(values))
+        error = (self.standard(guess) - self.standard(values)) * ~values.isnan()
         return error.square().sum(dim=-1)
 
     def predict(self, context: Tensor, values: Tensor) -> Tensor:
-        free, known = values.isnan(), values.nan_to_num()
+        free = values.isnan()
         slope = self.gradient_function(self.from_context(context))
         rate = self.log_rate.exp() * self.spread**2 * free
-        guess = torch.where(free, self.centre + self.spread * self.guess(context), known)
+        guess = torch.where(free, self.restore(self.guess(context)), values.nan_to_num())
         for _ in range(UNROLLED_STEPS):
             guess = guess - rate * slope(guess)
         return guess

@@ -54,7 +54,7 @@ class Svae(Candidates):
                 return torch.autograd.grad(bound.sum(), guess)[0]
 
         decoded = self.decoder(context, self.prior(context)[..., :LATENTS])
-        start = torch.where(values.isnan(), self.centre + self.spread * decoded, values)
+        start = torch.where(values.isnan(), self.restore(decoded), values)
         return descend(slope, start, values.isnan(), 25, 0.1)
 
 
@@ -91,9 +91,7 @@ class Dnade(Candidates):
                 turn = (self.owner == variable) & values.isnan()
                 if turn.any():
                     mean = self._outputs(context, filled)[0]
-                    mean = torch.where(
-                        self.indicator, mean.sigmoid(), self.centre + self.spread * mean
-                    )
+                    mean = torch.where(self.indicator, mean.sigmoid(), self.restore(mean))
                     filled = torch.where(turn, mean, filled)
             results.append(filled)
         return torch.stack(results).mean(dim=0)

@@ -1,5 +1,6 @@
 """The baseline that does without the encoder: the standard sleep measures, and a plain learner."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from sominfer.errors import SominferError
 from sominfer.evaluation.baselines.learners import learn
+from sominfer.evaluation.baselines.task import one_hot
 from sominfer.evaluation.scoring.results import Trial, prediction
 from sominfer.evaluation.survival.cox import cox_risks
 from sominfer.featurize.measures.night import night_measures
@@ -53,13 +55,16 @@ def answer_from_measures(
 
     `COX` is given those alone, and answers only the times to an event.
     """
-    both = pd.concat([train.measures, test.measures], ignore_index=True).astype(float)
-    logarithmic = [name for name in both if name.endswith(LOGARITHMIC)]
-    both[logarithmic] = np.log(both[logarithmic].where(both[logarithmic] > 0))
     count = len(train.data)
-    measures = _standard(both.to_numpy()[:, : 0 if method == COX else None], count)
-    if not measures.size and method != COX:
-        raise SominferError("No standard measure varies among the training nights.")
+    measures = np.empty((count + len(test.data), 0))
+    if method != COX:
+        both = pd.concat([train.measures, test.measures], ignore_index=True).astype(float)
+        logarithmic = [name for name in both if name.endswith(LOGARITHMIC)]
+        both[logarithmic] = np.log(both[logarithmic].where(both[logarithmic] > 0))
+        measures = _standard(both.to_numpy(), count)
+        if not measures.size:
+            raise SominferError("No standard measure varies among the training nights.")
+
     parts = (train.data, test.data)
     codes = np.vstack([schema.codes(part.table, origin=part.origin) for part in parts])
     covariates = np.vstack([schema.encode_covariates(p.table, origin=p.origin) for p in parts])
@@ -69,11 +74,14 @@ def answer_from_measures(
     for d, column in enumerate(schema.variables):
         if method == COX and not column.survival:
             continue
-        others = [] if method == ALONE else [*facts[:d], *facts[d + 1 :]]
-        inputs, known = np.hstack([measures, *others]), np.flatnonzero(~np.isnan(codes[:count, d]))
+        inputs = measures
+        if method != ALONE:
+            inputs = np.hstack([measures, *facts[:d], *facts[d + 1 :]])
+        known = np.flatnonzero(~np.isnan(codes[:count, d]))
         given = inputs[known], codes[known, d], train.data.people[known], inputs[count:]
         if column.survival:
-            answer, learner = cox_risks(*given, np.array(column.survival.horizons), seed), "Cox"
+            answer = cox_risks(*given, np.array(column.survival.horizons), seed)
+            learner = "Cox"
         else:
             answer, learner = learn(*given, len(column.levels), seed)
         key = method, (column.name,), column.name
@@ -82,19 +90,16 @@ def answer_from_measures(
     return trial
 
 
-def _features(schema: Schema, codes: Floats) -> list[Floats]:
+def _features(schema: Schema, codes: Floats) -> Iterator[np.ndarray]:
     """(rows, width) for each variable: an indicator for each level of a category, else a number."""
-    features = []
-    for column, code, values in zip(
-        schema.variables, codes.T, schema.standardise(codes).T, strict=True
-    ):
-        own = values[:, None].astype(float)
+    values = schema.standardise(codes)
+    for d, column in enumerate(schema.variables):
         if column.survival:
-            own = np.c_[np.sign(code), column.survival.hazard(abs(code))]
-        if column.kind == "categorical":
-            own = np.where(np.isnan(own), np.nan, own == np.arange(len(column.levels)))
-        features.append(own)
-    return features
+            yield np.c_[np.sign(codes[:, d]), column.survival.hazard(abs(codes[:, d]))]
+        elif column.kind == "categorical":
+            yield one_hot(codes[:, d], len(column.levels))
+        else:
+            yield values[:, d, None]
 
 
 def _standard(values: np.ndarray, count: int) -> Floats:
@@ -114,6 +119,7 @@ def _standard(values: np.ndarray, count: int) -> Floats:
     patterns = np.unique(gaps[:count], axis=1, return_index=True)[1]
     filled = np.where(gaps, np.nanmean(clipped[:count], axis=0), clipped)
     whole = np.hstack([filled, gaps[:, patterns]])
-    centre, spread = whole[:count].mean(0), whole[:count].std(0)
+    centre = whole[:count].mean(0)
+    spread = whole[:count].std(0)
     varies = spread > 1e-9 * np.abs(centre)
     return (whole[:, varies] - centre[varies]) / spread[varies]

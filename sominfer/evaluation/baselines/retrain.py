@@ -21,7 +21,8 @@ class _Direct(Candidates):
 
     def _outputs(self, context: Tensor) -> tuple[Moments, Tensor]:
         out = self.npn(self.npn.prepare(context), torch.empty(MEMBERS, len(context), 1, 0))
-        mean, var = out.mean[:, :, 0], out.var[:, :, 0] + VARIANCE_FLOOR
+        mean = out.mean[:, :, 0]
+        var = out.var[:, :, 0] + VARIANCE_FLOOR
         return Moments(mean, var), mean * (var + 0.5).rsqrt()
 
     def loss(self, context: Tensor, values: Tensor) -> Tensor:
@@ -35,9 +36,7 @@ class _Direct(Candidates):
 
     def predict(self, context: Tensor, values: Tensor) -> Tensor:
         out, probit = self._outputs(context)
-        return torch.where(
-            self.indicator, torch.special.ndtr(probit), self.centre + self.spread * out.mean
-        )
+        return torch.where(self.indicator, torch.special.ndtr(probit), self.restore(out.mean))
 
 
 class Retrain:
@@ -48,7 +47,8 @@ class Retrain:
         self._networks: dict[bytes, Tuned] = {}
 
     def fill(self, context: Array, values: Array, hidden: Flags) -> Array:
-        task, key = self._task, hidden.tobytes()
+        task = self._task
+        key = hidden.tobytes()
         if key not in self._networks:
             question = Task(
                 task.inputs(task.context, task.values, hidden),
@@ -59,6 +59,7 @@ class Retrain:
                 task.seed,
             )
             self._networks[key] = tune(_Direct, question)
-        filled, inputs = values.copy(), task.inputs(context, values, hidden)
+        filled = values.copy()
+        inputs = task.inputs(context, values, hidden)
         filled[:, hidden] = self._networks[key].fill(inputs, values[:, hidden], hidden[hidden])
         return filled

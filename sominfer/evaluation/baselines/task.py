@@ -42,7 +42,8 @@ class Task:
         rng = np.random.default_rng(self.seed)
         rows = np.resize(np.flatnonzero(self.validation), max(512, self.validation.sum()))
         ranks = rng.permuted(np.tile(np.arange(self.variables), (len(rows), 1)), axis=1)
-        hidden = (ranks <= rng.integers(0, self.variables, (len(rows), 1)))[:, self.owner]
+        last_hidden = rng.integers(0, self.variables, (len(rows), 1))
+        hidden = (ranks <= last_hidden)[:, self.owner]
         values = self.values[rows]
         return (
             self.context[rows],
@@ -54,6 +55,12 @@ class Task:
 class Filler(Protocol):
     def fill(self, context: Array, values: Array, hidden: Flags) -> Array:
         """(n, F) with the `hidden` features estimated. They are NaN in `values`; others may be."""
+
+
+def one_hot(codes: NDArray, levels: int) -> NDArray[np.float64]:
+    """(rows, levels), with a row of NaN for an unknown code."""
+    codes = codes[:, None]
+    return np.where(np.isnan(codes), np.nan, codes == np.arange(levels))
 
 
 def squared_error(guess: Array, truth: Array) -> NDArray[np.floating]:

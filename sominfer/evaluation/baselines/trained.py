@@ -12,7 +12,7 @@ from sominfer.evaluation.baselines.classical import BoostedTrees, Forest, Impute
 from sominfer.evaluation.baselines.energy import EndToEndSpen, Spen
 from sominfer.evaluation.baselines.generative import Dnade, Svae
 from sominfer.evaluation.baselines.retrain import Retrain
-from sominfer.evaluation.baselines.task import Array, Filler, Task
+from sominfer.evaluation.baselines.task import Array, Filler, Task, one_hot
 from sominfer.evaluation.baselines.tuning import tune
 from sominfer.models.bin.linear_path import FOLDS, LinearPath, number_people
 from sominfer.pipeline.cohort.dataset import Dataset
@@ -44,11 +44,12 @@ class Coding:
         self.width = len(column.levels) if self._one_hot else 1
         self.indicator = self._one_hot or len(column.levels) == 2
         numbers = column.level_values if column.discrete else codes
-        self._low, self._span = np.nanmin(numbers), np.nanmax(numbers) - np.nanmin(numbers)
+        self._low = np.nanmin(numbers)
+        self._span = np.nanmax(numbers) - self._low
 
     def encode(self, codes: Floats) -> Floats:
         if self._one_hot:
-            return (codes[:, None] == np.arange(self.width)) + 0 * codes[:, None]
+            return one_hot(codes, self.width)
         if self._column.discrete:
             levels = self._column.level_values
             codes = np.interp(codes, np.arange(len(levels)), levels)
@@ -73,11 +74,14 @@ class Trained:
         self._codings = [
             Coding(*pair) for pair in zip(model.schema.variables, train.codes.T, strict=True)
         ]
-        people, values = _people(train, data), self._values(train)
-        context, self._path = train.context, None
+        people = _people(train, data)
+        values = self._values(train)
+        context = train.context
+        self._path = None
         if model.network.has_summaries:
             self._path, context = _narrowed(model, train, values, people, seed)
-        self._centre, spread = context.numpy().mean(axis=0), context.numpy().std(axis=0)
+        self._centre = context.numpy().mean(axis=0)
+        spread = context.numpy().std(axis=0)
         self._spread = np.where(spread > 1e-6, spread, 1)
         self._owner = np.repeat(np.arange(len(self._codings)), [c.width for c in self._codings])
         indicator = np.array([coding.indicator for coding in self._codings])[self._owner]
@@ -87,7 +91,9 @@ class Trained:
 
     def answer(self, rows: Rows, hidden: Sequence[str]) -> dict[str, Answer]:
         asked = self._schema.positions(hidden)
-        context = rows.context if self._path is None else self._path.reduce(rows.context).inputs
+        context = rows.context
+        if self._path:
+            context = self._path.reduce(context).inputs
         values = self._values(rows)
         unknown = np.isin(self._owner, asked)
         values[:, unknown] = np.nan
@@ -119,7 +125,8 @@ def _narrowed(
     The path is fitted again, since a saved one cannot give its training rows held-out scores.
     """
     assert model.network.path is not None
-    path, numbers = deepcopy(model.network.path).cpu(), number_people(people, seed)
+    path = deepcopy(model.network.path).cpu()
+    numbers = number_people(people, seed)
     fit_path(path, train.context, torch.from_numpy(values), numbers)
     return path, path.reduce(train.context, numbers % FOLDS).inputs
 

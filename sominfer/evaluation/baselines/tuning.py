@@ -5,9 +5,12 @@ once with them, to be kept. So tuning costs a baseline none of its data. The net
 and a stack of them takes little longer than one.
 """
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from copy import deepcopy
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -49,8 +52,10 @@ class Candidates(nn.Module, ABC):
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.width, self.features = task.context.shape[1], task.values.shape[1]
-        self.variables, self.owner = task.variables, torch.tensor(task.owner)
+        self.width = task.context.shape[1]
+        self.features = task.values.shape[1]
+        self.variables = task.variables
+        self.owner = torch.tensor(task.owner)
         self.indicator = torch.tensor(task.indicator)
         self.centre = torch.tensor(np.nanmean(task.values, axis=0))
         self.spread = torch.tensor(np.nanstd(task.values, axis=0)).clamp_min(0.05)
@@ -70,6 +75,9 @@ class Candidates(nn.Module, ABC):
         """Standardised, with an unknown at the mean."""
         return ((values - self.centre) / self.spread).nan_to_num()
 
+    def restore(self, standard: Tensor) -> Tensor:
+        return self.centre + self.spread * standard
+
     def hide_at_random(self, values: Tensor) -> Tensor:
         """Hide from one to all of each row's variables, every count being equally likely."""
         ranks = torch.rand(len(values), self.variables).argsort(dim=1)
@@ -77,49 +85,55 @@ class Candidates(nn.Module, ABC):
         return values.masked_fill(hidden[:, self.owner], torch.nan)
 
 
-class Tuned:
-    """The best member of a stack. `trial` is the context, values and truth that score it."""
+class Tuned(NamedTuple):
+    """A stack, its best member, and that member's error on the validation rows."""
 
-    def __init__(self, model: Candidates, task: Task, trial: tuple[Array, Array, Array]) -> None:
-        context, values = torch.tensor(task.context), torch.tensor(task.values)
-        counted = torch.ones(MEMBERS, len(values))
-        counted[: len(PENALTIES), torch.tensor(task.validation)] = 0
-        # Adam ignores a gradient's scale, so dividing a member's loss sets that member's penalty.
-        counted /= counted.mean(dim=1, keepdim=True) * torch.tensor(PENALTIES * 2)[:, None]
-        optimiser = torch.optim.Adam(model.parameters(), RATE, fused=True)
-        updates = max(UPDATES, 20 * len(values) // BATCH_ROWS)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)
-        self.error = float("inf")
-        self._model, self._member = model, len(PENALTIES)
-        for left in reversed(range(updates)):
-            rows = torch.randint(len(values), (BATCH_ROWS,))
-            losses = model.loss(context[rows], values[rows]) * counted[:, rows]
-            optimiser.zero_grad()
-            (losses.mean(dim=1).sum() + model.penalty()).backward()
-            optimiser.step()
-            schedule.step()
-            if left % (updates // 4) == 0 and left < updates - 4:
-                self._keep_if_better(model, trial)
-
-    def _keep_if_better(self, model: Candidates, trial: tuple[Array, Array, Array]) -> None:
-        context, values, truth = trial
-        errors = squared_error(_predict(model, context, values)[: len(PENALTIES)], truth)
-        if errors.min() < self.error:
-            self.error = float(errors.min())
-            self._model, self._member = deepcopy(model), len(PENALTIES) + int(errors.argmin())
+    model: Candidates
+    member: int
+    error: float
 
     def fill(self, context: Array, values: Array, hidden: Flags) -> Array:
-        starts = range(0, len(values), 1024)
-        parts = [_predict(self._model, context[i : i + 1024], values[i : i + 1024]) for i in starts]
-        return np.concatenate([part[self._member] for part in parts])
+        blocks = [slice(start, start + 1024) for start in range(0, len(values), 1024)]
+        parts = [_predict(self.model, context[rows], values[rows])[self.member] for rows in blocks]
+        return np.concatenate(parts)
 
 
+@torch.no_grad()
 def _predict(model: Candidates, context: Array, values: Array) -> Array:
-    with torch.no_grad():
-        return model.predict(torch.tensor(context), torch.tensor(values)).numpy()
+    return model.predict(torch.tensor(context), torch.tensor(values)).numpy()
 
 
 def tune(kind: type[Candidates], task: Task) -> Tuned:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(task.seed)
-        return Tuned(kind(task), task, task.trial())
+        model = kind(task)
+        context, values, truth = task.trial()
+        best = Tuned(model, len(PENALTIES), math.inf)
+        for _ in _train(model, task):
+            errors = squared_error(_predict(model, context, values)[: len(PENALTIES)], truth)
+            if errors.min() < best.error:
+                best = Tuned(deepcopy(model), len(PENALTIES) + int(errors.argmin()), errors.min())
+        return best
+
+
+def _train(model: Candidates, task: Task) -> Iterator[None]:
+    """It pauses after each quarter of the updates. The first members leave validation rows out."""
+    context = torch.tensor(task.context)
+    values = torch.tensor(task.values)
+    counted = torch.ones(MEMBERS, len(values))
+    counted[: len(PENALTIES), torch.tensor(task.validation)] = 0
+    # Adam ignores a gradient's scale, so dividing a member's loss sets that member's penalty.
+    counted /= counted.mean(dim=1, keepdim=True) * torch.tensor(PENALTIES * 2)[:, None]
+
+    optimiser = torch.optim.Adam(model.parameters(), RATE, fused=True)
+    updates = max(UPDATES, 20 * len(values) // BATCH_ROWS)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)
+    for left in reversed(range(updates)):
+        rows = torch.randint(len(values), (BATCH_ROWS,))
+        losses = model.loss(context[rows], values[rows]) * counted[:, rows]
+        optimiser.zero_grad()
+        (losses.mean(dim=1).sum() + model.penalty()).backward()
+        optimiser.step()
+        schedule.step()
+        if left % (updates // 4) == 0 and left < updates - 4:
+            yield

@@ -22,14 +22,18 @@ def cox_risks(
         folds = person_folds(people, FOLDS, seed)
 
         def held_out_loss(ridge: float) -> float:
-            fits = ((coefficients(inputs[a], codes[a], ridge), b) for a, b in folds)
-            return sum(_loss(inputs[b] @ beta, codes[b])[0] for beta, b in fits)
+            total = 0.0
+            for kept, held in folds:
+                beta = coefficients(inputs[kept], codes[kept], ridge)
+                total += _loss(inputs[held] @ beta, codes[held])[0]
+            return total
 
         ridge = min(RIDGES, key=held_out_loss)
     beta = coefficients(inputs, codes, ridge)
     steps = np.exp(-_log_at_risk(inputs @ beta, codes))
-    baseline = steps @ ((codes[:, None] > 0) & (codes[:, None] <= horizons))
-    risks = -np.expm1(-np.exp((asked @ beta).clip(max=50))[:, None] * baseline)
+    had_event = (codes[:, None] > 0) & (codes[:, None] <= horizons)  # (rows, horizons)
+    relative_hazards = np.exp((asked @ beta).clip(max=50))
+    risks = -np.expm1(-np.outer(relative_hazards, steps @ had_event))
     return Answer(risks[:, -1], risks=risks)
 
 
@@ -39,20 +43,27 @@ def coefficients(inputs: Floats, codes: Floats, ridge: float) -> Floats:
         return loss + ridge * float(beta @ beta) / 2, inputs.T @ slopes + ridge * beta
 
     start = np.zeros(inputs.shape[1])
-    return minimize(objective, start, jac=True, method="L-BFGS-B").x if len(start) else start
+    if start.size == 0:
+        return start
+    return minimize(objective, start, jac=True, method="L-BFGS-B").x
 
 
 def _log_at_risk(scores: Floats, codes: Floats) -> Floats:
     """For each row, the log of the summed relative hazards of all who lasted as long."""
-    order = np.argsort(-abs(codes))
-    running = np.logaddexp.accumulate(scores[order])
-    return running[np.searchsorted(-abs(codes)[order], -abs(codes), "right") - 1]
+    return _log_sums_up_to(-abs(codes), scores)
+
+
+def _log_sums_up_to(keys: Floats, logs: Floats) -> Floats:
+    """For each row, the log of the sum over all rows whose key is no greater."""
+    order = np.argsort(keys)
+    running = np.logaddexp.accumulate(logs[order])
+    return running[np.searchsorted(keys[order], keys, "right") - 1]
 
 
 def _loss(scores: Floats, codes: Floats) -> tuple[float, Floats]:
     """Minus the log partial likelihood, and its slope in each score."""
     scores = scores - logsumexp(scores)
-    event, at_risk, order = codes > 0, _log_at_risk(scores, codes), np.argsort(abs(codes))
-    running = np.logaddexp.accumulate(np.where(event, -at_risk, -np.inf)[order])
-    log_hazard = running[np.searchsorted(abs(codes)[order], abs(codes), "right") - 1]
+    event = codes > 0
+    at_risk = _log_at_risk(scores, codes)
+    log_hazard = _log_sums_up_to(abs(codes), np.where(event, -at_risk, -np.inf))
     return float((at_risk - scores)[event].sum()), np.exp(scores + log_hazard) - event

@@ -14,14 +14,17 @@ def status_weights(codes: Floats, horizon: float) -> tuple[Floats, Floats]:
     Each is one over the chance of not being censored before that was seen (Graf et al., 1999).
     Someone who is followed until the very horizon counts as free of the event.
     """
-    codes_known, time = codes[~np.isnan(codes)], abs(codes)
-    times, counts = np.unique(-codes_known[codes_known < 0], return_counts=True)
-    later = len(codes_known) - np.searchsorted(np.sort(abs(codes_known)), times, "right")
-    followed = np.r_[1, np.cumprod(later / (later + counts))]
-    chance = followed[np.searchsorted(times, np.fmin(time, horizon))]
+    known = codes[~np.isnan(codes)]
+    times, censored = np.unique(-known[known < 0], return_counts=True)
+    later = len(known) - np.searchsorted(np.sort(abs(known)), times, "right")
+    still_followed = np.r_[1, np.cumprod(later / (later + censored))]
+
+    time = abs(codes)
+    chance = still_followed[np.searchsorted(times, np.fmin(time, horizon))]
     weights = 1 / np.where(chance > 0, chance, np.inf)
-    case = (codes > 0) & (time <= horizon)
-    return weights * case, weights * (~case & (time >= horizon))
+    is_case = (codes > 0) & (time <= horizon)
+    is_control = ~is_case & (time >= horizon)
+    return weights * is_case, weights * is_control
 
 
 def observed_risk(codes: Floats, horizon: float) -> tuple[float, float]:
@@ -42,7 +45,8 @@ def concordant_pairs(codes: Floats, risk: Floats, draws: Resampler, rows: Positi
     rank = np.unique(risk[rows], return_inverse=True)[1]
     # A censoring outlives an event of the same time.
     when = 2 * np.unique(abs(codes[rows]), return_inverse=True)[1] + (codes[rows] < 0)
-    events, span, blocks = np.flatnonzero(codes[rows] > 0), when.max() + 1, []
+    events = np.flatnonzero(codes[rows] > 0)
+    span = when.max() + 1
 
     def pairs(weights: Floats, group: Positions, firsts: Positions, wanted: Positions) -> Floats:
         """Over `firsts`, their weight times that of the later rows in the group `wanted`."""
@@ -53,6 +57,7 @@ def concordant_pairs(codes: Floats, risk: Floats, draws: Resampler, rows: Positi
         end = np.searchsorted(keys[order], (wanted + 1) * span)
         return (weights[:, firsts] * (running[:, end] - running[:, start])).sum(1)
 
+    blocks = []
     for weights in draws.weights(rows):
         ordered = pairs(weights, rank, events, rank[events]) / 2
         for bit in range(int(rank.max()).bit_length()):

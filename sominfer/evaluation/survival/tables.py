@@ -19,7 +19,9 @@ Z_95 = 1.96
 def _at_each_horizon(results: Results) -> Iterator[tuple[Record, Prediction]]:
     for name in results.leads.get("concordance", []):
         for method, answers in results.answers(name).items():
-            for at, horizon in enumerate(answers.horizons if method in COMPARED else ()):
+            if method not in COMPARED:
+                continue
+            for at, horizon in enumerate(answers.horizons):
                 assert answers.risks is not None
                 one = replace(answers, risks=answers.risks[:, [at]], horizons=(horizon,))
                 yield {"variable": name, "horizon": horizon, "method": method}, one
@@ -28,9 +30,12 @@ def _at_each_horizon(results: Results) -> Iterator[tuple[Record, Prediction]]:
 def _risk_groups(answers: Prediction) -> list[Record]:
     """Equal groups by predicted risk, each with enough events to say something."""
     assert answers.risks is not None
-    rows, [horizon] = answers.labelled(), answers.horizons
-    risk, codes = answers.risks[rows, 0], answers.truth[rows]
-    count = np.clip(((codes > 0) & (codes <= horizon)).sum() // EVENTS_A_GROUP, 1, MOST_GROUPS)
+    rows = answers.labelled()
+    [horizon] = answers.horizons
+    risk = answers.risks[rows, 0]
+    codes = answers.truth[rows]
+    events = ((codes > 0) & (codes <= horizon)).sum()
+    count = np.clip(events // EVENTS_A_GROUP, 1, MOST_GROUPS)
     groups = []
     for members in np.array_split(np.argsort(risk, kind="stable"), count):
         # Nobody in it was followed that long, so its curve ends too soon.

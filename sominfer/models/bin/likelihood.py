@@ -14,10 +14,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, on
 from torch.nn.utils.rnn import pad_sequence
 from torch.special import gammainc, log_ndtr, ndtr, ndtri
 
-from sominfer.censoring import CENSORED
 from sominfer.models.bin.factors.base import Moments
 from sominfer.models.bin.factors.npn import relu_moments
 from sominfer.models.bin.spec import Node
+from sominfer.variables import CENSORED
 
 # A logistic of this steepness has a variance of one.
 _STEEPNESS = math.pi / math.sqrt(3)

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from sominfer.featurize.night import Night
-from sominfer.models.batch import Signal
+from sominfer.models.batch import Signal, pad
 from sominfer.models.bin.spec import SignalShape
-from sominfer.models.padding import pad
 
 Signals = Mapping[str, Signal]
 Features = TypeVar("Features")
@@ -108,5 +107,6 @@ class PlugIn(Encoder):
         return self.module(signals)
 
     def penalty(self) -> Tensor:
-        penalty = getattr(type(self.module), "penalty", Encoder.penalty)
-        return penalty(self.module)
+        if penalty := getattr(type(self.module), "penalty", None):
+            return penalty(self.module)
+        return super().penalty()

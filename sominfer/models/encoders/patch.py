@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 
-from sominfer.models.batch import Signal
+from sominfer.models.batch import PATCH_SECONDS, Signal
 from sominfer.models.bin.factors.base import sum_of_squares
 from sominfer.models.bin.spec import SignalInput
 from sominfer.models.encoders.base import Encoder, Signals
@@ -25,7 +25,6 @@ from sominfer.models.encoders.patch_features import (
     patch_width,
     second_features,
 )
-from sominfer.models.padding import PATCH_SECONDS
 
 CHANNELS = 32
 # Scales the night's mean against the weight penalty. Chosen on a simulated development cohort.

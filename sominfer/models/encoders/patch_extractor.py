@@ -7,11 +7,10 @@ import torch
 from numpy.typing import NDArray
 
 from sominfer.featurize.night import Night
-from sominfer.models.batch import Signal
+from sominfer.models.batch import Signal, pad, pad_steps
 from sominfer.models.bin.spec import SignalInput
 from sominfer.models.encoders.base import FeatureExtractor
 from sominfer.models.encoders.patch_features import patch_features, patch_width
-from sominfer.models.padding import pad, pad_steps
 
 Patches = tuple[NDArray[np.float16], ...]
 """For each signal, (patches, 1 + values): how much of a patch is usable, then NaN or its values."""

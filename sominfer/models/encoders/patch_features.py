@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sominfer.models.batch import Signal
+from sominfer.models.batch import PATCH_SECONDS, Signal
 from sominfer.models.bin.spec import SignalInput
-from sominfer.models.padding import PATCH_SECONDS
 
 DOUBLINGS_PER_DB = math.log2(10) / 10
 WAVE_BINS = 20

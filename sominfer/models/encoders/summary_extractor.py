@@ -6,12 +6,11 @@ import numpy as np
 import torch
 
 from sominfer.featurize.night import Night
-from sominfer.models.batch import Signal
+from sominfer.models.batch import Signal, pad_steps
 from sominfer.models.encoders.base import FeatureExtractor
 from sominfer.models.encoders.summaries.series import Floats
 from sominfer.models.encoders.summaries.shapes import BEAT_SAMPLES
 from sominfer.models.encoders.summaries.summarise import HYPNOGRAM, NightFeatures, Summariser
-from sominfer.models.padding import pad_steps
 
 DROPOUT = 0.1
 # Deviations of a beat's log gain, and in mV of its noise and of its baseline's rise.

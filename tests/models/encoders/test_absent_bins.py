@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from sominfer.featurize.night import Night
+from sominfer.models.batch import pad
 from sominfer.models.bin.spec import SignalInput, SignalShape
 from sominfer.models.encoders.summaries.summarise import Summariser
-from sominfer.models.padding import pad
 
 HZ, SECONDS = np.arange(1, 65) / 2, 3600
 EEG = SignalInput(SignalShape(64, 1, 1), "spectrogram", tuple(HZ), is_eeg=True)

@@ -7,11 +7,10 @@ from torch.testing import assert_close
 
 from sominfer.errors import SominferError
 from sominfer.featurize.night import Night
-from sominfer.models.batch import Signal
+from sominfer.models.batch import Signal, pad
 from sominfer.models.bin.spec import Architecture, SignalInput, SignalShape
 from sominfer.models.encoders import layers, patch_features
 from sominfer.models.encoders.build import build_encoder
-from sominfer.models.padding import pad
 
 INPUTS = {
     "eeg": SignalInput(SignalShape(8, 1, 1), "spectrogram"),

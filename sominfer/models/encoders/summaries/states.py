@@ -31,7 +31,7 @@ def find_states(bands: Floats) -> Stages:
     bands = bands[~np.isnan(bands).all(axis=1)]  # a slow lead lacks the highest
     epochs = mean_of(in_blocks(bands, EPOCH_S), EPOCH_S // 3)
     known = ~np.isnan(epochs).all(axis=0)
-    states = np.full(len(known), Stage.UNSCORED, np.int8)
+    states = np.full(epochs.shape[1], Stage.UNSCORED, np.int8)
     if np.count_nonzero(known) >= LEAST_EPOCHS:
         points = epochs.T[known] - quantiles_of(epochs, (0.5,))  # (epochs, bands)
         centres = seeds = SEEDS[:, : len(bands)]
