@@ -1,6 +1,7 @@
 """The Trainer for any module, on whatever machine it is given."""
 
 import atexit
+import errno
 import logging
 import os
 import signal
@@ -86,7 +87,7 @@ def run(
     # Tables gain nothing from threads, and lose much when the cores are busy.
     threads = torch.get_num_threads() if job.has_signals else 1
     reuse_freed_memory()
-    with _contained(threads, accelerator), _memory_advice(job), ExitStack() as stack:
+    with _contained(threads, accelerator), _with_advice(job), ExitStack() as stack:
         trainer = _trainer(job, tracking, accelerator, plugins)
         for logger in trainer.loggers:
             _start(logger, hyperparameters or {})
@@ -287,9 +288,17 @@ def _contained(threads: int, accelerator: str) -> Iterator[None]:
 
 
 @contextmanager
-def _memory_advice(job: Job) -> Iterator[None]:
+def _with_advice(job: Job) -> Iterator[None]:
     try:
         yield
+    except OSError as error:
+        # A failed write names no file, and a checkpoint's has been told already.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or error.filename:
+            raise
+        raise SominferError(
+            f"{job.machine.logs or 'The logger'}: the logs cannot be written: {error.strerror}. "
+            "Make room there, or name another folder with --logs."
+        ) from None
     except (MemoryError, RuntimeError) as error:
         # torch's CPU allocator raises a plain RuntimeError.
         says_so = "can't allocate memory" in str(error) or "out of memory" in str(error)

@@ -1,14 +1,12 @@
 """`sominfer pretrain`."""
 
 import argparse
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sominfer.cli.flags import add_overwrite, comma_list
-from sominfer.cli.train import add_machine_flags, machine_of
+from sominfer.cli.train import add_machine_flags, given_flags, machine_of
 from sominfer.training.cluster.launch import launch
-from sominfer.training.cluster.machine import Machine
 
 
 def register(commands: Any) -> None:
@@ -31,12 +29,11 @@ def register(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     machine = machine_of(args)
-    return launch(partial(_pretrain, args, machine), machine, args.srun)
+    flags = given_flags(args, ["modalities", "seed"])
 
+    def work() -> None:
+        from sominfer.study.pretrain import pretrain_sources
 
-def _pretrain(args: argparse.Namespace, machine: Machine) -> int:
-    from sominfer.study.pretrain import pretrain_sources
+        pretrain_sources(args.sources, flags, args.epochs, args.out, machine, args.overwrite)
 
-    flags = {name: getattr(args, name) for name in ("modalities", "seed")}
-    given = {name: value for name, value in flags.items() if value is not None}
-    return pretrain_sources(args.sources, given, args.epochs, args.out, machine, args.overwrite)
+    return launch(work, machine, args.srun)

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from sominfer.errors import SominferError
 from sominfer.training.cluster.launch import launch
 from sominfer.training.cluster.machine import PARSERS, Machine, variable_of
 
-TABLE_FLAGS = ("variables", "covariates", "signals", "id", "person", "missing")
+TABLE_FLAGS = ("variables", "covariates", "signals", "id", "person", "missing", "test")
 
 
 def register(commands: Any) -> None:
@@ -76,34 +76,37 @@ def add_machine_flags(parser: argparse.ArgumentParser) -> None:
 
 def machine_of(args: argparse.Namespace) -> Machine:
     beside = Path(f"{os.path.normpath(args.out.absolute())}.run")
-    flags = {name: value for name in Machine._fields if (value := getattr(args, name)) is not None}
-    return Machine(**{"checkpoints": beside, "logs": beside, **flags})
+    defaults = Machine(checkpoints=beside, logs=beside)
+    return defaults._replace(**given_flags(args, Machine._fields))
 
 
 def run(args: argparse.Namespace) -> int:
-    given, machine = _given_experiment(args), machine_of(args)
-    return launch(partial(_train, args, given, machine), machine, args.srun)
+    flags = _experiment_flags(args)
+    machine = machine_of(args)
+
+    def work() -> None:
+        from sominfer.study.train import train
+
+        train(args.source, flags, args.out, machine, args.overwrite)
+
+    return launch(work, machine, args.srun)
 
 
-def _train(args: argparse.Namespace, given: dict[str, Any] | None, machine: Machine) -> int:
-    from sominfer.study.train import train_file, train_table
-
-    seed = {} if args.seed is None else {"seed": args.seed}
-    if given is None:
-        return train_file(args.source, seed, args.out, machine, args.overwrite)
-    return train_table(given | seed, args.out, machine, args.overwrite)
-
-
-def _given_experiment(args: argparse.Namespace) -> dict[str, Any] | None:
-    """The experiment that a table's flags describe, or None if the source is an experiment."""
-    given = {name: value for name in TABLE_FLAGS if (value := getattr(args, name)) is not None}
-    if args.test is not None:
-        given["split"] = {"test": args.test}
+def _experiment_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The keys of an experiment that the command gives."""
+    flags = given_flags(args, TABLE_FLAGS)
     if args.source.suffix.lower() in (".yaml", ".yml"):
-        for key in given:
-            flag, key = ("test", "split.test") if key == "split" else (key, key)
+        for flag in flags:
+            key = "split.test" if flag == "test" else flag
             raise SominferError(f"--{flag} is for a table. Set {key} in {args.source} instead.")
-        return None
-    if not args.variables:
+    elif not args.variables:
         raise SominferError(f"{args.source}: say which columns to infer, with --variables a,b,c.")
-    return given | {"table": str(args.source)}
+    else:
+        flags["table"] = str(args.source)
+    if "test" in flags:
+        flags["split"] = {"test": flags.pop("test")}
+    return flags | given_flags(args, ["seed"])
+
+
+def given_flags(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: vars(args)[name] for name in names if vars(args)[name] is not None}

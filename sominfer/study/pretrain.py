@@ -22,16 +22,21 @@ def pretrain_sources(
     out: Path,
     machine: Machine,
     overwrite: bool,
-) -> int:
-    """The exit status."""
+) -> None:
     files = [Path(one) for one in sources if is_cohort_file(one) and is_pretraining(Path(one))]
     if files and len(sources) > 1:
         raise SominferError(f"{files[0]}: names its own stores. Give it alone, or add the others.")
-    content: dict[str, Any] = read_yaml(files[0]) if files else {"pretrain_on": sources}
+    if files:
+        origin = str(files[0])
+        content = read_yaml(files[0])
+        study = study_folder(files[0])
+    else:
+        origin = "sominfer pretrain"
+        content = {"pretrain_on": sources}
+        study = None
     content |= overrides
     if epochs is not None:
         content["training"] = (content.get("training") or {}) | {"epochs": epochs}
-    origin, study = (files[0], study_folder(files[0])) if files else ("sominfer pretrain", None)
     plan = validate(Pretraining, content, origin, study)
     check_launch(machine)
     check_folders(out, machine)
@@ -44,6 +49,6 @@ def pretrain_sources(
 
     tracking = tracking_for(plan.logger, plan.callbacks, origin, machine.logs)
     if record := run_pretraining(data, plan, out, machine, tracking, overwrite):
-        nights = count(len(record.recordings), "simulated " * record.simulated + "recording")
+        noun = "simulated recording" if record.simulated else "recording"
+        nights = count(len(record.recordings), noun)
         print(f"Pretrained on {nights}, and kept epoch {record.kept_epoch}.\nSaved {out}")
-    return 0

@@ -22,35 +22,25 @@ if TYPE_CHECKING:
     from sominfer.prediction.model import Model
 
 
-def train_table(given: dict[str, Any], out: Path, machine: Machine, overwrite: bool) -> int:
-    """`given` is an experiment's settings, with paths that start at the current folder."""
-    content = with_paths(given, absolute)
-    study = study_folder(Path(content["table"]))
-    return train(content, "sominfer train", study, out, machine, overwrite)
-
-
-def train_file(
-    file: Path, overrides: dict[str, int], out: Path, machine: Machine, overwrite: bool
-) -> int:
-    return train(read_yaml(file) | overrides, file, study_folder(file), out, machine, overwrite)
-
-
 def train(
-    content: dict[str, Any],
-    origin: object,
-    study: Path,
-    out: Path,
-    machine: Machine,
-    overwrite: bool,
-) -> int:
-    """The exit status."""
+    source: Path, flags: dict[str, Any], out: Path, machine: Machine, overwrite: bool
+) -> None:
+    """source: an experiment, which `flags` override, or the table of the one that they describe."""
+    if "table" in flags:
+        origin = "sominfer train"
+        content = with_paths(flags, absolute)
+    else:
+        origin = str(source)
+        content = read_yaml(source) | flags
+    study = study_folder(Path(absolute(source)))
     experiment = validate(Experiment, content, origin, study)
     written = validate(Experiment, content, origin)
     check_launch(machine)
     baselines.check_names(experiment.evaluation.baselines)
     check_folders(out, machine)
     check_folder(out, MODEL_FOLDER, overwrite, paths_in(content, study))
-    data, declared = load_data(experiment), (*experiment.variables, *experiment.covariates)
+    data = load_data(experiment)
+    declared = (*experiment.variables, *experiment.covariates)
     need_columns(data.table, declared, data.origin)
     data = looked_at(data, declared)
     split = experiment.split_of(data)
@@ -71,25 +61,26 @@ def train(
     }
     with training_run(data, experiment, split, machine, tracking) as trained:
         if trained.is_first_rank:
-            model, scores = trained.model, validation_scores(trained)
+            model = trained.model
+            scores = validation_scores(trained)
             model.record = model.record.model_copy(update=as_written)
             model.validation = json.dumps({"validation": scores}, indent=1) + "\n"
             model.card = model_card(model, scores)
             save_model(model, out, overwrite)
             print(_summary(model, scores.get("loss"), out))
-    return 0
 
 
 def check_folders(out: Path, machine: Machine) -> None:
     """Find out now, not after hours of training, that the model cannot be saved."""
     check_writable(out.parent)
     for flag, folder in (("--checkpoints", machine.checkpoints), ("--logs", machine.logs)):
-        if folder and folder.resolve().is_relative_to(out.resolve()):
+        if folder is None:
+            continue
+        if folder.resolve().is_relative_to(out.resolve()):
             raise SominferError(
                 f"{flag} {folder} is inside the model's folder, which DVC deletes before a rerun. "
                 "Name a folder outside it."
             )
-    for folder in filter(None, (machine.checkpoints, machine.logs)):
         refuse_inside_store(folder)
         check_writable(folder)
 

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+from pytorch_lightning.loggers import CSVLogger
 from torch.testing import assert_close
 from training_tools import SMALL, facts, linear_table, signalling, weights
 
@@ -74,3 +75,12 @@ def test_a_checkpoint_that_cannot_be_written_is_named_with_the_remedy(
     error = capsys.readouterr().err.splitlines()[-1]
     assert str(Path("m.run").absolute()) in error and "--checkpoints" in error
     assert f".ckpt: the checkpoint cannot be written: {errno.errorcode[fault]}" in error
+
+
+def test_a_disk_that_the_logs_fill_is_named(monkeypatch, capsys):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(CSVLogger, "log_metrics", full)
+    assert main(TRAIN) == 2
+    assert "m.run: the logs cannot be written: No space" in capsys.readouterr().err

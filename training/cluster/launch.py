@@ -14,15 +14,16 @@ from sominfer.training.cluster.machine import Machine
 from sominfer.training.cluster.preemption import STOPPED, Preempted, heeding_warnings, requeue
 
 
-def launch(work: Callable[[], int], machine: Machine, srun: bool) -> int:
+def launch(work: Callable[[], None], machine: Machine, srun: bool) -> int:
     """Do a training command's work, here or in SLURM's tasks. Returns the exit status."""
     if srun:
         return _in_tasks(machine)
     try:
         with heeding_warnings(is_first_rank()):
-            return work()
+            work()
     except Preempted:
         return STOPPED
+    return 0
 
 
 def _in_tasks(machine: Machine) -> int:
@@ -35,7 +36,10 @@ def _in_tasks(machine: Machine) -> int:
     flags += [f"--ntasks-per-node={machine.devices}", "--kill-on-bad-exit=1"]
     if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
         flags.append(f"--cpus-per-task={cpus}")  # some versions of srun do not inherit it
-    status = subprocess.call(["srun", *flags, sys.executable, *sys.orig_argv[1:], "--srun=no"])
+    tasks = subprocess.Popen(["srun", *flags, sys.executable, *sys.orig_argv[1:], "--srun=no"])
+    # Were this to die at once, DVC could be killed while it rewrites its list of locks.
+    signal.signal(signal.SIGTERM, lambda *_: tasks.terminate())
+    status = tasks.wait()
     if status == 128 + signal.SIGUSR1:  # it came before Python could listen
         requeue(only_if_running=False)
         return STOPPED
