@@ -34,7 +34,7 @@ def test_a_table_holds_out_a_fifth_of_its_people_unless_told_not_to(table, capsy
     assert main([*table, "--person", "who", "--out", "m"]) == 0
     assert "on 40 rows; 0 for validation, 10 held out" in capsys.readouterr().out
     assert facts("m")["people"] == {"train": 20, "validation": 0, "test": 5}
-    assert main([*table, "--test", "0", "--out", "m"]) == 0
+    assert main([*table, "--test", "0", "--out", "m", "--overwrite"]) == 0
     assert facts("m")["rows"] == {"train": 50, "validation": 0, "test": 0}
 
 
@@ -140,7 +140,8 @@ def test_undeclared_codes_and_repeated_people_are_warned_of(tmp_path, capsys):
 
     def warnings(more):
         (tmp_path / "e.yaml").write_text(experiment + more)
-        assert main(["train", str(tmp_path / "e.yaml"), "--out", str(tmp_path / "model")]) == 0
+        out = ("--out", str(tmp_path / "model"), "--overwrite")
+        assert main(["train", str(tmp_path / "e.yaml"), *out]) == 0
         return capsys.readouterr().err
 
     said = warnings("")
@@ -170,7 +171,7 @@ def test_a_mistake_in_an_experiment_or_a_flag_is_told_without_torch(table, tmp_p
         "train t.csv --variables a --out t.csv/m": "cannot write in",
         "evaluate m --folds 0 --out r": "evaluation: folds",
         "evaluate m --baselines spem --out r": 'Did you mean "spen"',
-        "infer m --coverage 90": "--coverage is 90",
+        "infer m --coverage 90": "coverage is 90",
     }
     script = """
 import json, sys
