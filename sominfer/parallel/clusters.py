@@ -25,17 +25,20 @@ LOCAL_SETTINGS = {
     "distributed.deploy.lost-worker-timeout": "5 minutes",
     "distributed.scheduler.no-workers-timeout": "5 minutes",
     # A few tasks all go to the worker that holds what they share, until the others take them.
-    "distributed.scheduler.work-stealing-interval": "100ms",
+    "distributed.scheduler.work-stealing-interval": "250ms",
     "distributed.scheduler.bandwidth": "10GB",
     # A task may start processes of its own, as a DataLoader does.
     "distributed.worker.daemon": False,
     # The default has the allocator return freed memory at once, which slows numpy.
     "distributed.nanny.pre-spawn-environ": {},
-    # These serve a dashboard, and take time from the workers.
+    # Nobody watches this cluster, and watching it takes time from the workers.
+    "distributed.client.scheduler-info-interval": "1 minute",
+    "distributed.scheduler.active-memory-manager.start": False,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.interval": "1 minute",
+    "distributed.admin.tick.cycle": "1 minute",
     "distributed.admin.system-monitor.interval": "1 minute",
     "distributed.diagnostics.nvml": False,
 }

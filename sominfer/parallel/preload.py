@@ -1,5 +1,6 @@
 """Dask calls these two in each worker on this machine."""
 
+import gc
 import os
 import signal
 import threading
@@ -13,6 +14,7 @@ def dask_setup(worker: object) -> None:
 
 
 def dask_teardown(worker: object) -> None:
+    gc.freeze()  # or Python would search every object for cycles as it exits
     # Dask would wait for a task that still runs, though nobody wants its result.
     timer = threading.Timer(SECONDS_TO_CLOSE, os._exit, [0])
     timer.daemon = True
