@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from demo_study import repro_here, study_environment
+from demo_study import edit_yaml, repro_here, study_environment
 
 import sominfer as si
 from sominfer.cli import main
@@ -36,7 +36,9 @@ def study(release, tmp_path):
 def upgrade(release, study):
     """The changelog's step for a study of this release."""
     if release.name == "0.1.0":
-        assert main(["add", str(study / "configs/experiments/clinic.yaml")]) == 0
+        experiment = study / "configs/experiments/clinic.yaml"
+        edit_yaml(experiment, evaluation={"folds": 1})
+        assert main(["add", str(experiment)]) == 0
 
 
 def assert_same_table(found, expected, close=5e-3):
