@@ -17,7 +17,7 @@ from sominfer.parallel.slurm import slurm_client
 
 CORES = joblib.cpu_count()  # it heeds affinity and a container's quota
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-LOCAL_SETTINGS = {
+LOCAL_SETTINGS: dict[str, object] = {
     # `run` finds out which item killed a worker, so Dask need not try its task again.
     "distributed.scheduler.allowed-failures": 0,
     # A slow worker is waited for, but not workers that never come back.
@@ -61,7 +61,7 @@ def local_client(workers: int, threads: int = 1, gpus: Sequence[str] = ()) -> It
     }
     nannies = {}
     for number in range(workers):
-        options = {
+        options: dict[str, object] = {
             "nthreads": 1,
             "memory_limit": None,
             "preload": ["sominfer.parallel.preload"],
