@@ -78,7 +78,7 @@ def local_client(workers: int, threads: int = 1, gpus: Sequence[str] = ()) -> It
             )
         except (RuntimeError, OSError) as error:
             raise SominferError(
-                f"The workers cannot be started: {error}. Try fewer, with --workers."
+                f"The workers cannot be started ({error}). Try fewer, with --workers."
             ) from error
         stack.enter_context(cluster)
         yield stack.enter_context(Client(cluster, set_as_default=False))
