@@ -10,12 +10,14 @@ A block's language says what is done with it:
 - `bash` is the job script that test_slurm.py submits.
 """
 
+import dataclasses
 import io
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import typing
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +26,9 @@ import pytest
 from demo_study import demo_study, repro_here, study_environment  # noqa: F401
 
 from sominfer.cli import main
-from sominfer.pipeline.cohort.config import load_cohort
+from sominfer.pipeline.cohort.config import Cohort, load_cohort
+from sominfer.settings import Settings
+from sominfer.training.experiment import Experiment
 
 # ruff: noqa: F811
 
@@ -216,6 +220,25 @@ def test_no_output_is_shown_without_being_compared(page):
 )
 def test_only_what_comes_from_training_may_differ(language, shown, agrees):
     assert shows(Block(language, shown, True), "On 32 people:\nage   61.5 in 90%\n") == agrees
+
+
+def keys_of(block):
+    """The keys of a block of settings, and of every block within it."""
+    if isinstance(block, type) and dataclasses.is_dataclass(block):
+        types = {field.name: field.type for field in dataclasses.fields(block)}
+    elif isinstance(block, type) and issubclass(block, Settings):
+        types = {name: field.annotation for name, field in block.model_fields.items()}
+    else:
+        return {key for part in typing.get_args(block) for key in keys_of(part)}
+    return set(types).union(*map(keys_of, types.values()))
+
+
+def test_the_settings_page_names_every_key():
+    quoted = " ".join(re.findall(r"`(.+?)`", (ROOT / "docs/settings.md").read_text()))
+    keys = keys_of(Cohort) | keys_of(Experiment)
+    keys.remove("pretrained")  # training sets it
+    assert {"lights_off", "binarize", "inner_rate"} < keys
+    assert keys - set(re.findall(r"\w+", quoted)) == set()
 
 
 def anchors(page):
