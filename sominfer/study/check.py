@@ -1,4 +1,4 @@
-"""What `sominfer check` says of an experiment: its table, its split and its doubts. No torch."""
+"""What `sominfer check` says of an experiment: its table, its split and its warnings. No torch."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ class ExperimentCheck:
     """fault: why training would stop, if it would."""
 
     text: str
-    doubts: list[str]
+    warnings: list[str]
     fault: str | None
 
 
@@ -52,11 +52,11 @@ def check_experiment(file: Path) -> ExperimentCheck:
         fault = str(error)
     if not ingested:
         lines.append("Not all is ingested yet, so copies among the recordings cannot be seen.")
-    doubts = [finding.text for finding in found]
+    warnings = [finding.text for finding in found]
     lines += ["", *summary(data, [spec.name for spec in by_column(declared)], kinds), ""]
-    lines.append(f"{count(len(doubts), 'doubt')} about the values{':' if doubts else '.'}")
-    lines += [f"  {doubt}" for doubt in doubts]
-    return ExperimentCheck(printable("\n".join(lines)), doubts, fault)
+    lines.append(f"{count(len(warnings), 'warning')} about the values{':' if warnings else '.'}")
+    lines += [f"  {warning}" for warning in warnings]
+    return ExperimentCheck(printable("\n".join(lines)), warnings, fault)
 
 
 def _load(experiment: Experiment) -> tuple[Dataset, bool]:

@@ -74,21 +74,23 @@ def respellings(
     """
     surveys = {name: found for name in columns if (found := _survey(columns[name]))}
     elsewhere = set().union(*(survey.proven for survey in surveys.values()))
-    usual = next(iter(elsewhere)) if len(elsewhere) == 1 else "," if semicolons else "."
-    # 1.234 beside decimal points, or in a comma-separated file, is beyond fair doubt.
-    is_unproven = semicolons and not elsewhere
+    usual = "," if semicolons else "."
+    if len(elsewhere) == 1:
+        [usual] = elsewhere
+    # 1.234 beside decimal points, or in a comma-separated file, has one fair reading.
+    is_ambiguous = semicolons and not elsewhere
     for name, (proven, commas, is_plain) in surveys.items():
         mark = next(iter(proven)) if len(proven) == 1 else usual
         if not elsewhere and not commas:
             mark = "."
-        if is_plain and mark == "." and "," not in proven and not is_unproven:
+        if is_plain and mark == "." and "," not in proven and not is_ambiguous:
             continue
         other = "," if mark == "." else "."
         distinct = columns[name].unique().drop_null().to_pylist()
         cells = [cell for cell in distinct if not cell.isdecimal() and is_number(cell)]
         new = {cell: plain(cell, mark) or plain(cell, other) or cell for cell in cells}
         unsure = sorted(c for c in cells if plain(c, other) not in (None, new[c]))
-        unsure = [cell for cell in unsure if new[cell] != cell or is_unproven]
+        unsure = [cell for cell in unsure if new[cell] != cell or is_ambiguous]
         if unsure and len(proven) != 1:
             warn(
                 f'{origin}: column "{name}": {unsure[0]} could have a decimal mark or a '

@@ -156,4 +156,4 @@ def test_the_demos_people_raise_no_alarm(capsys):
     people = [draw_person(np.random.default_rng([0, number])) for number in range(1000)]
     table = pd.DataFrame([{"age": one.age, "sex": one.sex, **one.scores} for one in people])
     assert main(["check", experiment(table, variables=SCORES, covariates=["age", "sex"])]) == 0
-    assert "\n0 doubts" in capsys.readouterr().out
+    assert "\n0 warnings" in capsys.readouterr().out

@@ -27,7 +27,7 @@ def test_a_real_cohort_runs_from_ingest_to_infer(
     edit_yaml(experiment, training={"epochs": 1}, evaluation={"folds": 2, "repeats": 1})
     assert main(["ingest", f"configs/cohorts/{name}.yaml"]) == 0
     assert main(["check", str(experiment)]) == 0
-    assert "\n0 doubts" in capsys.readouterr().out
+    assert "\n0 warnings" in capsys.readouterr().out
     assert main(["train", str(experiment), "--out", "model"]) == 0
     assert main(["evaluate", "model", "--out", "report", "--workers=1"]) == 0
     report = json.loads((tmp_path / "report/report.json").read_text())
