@@ -15,6 +15,7 @@ from sominfer.pipeline.store import layout
 from sominfer.pipeline.store.group import content_hash, night_arrays
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.prediction.saved import saving
+from sominfer.prediction.saved.format_1 import update_plan
 from sominfer.prediction.saved.pretrained import load_pretrained
 
 FORMATS = Path(__file__).parent / "formats"
@@ -72,6 +73,14 @@ def test_an_old_model_that_is_saved_again_answers_as_it_did_and_keeps_no_hash_of
     saved = (tmp_path / "model.json").read_text()
     assert len(hashes) > 10 and not [one for one in hashes if one in saved]
     assert_answers(si.load(tmp_path), FORMATS / name)
+
+
+def test_an_old_model_with_its_own_encoder_is_trained_again_on_the_signals_that_it_had():
+    saved = json.loads((FORMATS / "2/models/npn-patch/model.json").read_text())
+    saved["architecture"]["encoder"] = "their.module:Encoder"
+    saved["training"]["plan"]["modalities"] = None
+    update_plan(saved)
+    assert saved["training"]["plan"]["modalities"] == saved["modalities"]
 
 
 def test_a_saved_encoder_opens_whole():

@@ -222,7 +222,9 @@ def _guided(
     noise = guide(network, prepared, values).noise(points)
     drawn = torch.empty_like(noise)
     log_weights = torch.empty_like(noise[..., 0])
-    for rows in _chunks(torch.arange(len(values), device=values.device), PASS_SIZE // draws):
+    size = max(1, PASS_SIZE // draws)
+    for start in range(0, len(values), size):
+        rows = slice(start, start + size)
         own = prepared.take(rows)
         drawn[rows], log_weights[rows] = _weighed(network, own, values[rows], noise[rows])
     # A row with n unknowns has used the first n numbers of each point.

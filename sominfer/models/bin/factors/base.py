@@ -34,7 +34,7 @@ class Prepared(NamedTuple):
         """Runs of `size` conditionals. Their gradients are joined in one operation."""
         return list(map(Prepared, _split(self.rows, size), _split(self.weights, size)))
 
-    def take(self, rows: Tensor) -> "Prepared":
+    def take(self, rows: slice | Tensor) -> "Prepared":
         return self._apply_to_rows(lambda part: part[:, rows])
 
     def repeated(self, candidates: int) -> "Prepared":
