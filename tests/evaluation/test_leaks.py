@@ -34,7 +34,7 @@ def train(out, table="all.csv", signals="first.zarr", status=0, **settings):
     Path(f"{out}.yaml").write_text(
         json.dumps(QUICK | {"table": table, "signals": signals} | settings)
     )
-    assert main(["train", f"{out}.yaml", "--out", out]) == status
+    assert main(["train", f"{out}.yaml", "--out", out, "--overwrite"]) == status
 
 
 def evaluate(*arguments, **settings):

@@ -52,12 +52,16 @@ def train(folder, table, **keys):
         "evaluation": {"bootstrap": 200, "training_shares": []},
     }
     (folder / "e.yaml").write_text(json.dumps(experiment | QUICK | keys))
-    assert main(["train", str(folder / "e.yaml"), "--out", str(folder / "model")]) == 0
+    assert (
+        main(["train", str(folder / "e.yaml"), "--out", str(folder / "model"), "--overwrite"]) == 0
+    )
     return folder / "model"
 
 
 def run(*arguments, out):
-    return main(["evaluate", "--workers", "1", "--out", str(out), *map(str, arguments)])
+    return main(
+        ["evaluate", "--workers", "1", "--overwrite", "--out", str(out), *map(str, arguments)]
+    )
 
 
 def evaluate(*arguments, out):

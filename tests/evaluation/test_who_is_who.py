@@ -57,7 +57,9 @@ def refusal(capsys, *source):
 
 
 def report(*source):
-    assert main(["evaluate", "model", *source, "--out", "report", "--workers=1"]) == 0
+    assert (
+        main(["evaluate", "model", *source, "--overwrite", "--out", "report", "--workers=1"]) == 0
+    )
     return json.loads(Path("report/report.json").read_text())
 
 

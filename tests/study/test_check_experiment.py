@@ -46,7 +46,9 @@ def train(table, **settings):
 
 
 def report(*options):
-    assert main(["evaluate", "model", *options, "--out", "report", "--workers=1"]) == 0
+    assert (
+        main(["evaluate", "model", *options, "--overwrite", "--out", "report", "--workers=1"]) == 0
+    )
     return json.loads(Path("report/report.json").read_text())
 
 
