@@ -14,12 +14,14 @@ __all__ = [
     "SominferWarning",
     "TGGMClassifier",
     "TGGMRegressor",
+    "check",
     "evaluate",
     "fit",
     "ingest",
     "load",
     "measures",
     "pretrain",
+    "qc",
 ]
 
 if TYPE_CHECKING:
@@ -28,9 +30,11 @@ if TYPE_CHECKING:
     from sominfer.pipeline.cohort.dataset import Dataset
     from sominfer.pipeline.ingest.update import ingest
     from sominfer.pipeline.measures import measures
+    from sominfer.pipeline.qc.page import qc
     from sominfer.prediction.predictor import Predictor, load
+    from sominfer.study.check import check
     from sominfer.tggm.estimators import TGGMClassifier, TGGMRegressor
-    from sominfer.training.fit import fit
+    from sominfer.training.api import fit
     from sominfer.training.pretraining.run import pretrain
 else:
     # Loaded on first use, so that `sominfer --help` imports no torch, mne or dask.
@@ -41,12 +45,14 @@ else:
         "SominferWarning": "sominfer.errors",
         "TGGMClassifier": "sominfer.tggm.estimators",
         "TGGMRegressor": "sominfer.tggm.estimators",
+        "check": "sominfer.study.check",
         "evaluate": "sominfer.evaluation.api",
-        "fit": "sominfer.training.fit",
+        "fit": "sominfer.training.api",
         "ingest": "sominfer.pipeline.ingest.update",
         "load": "sominfer.prediction.predictor",
         "measures": "sominfer.pipeline.measures",
         "pretrain": "sominfer.training.pretraining.run",
+        "qc": "sominfer.pipeline.qc.page",
     }
 
     def __getattr__(name: str) -> object:

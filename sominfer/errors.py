@@ -23,25 +23,25 @@ class SominferWarning(UserWarning):
     """The work went on, but the result deserves a second look."""
 
 
-_DOUBTS: ContextVar[tuple[list[str], ...]] = ContextVar("doubts", default=())
+_RECORDS: ContextVar[tuple[list[str], ...]] = ContextVar("warnings", default=())
 
 
 def warn(message: str) -> None:
-    for doubts in _DOUBTS.get():
-        if message not in doubts:
-            doubts.append(message)
+    for messages in _RECORDS.get():
+        if message not in messages:
+            messages.append(message)
     warnings.warn(message, SominferWarning, stacklevel=3)
 
 
 @contextmanager
-def recorded_doubts() -> Iterator[list[str]]:
+def recorded_warnings() -> Iterator[list[str]]:
     """What this thread warns of meanwhile, for a result to carry, whatever the user's filters."""
-    doubts: list[str] = []
-    token = _DOUBTS.set((*_DOUBTS.get(), doubts))
+    messages: list[str] = []
+    token = _RECORDS.set((*_RECORDS.get(), messages))
     try:
-        yield doubts
+        yield messages
     finally:
-        _DOUBTS.reset(token)
+        _RECORDS.reset(token)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

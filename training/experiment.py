@@ -14,7 +14,7 @@ from sominfer.settings import Location, Settings, read_yaml, study_folder, valid
 from sominfer.training.settings import Training
 from sominfer.training.splits import Positions, Split, set_test_aside
 from sominfer.variables.columns import Variable
-from sominfer.variables.schema import Schema
+from sominfer.variables.schema import Schema, check_names
 
 
 class Plan(Settings):
@@ -57,6 +57,11 @@ class Plan(Settings):
                 f"cbin.warmup_epochs ({self.cbin.warmup_epochs}) leaves none of training.epochs "
                 f"({self.training.epochs}) for CBIN. Lower the first or raise the second"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _within_the_limits(self) -> Self:
+        check_names(list(self.variables), list(self.covariates))
         return self
 
     @model_validator(mode="after")

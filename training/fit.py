@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,17 +17,13 @@ from sominfer import __version__
 from sominfer.errors import SominferError, listing, warn
 from sominfer.models.bin.loss import subset_masks
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, as_dataset
-from sominfer.pipeline.cohort.people import warn_of_repeated_people
-from sominfer.pipeline.values.findings import looked_at
 from sominfer.prediction.feature_cache import feature_cache_for
 from sominfer.prediction.model import Model
-from sominfer.prediction.predictor import Predictor
 from sominfer.prediction.recognition import describe_split
 from sominfer.prediction.record import Split, TrainingRecord, checksums
 from sominfer.prediction.saved.data_source import absolute, with_paths
 from sominfer.prediction.saved.pretrained import PretrainedEncoder, load_pretrained
 from sominfer.prediction.saved.saving import packed_weights
-from sominfer.settings import validate
 from sominfer.tables.names import find_column
 from sominfer.training.checkpoint import resumable_run
 from sominfer.training.cluster.machine import Machine, one_device
@@ -38,10 +34,9 @@ from sominfer.training.feed.sampler import Positions
 from sominfer.training.module import BINModule
 from sominfer.training.settings import Training
 from sominfer.training.splits import Mask, hold_out
-from sominfer.training.tracking import OneOrMany, tracking_for
 from sominfer.training.trainer import Tracking
 from sominfer.variables.anonymity import FEWEST_PEOPLE
-from sominfer.variables.schema import Declared, Schema
+from sominfer.variables.schema import Schema
 
 VALIDATION_FRACTION = 0.15
 SMALL_TABLE_ROWS = 1000
@@ -60,82 +55,12 @@ class Trained(NamedTuple):
     is_first_rank: bool
 
 
-def fit(
-    data: pd.DataFrame | Dataset,
-    variables: Sequence[Declared],
-    covariates: Sequence[Declared] = (),
-    seed: int = 0,
-    *,
-    progress: bool = True,
-    logger: OneOrMany = None,
-    callbacks: OneOrMany = None,
-    **settings: Any,
-) -> Predictor:
-    """Train one model that infers any of the variables from the others, and from any recordings.
-
-    No test rows are set aside, and it writes no file itself. It uses one GPU if the data has
-    signals, and follows SOMINFER_ACCELERATOR, SOMINFER_PRECISION and the like.
-
-    Parameters
-    ----------
-    data : DataFrame or Dataset
-        The rows to learn from. Any cell may be empty.
-    variables : list of str or dict
-        The columns to infer: names, or declarations like ``{"name": "ahi", "kind": "positive"}``.
-    covariates : list of str or dict
-        Columns that are always given, and never inferred.
-    seed : int
-        Every random draw follows from it.
-    progress : bool
-        Show how far a long run has come, on stderr.
-    logger, callbacks : object, class name, dict, or a list of them, optional
-        Lightning's loggers and callbacks, such as ``logger=CSVLogger("logs")``.
-    **settings
-        An experiment's other keys, such as ``training={"epochs": 50}`` or ``cbin=True``.
-
-    Returns
-    -------
-    Predictor
-
-    Examples
-    --------
-    >>> people = si.Dataset(pd.read_csv("labels.csv"), "nights.zarr", id="id")
-    >>> si.fit(people, ["energy", "pain"], ["age"], modalities=["eeg"], training={"epochs": 2})
-    <sominfer model of energy, pain; signals: eeg>
-    """
-    plan = _plan_of({"variables": variables, "covariates": covariates, "seed": seed, **settings})
-    tracking = tracking_for(logger, callbacks, "fit", progress=progress)
-    data = as_dataset(data)
-    how = data.cohorts[0].table_format
-    if how.person is None:
-        warn_of_repeated_people(data.table, how.id, data.origin)
-    data = looked_at(data, (*plan.variables, *plan.covariates))
-    return Predictor(_fit_everyone(data, plan, tracking))
-
-
-def _plan_of(given: dict[str, Any]) -> Plan:
-    for key in ("variables", "covariates", "modalities"):
-        if isinstance(given.get(key), str):
-            given[key] = [given[key]]
-    for key in ("pretrained_encoder", "frozen_encoder"):
-        if given.get(key):
-            given[key] = str(given[key])
-    plan = validate(Plan, given, "fit")
-    split = plan.split
-    if split.test_cohorts or ("test" in split.model_fields_set and split.test):
-        raise SominferError("fit: sets no test rows aside. Leave them out of the data instead.")
-    if "seed" not in split.model_fields_set:
-        # Nothing is scored here, so there is no reason to hold the validation rows still.
-        split = split.model_copy(update={"seed": plan.seed})
-    return plan.model_copy(update={"split": split})
-
-
 def fit_plan(data: pd.DataFrame | Dataset, plan: Plan, *, quiet: bool = False) -> Model:
     """Train on all of `data`, on one device, with no logger and no callback of the user's."""
-    return _fit_everyone(as_dataset(data), plan, Tracking(progress=not quiet))
+    return fit_everyone(as_dataset(data), plan, Tracking(progress=not quiet))
 
 
-def _fit_everyone(data: Dataset, plan: Plan, tracking: Tracking) -> Model:
+def fit_everyone(data: Dataset, plan: Plan, tracking: Tracking) -> Model:
     everyone = np.arange(len(data)), np.arange(0)
     with training_run(data, plan, everyone, one_device(), tracking) as trained:
         return trained.model

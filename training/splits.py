@@ -113,5 +113,8 @@ def _without_cohorts(data: Dataset, names: tuple[str, ...]) -> tuple[Positions, 
     # Someone who is in both cohorts is tested, so their other nights are not used at all.
     kept = np.flatnonzero(~whole_people(data, test))
     if not len(kept):
-        raise SominferError("split.test_cohorts leaves nobody to train on. Add another cohort.")
+        raise SominferError(
+            "split.test_cohorts leaves nobody to train on. Add another cohort or, if equal ids "
+            "are other people, give each cohort its own labels.population."
+        )
     return kept, np.flatnonzero(test)

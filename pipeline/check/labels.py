@@ -10,7 +10,7 @@ from sominfer.pipeline.check.giveaways import MOST_COLUMNS, giveaways
 from sominfer.pipeline.check.guess_labels import guess_labels
 from sominfer.pipeline.cohort import match_rows
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, Part
-from sominfer.pipeline.cohort.people import doubt_of_people, people_of
+from sominfer.pipeline.cohort.people import people_of
 from sominfer.pipeline.values.copies import join_copies
 from sominfer.pipeline.values.findings import column_findings
 from sominfer.tables.names import need_column
@@ -55,10 +55,6 @@ def check_labels(labels: Labels, recordings: Sequence[str]) -> LabelCheck:
     specs = [Variable(name=name) for name in facts.columns]
     found = [*repeats, *column_findings(facts, specs, np.full(len(facts), "", dtype=object))]
     warnings = [finding.text for finding in found]
-    if not (labels.person or labels.person_pattern) and (
-        warning := doubt_of_people(table, labels.id)
-    ):
-        warnings.insert(0, warning[0].upper() + warning[1:])
     return LabelCheck(
         labels,
         list(recoded.columns),

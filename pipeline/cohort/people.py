@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import accumulate
 
 import pandas as pd
 
-from sominfer.errors import SominferError, listing, warn
+from sominfer.errors import SominferError, listing
 from sominfer.pipeline.cohort.match_rows import own_name, texts
 from sominfer.tables.names import find_column
 from sominfer.tables.table_format import Pattern, TableFormat
@@ -119,42 +120,29 @@ def _like_people(table: pd.DataFrame, id_column: str | None) -> Iterator[tuple[s
                 yield str(name), cells
 
 
-def doubt_of_people(table: pd.DataFrame, id_column: str | None) -> str | None:
-    """A sign that one person has several rows, in a table with no `person`."""
+def likely_people(table: pd.DataFrame, id_column: str | None) -> tuple[list[str], str] | None:
+    """Whose each row seems to be, and the sign of it, in a table with no `person`."""
     id_column = id_column and find_column(table.columns, id_column)
-    risk = "or one person may be in both training and test."
     for name, cells in _like_people(table, id_column):
         if "" not in cells:
-            return (
-                f'each row counts as its own person, but "{name}" repeats. If it says whose row '
-                f"it is, name it (--person, or labels.person), {risk}"
-            )
+            return cells, f'"{name}" repeats'
         if _PERSON_ID.fullmatch(name):
-            return (
-                f'each row counts as its own person, but "{name}" is empty in row '
-                f"{listing(table.index[[not cell for cell in cells]], 5)}. If that stands for the "
-                f"person above, fill it in and name the column (--person, or labels.person), {risk}"
-            )
-    if id_column and (nights := _nights_of_one(texts(table, id_column))):
-        return (
-            f'each "{id_column}" counts as its own person, but {listing(nights, 3)} look like one '
-            "person's nights. If so, say whose each row is (--person, labels.person or "
-            f"labels.person_pattern), {risk}"
-        )
-    return None
+            empty = listing(table.index[[not cell for cell in cells]], 5)
+            filled = list(accumulate(cells, lambda above, cell: cell or above))
+            return filled, f'"{name}" is empty in row {empty}, as if for the person above'
+    if not id_column:
+        return None
+    ids = texts(table, id_column)
+    person_of = {id: _without_night(id) for id in ids}
+    several = copies(person_of)
+    if len(several) < 2 or max(map(len, several)) > MOST_NIGHTS:
+        return None
+    return [person_of[id] for id in ids], f"{listing(several[0], 3)} look like one person's nights"
 
 
-def _nights_of_one(ids: Sequence[str]) -> list[str]:
-    """Ids such as P01_night1 and P01_night2, or 7a and 7b, if there are several such people."""
-    nights = defaultdict(list)
-    for name in dict.fromkeys(ids):
-        found = _NIGHT.fullmatch(name)
-        nights[(found["person"] or found["after"] if found else name).casefold()].append(name)
-    several = [names for names in nights.values() if len(names) > 1]
-    return several[0] if len(several) > 1 and max(map(len, several)) <= MOST_NIGHTS else []
-
-
-def warn_of_repeated_people(table: pd.DataFrame, id_column: str | None, origin: str) -> None:
-    """For a table whose rows are about to count as one person each."""
-    if doubt := doubt_of_people(table, id_column):
-        warn(f"{origin}: {doubt}")
+def _without_night(id: str) -> str:
+    """P01 of P01_night1, and 7 of 7a."""
+    found = _NIGHT.fullmatch(id)
+    if found:
+        id = found["person"] or found["after"]
+    return id.casefold()

@@ -16,7 +16,6 @@ from sominfer.pipeline.cohort.match_rows import (
     row_keys,
     texts,
 )
-from sominfer.pipeline.cohort.people import warn_of_repeated_people
 from sominfer.tables.names import find_column, need_column
 from sominfer.tables.read import read_table
 from sominfer.tables.recode import read_as, recode
@@ -33,8 +32,6 @@ def load_table(path: str | Path, signals: str | Path | None, how: TableFormat) -
     if id_column and signals is not None:
         table = one_row_each(table, [id_column], origin)
         refuse_duplicates(table, [id_column], origin)
-    if how.person is None:
-        warn_of_repeated_people(table, id_column, origin)
     part = table_part(table, how, open_store(signals), origin)
     return Dataset.of_parts(recode(table, [how], origin), origin, [part])
 

@@ -1,6 +1,5 @@
 """Cohorts joined to their label tables, and pooled into one dataset."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from sominfer.errors import SominferError, listing, warn
 from sominfer.pipeline.cohort import match_rows
 from sominfer.pipeline.cohort.config import Cohort, is_cohort_file, load_cohort
 from sominfer.pipeline.cohort.dataset import CohortRecord, Dataset, Part
-from sominfer.pipeline.cohort.people import people_of, warn_of_repeated_people
+from sominfer.pipeline.cohort.people import people_of
 from sominfer.pipeline.store.read import FeatureStore
 from sominfer.tables.recode import recode
 from sominfer.tables.table_format import Labels
@@ -71,7 +70,6 @@ def load_cohorts(yaml_paths: Iterable[str | Path], stored: bool = True) -> Datas
         for one in joined
         for name, reason in one.excluded
     ]
-    _warn_of_equal_ids(data)
     return data
 
 
@@ -93,8 +91,6 @@ def _join(file: Path, from_store: bool) -> _Joined:
             f"{listing(match.row_names, 3)}; the store has {listing(usable, 3) or 'none'}. "
             "Mend labels.id or labels.pattern; `sominfer check` on this file shows the result."
         )
-    if not (labels.person or labels.person_pattern):
-        warn_of_repeated_people(table, labels.id, labels.table)
     stored = [name in usable for name in match.rows]
     rows = table.iloc[list(match.rows.values())]
     people = people_of(rows, labels, list(match.rows), labels.table) or []
@@ -131,20 +127,6 @@ def _stack(parts: list[_Joined]) -> pd.DataFrame:
             table.index = [f"{n} ({prefix}{name})" for n, name in table["recording"].items()]
         tables.append(table)
     return pd.concat(tables)
-
-
-def _warn_of_equal_ids(data: Dataset) -> None:
-    """Equal ids are one person only within a population, which by default is one cohort."""
-    seen_in = defaultdict(set)
-    for person, population in zip(data.persons, data.populations, strict=True):
-        seen_in[person].add(population)
-    undeclared = {one.name for one in data.cohorts if one.table_format.population is None}
-    if doubtful := [one for one, found in seen_in.items() if len(found) > 1 and found & undeclared]:
-        warn(
-            f"The cohorts {listing(sorted(seen_in[doubtful[0]]))} both have the person "
-            f"{listing(doubtful, 3)}, taken to be different people. If they are the same, give "
-            "both cohorts the same labels.population; if not, different ones."
-        )
 
 
 def all_nights(sources: Sequence[str]) -> Dataset:

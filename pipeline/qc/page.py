@@ -4,6 +4,7 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 
 from sominfer.errors import SominferError, count, duration
 from sominfer.files import check_file, write_file
+from sominfer.pipeline.cohort.config import is_cohort_file, load_cohort
 from sominfer.pipeline.qc.flags import (
     Sleep,
     flags_of,
@@ -39,9 +41,41 @@ class RoleRow(NamedTuple):
     leads: list[tuple[str, int]]
 
 
-def write_qc(location: str, out: Path, nights: Sequence[str] = (), overwrite: bool = False) -> str:
-    """Write qc.csv, qc.html and a PNG of each night asked for. Returns a summary."""
-    store, asked = FeatureStore(location), list(dict.fromkeys(nights))
+def qc(
+    store: str | PathLike[str],
+    out: str | PathLike[str],
+    nights: Sequence[str] = (),
+    *,
+    overwrite: bool = False,
+) -> str:
+    """Write a store's quality table and page, as qc.csv and qc.html.
+
+    Parameters
+    ----------
+    store : path or URL
+        A store, or a cohort YAML.
+    out : path
+        The folder to write in.
+    nights : list of str
+        The ids of the nights to draw, each as ID.png.
+    overwrite : bool
+        Replace existing files of those names.
+
+    Returns
+    -------
+    str
+        What the command prints: how many nights are flagged, and why.
+
+    Examples
+    --------
+    >>> si.qc("nights.zarr", "quality").splitlines()[-1]
+    'Wrote quality/qc.html, quality/qc.csv'
+    """
+    location = load_cohort(Path(store)).store if is_cohort_file(store) else store
+    return _write(FeatureStore(location), Path(out), list(dict.fromkeys(nights)), overwrite)
+
+
+def _write(store: FeatureStore, out: Path, asked: list[str], overwrite: bool) -> str:
     if len(asked) > MOST_ASKED:
         raise SominferError(f"--night: at most {MOST_ASKED} at a time, not {len(asked)}.")
     files = [out / PAGE, out / TABLE, *(out / f"{name}.png" for name in asked)]

@@ -23,10 +23,14 @@ MOST_COHORTS = 30
 
 
 class Finding(NamedTuple):
-    """A warning with its remedy, and the positions of the rows that it is about."""
+    """A warning with its remedy, and the positions of the rows that it is about.
+
+    is_ambiguous: the values can be read two ways, so training is refused.
+    """
 
     text: str
     rows: Positions
+    is_ambiguous: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from sominfer.pipeline.values.cells import Cells, Floats
-from sominfer.pipeline.values.headers import name_words, quantity_of
 from sominfer.variables.columns import Column
+from sominfer.variables.quantities import name_words, quantity_of
 
 MOST_LEVELS = 12
 FEWEST_ROWS = 5

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sominfer.errors import listing
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.pipeline.cohort.people import copies, merge_people
+from sominfer.pipeline.cohort.people import copies, likely_people, merge_people
 from sominfer.pipeline.values.cells import Finding, Positions, cohort_names
 from sominfer.pipeline.values.headers import match_headers
 from sominfer.pipeline.values.repeats import nearly_repeated_rows, repeated_rows
@@ -25,6 +25,17 @@ def join_copies(data: Dataset, names: Collection[str]) -> tuple[Dataset, list[Fi
     A cohort that has one of those only under a header with another unit is refused.
     """
     people, found = data.people.tolist(), []
+    for groups, sign in _unnamed_people(data):
+        people = _joined(people, groups)
+        remedy = "To say yourself whose each row is, give --person or labels.person."
+        text = f"No column is named as the person, but {sign}. {TOGETHER} {remedy}"
+        found.append(Finding(text, np.concatenate(groups)))
+    if groups := _ids_in_several_cohorts(data):
+        people = _joined(people, groups)
+        shared = listing((data.persons[rows[0]] for rows in groups), 3)
+        remedy = "If they are other people, give each cohort its own labels.population."
+        text = f"Several cohorts have the person {shared}. {TOGETHER} {remedy}"
+        found.append(Finding(text, np.concatenate(groups)))
     if groups := _alike_ids(data):
         people = _joined(people, groups)
         ids = (" = ".join(f'"{id}"' for id in pd.unique(data.persons[rows])) for rows in groups)
@@ -77,6 +88,34 @@ def _repeats(table: pd.DataFrame, groups: list[Positions], verb: str) -> Finding
         "with `person`.",
         np.concatenate(groups),
     )
+
+
+def _unnamed_people(data: Dataset) -> Iterator[tuple[list[Positions], str]]:
+    """For each cohort that names no person, the rows that seem to share one."""
+    for cohort, record in enumerate(data.cohorts):
+        how = record.table_format
+        rows = np.flatnonzero(data.cohort_of == cohort)
+        if how.person or how.person_pattern:
+            continue
+        if likely := likely_people(data.table.iloc[rows], how.id):
+            names, sign = likely
+            of_each = pd.Series(rows).groupby(np.array(names)).indices
+            groups = [rows[own] for name, own in of_each.items() if name]
+            if groups := [group for group in groups if len(set(data.people[group])) > 1]:
+                yield groups, sign
+
+
+def _ids_in_several_cohorts(data: Dataset) -> list[Positions]:
+    """They may be two visits, unless each of those cohorts names its population."""
+    if len(data.cohorts) < 2:
+        return []
+    declared = np.array([one.table_format.population is not None for one in data.cohorts])
+    populations = data.populations
+    return [
+        rows
+        for rows in pd.Series(populations).groupby(data.persons).indices.values()
+        if len(set(populations[rows])) > 1 and not declared[data.cohort_of[rows]].all()
+    ]
 
 
 def _alike_ids(data: Dataset) -> list[Positions]:

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from sominfer.errors import warn
+from sominfer.errors import SominferError, warn
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.values import codings
 from sominfer.pipeline.values.cells import Cells, Finding, Objects, cohort_names
 from sominfer.pipeline.values.copies import join_copies
 from sominfer.pipeline.values.suspects import suspect_cells
 from sominfer.tables.names import find_column
+from sominfer.variables.cells import MAX_MAGNITUDE
 from sominfer.variables.columns import Variable
 
 MOST_WARNINGS = 20
@@ -25,11 +26,17 @@ def look_at(data: Dataset, declared: Sequence[Variable]) -> tuple[Dataset, list[
 
 
 def looked_at(data: Dataset, declared: Sequence[Variable]) -> Dataset:
-    """As `look_at`, but it issues the warnings."""
+    """As `look_at`, but it issues the warnings, and refuses what can be read two ways."""
     data, found = look_at(data, declared)
+    refuse_ambiguous(found, data.origin)
     for text in texts(found):
         warn(f"{data.origin}: {text}")
     return data
+
+
+def refuse_ambiguous(found: Sequence[Finding], origin: str) -> None:
+    if ambiguous := [finding for finding in found if finding.is_ambiguous]:
+        raise SominferError("\n".join(f"{origin}: {text}" for text in texts(ambiguous)))
 
 
 def texts(found: Sequence[Finding]) -> list[str]:
@@ -44,7 +51,10 @@ def by_column(declared: Iterable[Variable]) -> list[Variable]:
     found = []
     for spec in declared:
         if survival := spec.survival:
-            found.append(Variable(name=survival.time, kind="nonnegative"))
+            # Its own reading has stricter checks, and refuses what they find.
+            found.append(
+                Variable(name=survival.time, kind="nonnegative", bounds=(0, MAX_MAGNITUDE))
+            )
             found.append(Variable(name=survival.event, kind="categorical"))
         else:
             found += [spec.model_copy(update={"name": n, "columns": ()}) for n in spec.headers]
@@ -79,10 +89,12 @@ def column_findings(
                 yield Finding(
                     f'"{cells.name}" seems to have other codes or units in {name} than in '
                     f"{largest}: {part.describe()} against {parts[largest].describe()}. If so, "
-                    "convert one cohort's, with labels.replace for codes.",
+                    "convert one cohort's, with labels.replace for codes. If not, give the column "
+                    "its `levels` or its two `bounds`.",
                     np.flatnonzero(np.isin(cohorts, [name, largest])),
+                    is_ambiguous=not spec.levels and None in spec.bounds,
                 )
         # Among another coding's cells, sound ones would look wild and wild ones sound.
         for group in [~np.isin(cohorts, recoded), *(cohorts == name for name in recoded)]:
-            for text, rows in suspect_cells(cells.take(group), spec):
-                yield Finding(text, np.flatnonzero(group)[rows])
+            for text, rows, is_ambiguous in suspect_cells(cells.take(group), spec):
+                yield Finding(text, np.flatnonzero(group)[rows], is_ambiguous)

@@ -2,39 +2,39 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from typing import NamedTuple
 
 import numpy as np
 
 from sominfer.pipeline.values.cells import Cells, Floats, Mask, span
-from sominfer.pipeline.values.headers import quantity_of
 from sominfer.tables.names import plain_text
 from sominfer.variables.columns import Variable
 from sominfer.variables.extremes import FEWEST_NUMBERS, extreme
+from sominfer.variables.missing import WORD_CODES, may_be_real, missing_codes, possible_range
 
-_REPEATED = [int(digit * length) for digit in "6789" for length in range(2, 8)]
-_NINES = [10**length - less for length in range(1, 6) for less in (1, 2, 3)]
-_EITHER_SIGN = np.array([*_REPEATED, *_NINES, 9.99, 99.9, 99.99, 999.9, 999.99, 9999.9])
-_INTEGER_ENDS = [255, 32767, -32768, 65535, 2147483647, -2147483648, 4294967295]
-NUMBER_CODES = np.concatenate([_EITHER_SIGN, -_EITHER_SIGN, _INTEGER_ENDS, [-1, -3, -6, 0]])
-_WORD_CODES = (
-    "?,??,-,--,---,\u2013,\u2014,.,..,*,n.a.,n.a,k.a.,n.d.,unknown,unk,missing,refused,declined,"
-    "don't know,not known,no answer,not available,not recorded,not reported,no data,"
-    "prefer not to answer,#value!,#div/0!,#ref!,#name?,#num!"
-)
-WORD_CODES = set(_WORD_CODES.split(","))
 SYNONYMS: tuple[set[str | float], ...] = (
     {"m", "male", "man"},
     {"f", "female", "woman"},
     {"y", "yes", "true", 1.0},
     {"n", "no", "false", 0.0},
 )
-EDGE_ROWS, MOST_WORDS = 5, 30
+MOST_WORDS = 30
 
 _DECLARE = "declare it as a missing-value code (labels.missing, or missing for a table)"
-_IF_ABSENT = f'It may be read as real. If it means "absent", {_DECLARE}.'
-_IF_RIGHT = "If it is right, give the column its two `bounds`."
+_IF_ABSENT = f'If it means "absent", {_DECLARE}.'
+_IF_RIGHT = "If it is right, give the column its two `bounds`, or its `levels`."
+_AS_CODE = "It is taken for a missing-value code, and counts as unknown."
 
-Suspects = Iterator[tuple[str, Mask]]
+
+class Suspect(NamedTuple):
+    """is_ambiguous: the column can be read two ways, so training is refused."""
+
+    text: str
+    rows: Mask
+    is_ambiguous: bool = False
+
+
+Suspects = Iterator[Suspect]
 
 
 def suspect_cells(cells: Cells, spec: Variable) -> Suspects:
@@ -43,12 +43,17 @@ def suspect_cells(cells: Cells, spec: Variable) -> Suspects:
     for word in cells.counts:
         if word in WORD_CODES and word not in declared:
             rows = cells.words == word
-            yield f'"{cells.name}" has {cells.places(rows)}. {_IF_ABSENT}', rows
+            remedy = _IF_ABSENT
+            if not (cells.numeric or spec.levels):
+                remedy = f"{_AS_CODE} If it is right, list the column's `levels`."
+            yield Suspect(f'"{cells.name}" has {cells.places(rows)}. {remedy}', rows)
+    if spec.levels:
+        return
     if not cells.numeric:
         yield from _mixed_spellings(cells)
-    elif not spec.levels and spec.kind != "categorical":
-        for text, rows in _suspect_numbers(cells, spec):
-            yield f'"{cells.name}" {text}', rows
+    elif spec.kind != "categorical":
+        for suspect in _suspect_numbers(cells, spec):
+            yield suspect._replace(text=f'"{cells.name}" {suspect.text}')
 
 
 def _suspect_numbers(cells: Cells, spec: Variable) -> Suspects:
@@ -60,89 +65,34 @@ def _suspect_numbers(cells: Cells, spec: Variable) -> Suspects:
         return f"{cells.places(rows)}, where the others run from {span(numbers[~rows])}"
 
     if not is_bounded:
-        coded = _missing_codes(numbers) | _zero_ages(numbers, cells.name)
+        coded = missing_codes(numbers, cells.name)
         numbers[coded] = np.nan
         for code in np.unique(cells.numbers[coded]):
             rows = cells.numbers == code
-            yield f"has {among_others(rows)}. {_IF_ABSENT}", rows
+            remedy = f"{_AS_CODE} {_IF_RIGHT}"
+            if may_be_real(cells.numbers, cells.name)[rows].any():
+                remedy = _IF_ABSENT
+            yield Suspect(f"has {among_others(rows)}. {remedy}", rows)
 
-    low, high = _possible_range(numbers, cells.name, spec)
+    low, high = np.array(spec.bounds, float)  # nothing lies beyond NaN, an open end
+    remedy = f"Mend the cell, or {_DECLARE}."
+    if spec.bounds == (None, None) and (possible := possible_range(numbers, cells.name)):
+        low, high = possible
+        remedy = f"It counts as unknown. {_IF_RIGHT}"
     rows = (numbers < low) | (numbers > high)
     if rows.any():
-        cause = f"which is impossible: it runs from {low:g} to {high:g}"
-        yield f"has {cells.places(rows)}, {cause}. Mend the cell, or {_DECLARE}.", rows
+        yield Suspect(f"has {cells.places(rows)}, which is impossible. {remedy}", rows)
     numbers[rows] = np.nan
 
     if not is_bounded and (rows := extreme(numbers)).any():
         remedy = "Look for a lost decimal point or another unit."
-        yield f"has an extreme value: {among_others(rows)}. {remedy} {_IF_RIGHT}", rows
+        yield Suspect(f"has an extreme value: {among_others(rows)}. {remedy} {_IF_RIGHT}", rows)
     elif not is_bounded and (rows := _in_another_unit(numbers)).any():
-        yield f"seems to mix two units: it has {among_others(rows)}. {_IF_RIGHT}", rows
+        text = f"seems to mix two units: it has {among_others(rows)}. Convert them. {_IF_RIGHT}"
+        yield Suspect(text, rows, is_ambiguous=True)
     elif spec.kind is None and (rows := numbers == _stray_third_level(numbers)).any():
         remedy = "Mend the cell. If it is right, give the column its `levels`."
-        yield f"has two levels, and {cells.places(rows)} makes a third. {remedy}", rows
-
-
-def _missing_codes(numbers: Floats) -> Mask:
-    """Usual codes for "absent" that stand apart from the column's other numbers, on either side."""
-    usual = np.isin(numbers, NUMBER_CODES)
-    coded = np.zeros_like(usual)
-    others = numbers[~np.isnan(numbers) & ~usual]
-    if not usual.any() or not len(others):
-        return coded
-    others = others[~extreme(others)]
-    for side in (1, -1):
-        signed = side * numbers
-        beyond = usual & (signed > (side * others).max())
-        for code in np.unique(signed[beyond]):
-            inner = np.sort(np.append(side * others, signed[usual & (signed < code)]))
-            if _stands_apart(code, (signed == code).sum(), inner, side):
-                # Codes come in families, as 7, 8 and 9, of which only the first has the gap.
-                coded |= usual & (signed >= code)
-                break
-    return coded
-
-
-def _stands_apart(code: float, count: int, inner: Floats, side: int) -> bool:
-    """`code` and `inner`, the other numbers in order, are times `side`, so that it lies above."""
-    distinct = np.unique(inner)
-    gap = code - inner[-1]
-    if len(distinct) == 1:
-        return abs(code) >= 77 and gap > 10 * abs(inner[-1])
-    if side < 0 and inner[-1] <= 0 < code:
-        # -1, 0, 1 and -1, 0, 1, 2 are scales of their own.
-        return gap > 1 or len(distinct) > 3
-    step = np.median(np.diff(distinct))
-    edge = np.ptp(inner[-EDGE_ROWS:])
-    if code == 0:
-        # Many zeros below a gap are a real "none", as of a dose.
-        spread = np.ptp(np.quantile(inner, [0.25, 0.75]))
-        return count <= 0.05 * len(inner) and gap > max(4 * step, 5 * edge, 2 * spread)
-    ties_are_rare = len(distinct) > len(inner) / 2
-    if count >= 3 or (count == 2 and ties_are_rare):
-        return gap > max(1.5 * step, edge)
-    return gap > max(2.5 * step, 4 * edge) or (abs(code) >= 999 and gap > np.ptp(inner))
-
-
-def _zero_ages(numbers: Floats, name: str) -> Mask:
-    quantity = quantity_of(name)
-    others = numbers[numbers > 0]
-    is_age = quantity is not None and quantity.words == "age"
-    are_adults = is_age and len(others) >= FEWEST_NUMBERS and others.min() >= 15
-    return (numbers == 0) & are_adults
-
-
-def _possible_range(numbers: Floats, name: str, spec: Variable) -> tuple[float, float]:
-    low, high = spec.bounds
-    known = numbers[~np.isnan(numbers)]
-    quantity = quantity_of(name)
-    if quantity and low is high is None and len(np.unique(known)) > 2:
-        outside = known[(known < quantity.low) | (known > quantity.high)]
-        share = len(outside) / len(known)
-        # Many different values out of range mean another scale, such as a standardised one.
-        if share <= 0.03 or (share <= 1 / 3 and len(np.unique(outside)) <= 3):
-            return quantity.low, quantity.high
-    return -np.inf if low is None else low, np.inf if high is None else high
+        yield Suspect(f"has two levels, and {cells.places(rows)} makes a third. {remedy}", rows)
 
 
 def _in_another_unit(numbers: Floats) -> Mask:
@@ -175,7 +125,8 @@ def _mixed_spellings(cells: Cells) -> Suspects:
             rarer = np.array([level in found[1:] for level in cells.levels])
             both = cells.take(rarer | (cells.levels == found[0])).describe()
             cause = f'"{cells.name}" has {both} as different levels: {cells.places(rarer)}.'
-            yield f"{cause} If they are one, mend the cells or use labels.replace.", rarer
+            remedy = "If they are one, mend the cells or use labels.replace; if not, list `levels`."
+            yield Suspect(f"{cause} {remedy}", rarer, is_ambiguous=names in SYNONYMS)
 
 
 def _typos(cells: Cells) -> Iterator[set[str | float]]:

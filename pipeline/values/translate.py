@@ -7,10 +7,12 @@ import pandas as pd
 
 from sominfer.errors import SominferError
 from sominfer.pipeline.values.cells import Cells, Mask
-from sominfer.pipeline.values.headers import match_headers, quantity_of
-from sominfer.pipeline.values.suspects import NUMBER_CODES, SYNONYMS, WORD_CODES
+from sominfer.pipeline.values.headers import match_headers
+from sominfer.pipeline.values.suspects import SYNONYMS
 from sominfer.tables.names import find_column
 from sominfer.variables.columns import Column
+from sominfer.variables.missing import NUMBER_CODES, WORD_CODES
+from sominfer.variables.quantities import quantity_of
 from sominfer.variables.schema import Schema
 
 
@@ -32,7 +34,7 @@ def with_model_levels(table: pd.DataFrame, schema: Schema, origin: str) -> pd.Da
             continue
         cells = Cells(table[name])
         levels = _levels(column)
-        absent = _missing_codes(cells, column, levels)
+        absent = _missing_codes(cells, column, levels) | column.is_unreal(cells.series)
         if absent.any():
             cells = Cells(cells.series.astype(object).mask(absent))
             table[name] = cells.series

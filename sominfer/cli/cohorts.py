@@ -1,6 +1,5 @@
 """`sominfer check`, `fetch` and `qc`: look at a cohort before and after ingest."""
 
-import shlex
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -47,49 +46,14 @@ def register(commands: Any) -> None:
 
 
 def _check(args: Namespace) -> int:
-    from sominfer.files import check_file, write_file
-    from sominfer.pipeline.check import draft
-    from sominfer.pipeline.check.survey import check_cohort, check_files
-    from sominfer.pipeline.check.text import describe
-    from sominfer.pipeline.cohort.config import is_cohort_file, is_experiment
+    from sominfer.study.check import check
 
-    names = ("labels", "id", "pattern", "preset", "exclude", "join")
-    options = {name: getattr(args, name) for name in names}
-    from_yaml = any(map(is_cohort_file, args.sources))
-    if from_yaml and (len(args.sources) > 1 or args.out or any(options.values())):
-        raise SominferError("A YAML file is checked alone, without options: it holds them all.")
-    if args.out:
-        check_file(args.out, args.overwrite, [*args.sources, args.labels])
-    if from_yaml and is_experiment(Path(args.sources[0])):
-        return _check_experiment(Path(args.sources[0]))
-    if from_yaml:
-        survey = check_cohort(Path(args.sources[0]))
-    else:
-        survey = check_files(args.sources, **options)
-    print(describe(survey))
-    if survey.label_fault:
-        raise SominferError(survey.label_fault)
-    if args.out:
-        write_file(args.out, draft.draft(survey, args.out).encode())
-        name = shlex.quote(str(args.out))
-        print(f"\nWrote {args.out}. Read it, and name it in an experiment. To ingest it now:")
-        print(f"  sominfer add {name}\n  dvc repro")
-    elif not from_yaml:
-        print("\nDraft cohort YAML (--out FILE.yaml saves it):\n")
-        print(draft.draft(survey, None), end="")
-    if not survey.usable:
-        raise SominferError("As it stands, no recording would be stored. The reasons are above.")
-    return 1 if survey.set_aside else 0
-
-
-def _check_experiment(file: Path) -> int:
-    from sominfer.study.check import check_experiment
-
-    found = check_experiment(file)
+    names = ("labels", "id", "pattern", "preset", "exclude", "join", "overwrite")
+    found = check(args.sources, args.out, **{name: getattr(args, name) for name in names})
     print(found.text)
     if found.fault:
         raise SominferError(found.fault)
-    return 0
+    return 1 if found.set_aside else 0
 
 
 def _fetch(args: Namespace) -> int:
@@ -107,9 +71,7 @@ def _fetch(args: Namespace) -> int:
 
 
 def _qc(args: Namespace) -> int:
-    from sominfer.pipeline.cohort.config import is_cohort_file, load_cohort
-    from sominfer.pipeline.qc.page import write_qc
+    from sominfer.pipeline.qc.page import qc
 
-    store = load_cohort(args.store).store if is_cohort_file(args.store) else args.store
-    print(write_qc(store, args.out, args.night, args.overwrite))
+    print(qc(args.store, args.out, args.night, overwrite=args.overwrite))
     return 0

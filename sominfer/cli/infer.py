@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sominfer.cli.flags import add_accelerator, add_overwrite, comma_list
-from sominfer.errors import SominferError, count, recorded_doubts, warn
+from sominfer.errors import SominferError, count, recorded_warnings, warn
 
 if TYPE_CHECKING:
     from sominfer.prediction.one_night import Reply
@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
 
     model = load_model(args.model)
     model.use(args.accelerator)
-    with recorded_doubts() as warnings:
+    with recorded_warnings() as warnings:
         answered = answer(model, question)
     is_one_person = question.form in (Form.NIGHT, Form.FACTS)
     if args.out or not is_one_person:

@@ -12,7 +12,7 @@ import pandas as pd
 from distributed import Client
 
 from sominfer import __version__
-from sominfer.errors import SominferError, count, recorded_doubts, warn
+from sominfer.errors import SominferError, count, recorded_warnings, warn
 from sominfer.evaluation import ablations, baselines
 from sominfer.evaluation.baselines.measures import Measured
 from sominfer.evaluation.design import Design, choose_design, row_names
@@ -50,7 +50,7 @@ def make_report(
     model = replace(model, quiet=True)
     plan, settings = _settings(model, overrides, external=sources.scored is not None)
     questions = choose_questions(model.schema, settings.subsets, plan.seed)
-    with recorded_doubts() as warned:
+    with recorded_warnings() as warned:
         design = choose_design(model, sources, settings.folds, settings.repeats)
     folds = len(design.folds) // settings.repeats or None
     if folds and not settings.folds and resources.progress:

@@ -15,13 +15,13 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.recordings.channels import Channels, match_channels
 from sominfer.pipeline.values.cells import Cells, Floats, Mask
 from sominfer.pipeline.values.codings import CHANCE, UNIT_RATIO
-from sominfer.pipeline.values.headers import quantity_of
 from sominfer.prediction.answers import Answer
 from sominfer.prediction.model import Model
 from sominfer.prediction.recordings import usual_leads
 from sominfer.tables.file_types import cell_text
 from sominfer.variables.cells import match_levels
 from sominfer.variables.columns import Column
+from sominfer.variables.quantities import quantity_of
 from sominfer.variables.survival import horizon_name
 
 HYPNOGRAM = "hypnogram"

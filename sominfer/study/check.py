@@ -1,76 +1,99 @@
-"""What `sominfer check` says of an experiment: its table, its split and its warnings. No torch."""
+"""`sominfer.check`: what ingest, or an experiment, would read."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+from sominfer.errors import SominferError
+from sominfer.files import check_file, write_file
+from sominfer.pipeline.check.draft import draft
+from sominfer.pipeline.check.survey import Survey, check_cohort, check_files
+from sominfer.pipeline.check.text import describe
+from sominfer.pipeline.cohort.config import is_cohort_file, is_experiment
 
-from sominfer.errors import SominferError, count
-from sominfer.pipeline.check.text import printable
-from sominfer.pipeline.cohort.config import load_cohort
-from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.pipeline.cohort.pool import load_cohorts
-from sominfer.pipeline.values.findings import by_column, cohort_names, look_at
-from sominfer.pipeline.values.summary import summary
-from sominfer.prediction.saved.data_source import load_data
-from sominfer.training.experiment import Experiment, load_experiment
+Place = str | PathLike[str]
 
 
-@dataclass(frozen=True)
-class ExperimentCheck:
-    """fault: why training would stop, if it would."""
+@dataclass(frozen=True, repr=False)
+class Check:
+    """It prints as `text`. fault: why ingest or training would stop, if it would."""
 
     text: str
-    warnings: list[str]
     fault: str | None
+    set_aside: int = 0
+
+    def __repr__(self) -> str:
+        return "\n\n".join(filter(None, [self.text, self.fault]))
 
 
-def check_experiment(file: Path) -> ExperimentCheck:
-    experiment = load_experiment(file)
-    declared = (*experiment.variables, *experiment.covariates)
-    data, ingested = _load(experiment)
-    data, found = look_at(data, declared)
-    lines, fault = [_size(data, "In all")], None
-    kinds: dict[str, str] = {}
-    cohorts = cohort_names(data)
-    if len(set(cohorts)) > 1:
-        lines += [_size(data.take(cohorts == name), f"  {name}") for name in dict.fromkeys(cohorts)]
-    if experiment.encoder_folder and not Path(experiment.encoder_folder).exists():
-        lines.append("The encoder is not made yet. Whoever it meets will not be held out.")
-        experiment = experiment.model_copy(
-            update={"pretrained_encoder": None, "frozen_encoder": None}
-        )
-    try:
-        train, test = experiment.split_of(data)
-        lines.append(_size(data.take(test), "Held out for the report"))
-        schema = experiment.schema_of(data.take(train))
-        kinds |= {name: str(column.kind) for column in schema.variables for name in column.headers}
-        kinds |= {column.name: f"{column.kind} covariate" for column in schema.covariates}
-        schema.encode(data.table, data.origin)
-        schema.encode_covariates(data.table, origin=data.origin)
-    except SominferError as error:
-        fault = str(error)
-    if not ingested:
-        lines.append("Not all is ingested yet, so copies among the recordings cannot be seen.")
-    warnings = [finding.text for finding in found]
-    lines += ["", *summary(data, [spec.name for spec in by_column(declared)], kinds), ""]
-    lines.append(f"{count(len(warnings), 'warning')} about the values{':' if warnings else '.'}")
-    lines += [f"  {warning}" for warning in warnings]
-    return ExperimentCheck(printable("\n".join(lines)), warnings, fault)
+def check(
+    source: Place | Sequence[Place],
+    out: Place | None = None,
+    *,
+    overwrite: bool = False,
+    **options: Any,
+) -> Check:
+    """Say what ingest, or an experiment, would read. No sample is read.
 
+    Parameters
+    ----------
+    source : path or list of paths
+        Folders or recordings, a cohort YAML, or an experiment.
+    out : path, optional
+        With folders or recordings: where to save the draft of their cohort YAML.
+    overwrite : bool
+        Replace an existing `out`.
+    **options
+        With folders or recordings: `labels`, `id`, `pattern`, `preset`, `exclude` and `join`, as
+        the command's flags.
 
-def _load(experiment: Experiment) -> tuple[Dataset, bool]:
-    """The data, and whether its stores are there. Without them, the files' names stand in."""
-    stores = [experiment.signals, *(load_cohort(file).store for file in experiment.cohorts)]
-    if all(store is None or "://" in store or Path(store).exists() for store in stores):
-        return load_data(experiment), True
-    if experiment.cohorts:
-        return load_cohorts(experiment.cohorts, stored=False), False
-    return load_data(experiment.model_copy(update={"signals": None})), False
+    Returns
+    -------
+    Check
+        With `text`, `fault`, and the number of recordings that would be `set_aside`.
 
-
-def _size(data: Dataset, title: str) -> str:
-    people = len(np.unique(data.people))
-    return (
-        f"{title}: {count(len(data), 'row')} of {people:,} {'person' if people == 1 else 'people'}"
+    Examples
+    --------
+    >>> si.check("edf", labels="labels.csv").set_aside
+    0
+    """
+    sources = [fspath(source)] if isinstance(source, str | PathLike) else list(map(fspath, source))
+    if any(map(is_cohort_file, sources)):
+        if len(sources) > 1 or out or any(options.values()):
+            raise SominferError("A YAML file is checked alone, without options: it holds them all.")
+        if is_experiment(Path(sources[0])):
+            return _check_experiment(Path(sources[0]))
+        return _of_survey(check_cohort(Path(sources[0])), "")
+    if out:
+        check_file(Path(out), overwrite, [*sources, options.get("labels")])
+    if options.get("labels"):
+        options["labels"] = Path(options["labels"])
+    survey = check_files(sources, **options)
+    if survey.label_fault:
+        return _of_survey(survey, "")
+    if not out:
+        heading = "Draft cohort YAML (--out FILE.yaml saves it):"
+        return _of_survey(survey, f"{heading}\n\n{draft(survey, None)}")
+    write_file(Path(out), draft(survey, Path(out)).encode())
+    return _of_survey(
+        survey,
+        f"Wrote {out}. Read it, and name it in an experiment. To ingest it now:\n"
+        f"  sominfer add {shlex.quote(fspath(out))}\n  dvc repro",
     )
+
+
+def _of_survey(survey: Survey, ending: str) -> Check:
+    fault = survey.label_fault
+    if not (fault or survey.usable):
+        fault = "As it stands, no recording would be stored. The reasons are above."
+    return Check(f"{describe(survey)}\n\n{ending}".rstrip(), fault, len(survey.set_aside))
+
+
+def _check_experiment(file: Path) -> Check:
+    # Only now, so that a folder is checked without the wait for zarr.
+    from sominfer.study.check_experiment import check_experiment
+
+    return Check(*check_experiment(file))

@@ -26,6 +26,7 @@ from sominfer.variables.cells import (
     read_numbers,
 )
 from sominfer.variables.extremes import MOST_EXTREME, usual_range
+from sominfer.variables.missing import WORD_CODES, may_be_real, missing_codes, possible_range
 from sominfer.variables.nonnegative import Zeros, fit_zeros, is_nonnegative
 from sominfer.variables.survival import MOST_HORIZONS, Marks, Survival, as_list
 
@@ -125,7 +126,7 @@ class Column(Settings):
     center and scale standardise that number, its logarithm if positive, its power if nonnegative,
     a level's value, or the log cumulative hazard of a time to an event.
     `seen` is about the range of the training rows. A number outside `usual` is taken for a slip,
-    and counts as unknown.
+    and counts as unknown. So does one of the `missing` codes, and one that is not `possible`.
     """
 
     name: str
@@ -139,6 +140,8 @@ class Column(Settings):
     bounds: tuple[float | None, float | None] = (None, None)
     had_gaps: bool = False
     usual: tuple[float, float] | None = None
+    missing: tuple[float | str, ...] = ()
+    possible: tuple[float, float] | None = None
     zeros: Zeros | None = None
     survival: Survival | None = None
 
@@ -174,6 +177,9 @@ class Column(Settings):
         because a rare level can fall wholly among held-out rows. Where training pooled its rare
         levels, it is one of those.
         """
+        if (unreal := self.is_unreal(cells)).any():
+            warn(f"{place(cells, unreal, origin)} cannot be real, so it counts as unknown.")
+            cells = cells.astype(object).mask(unreal)
         if self.threshold is not None:
             named, _ = match_levels(cells, self.levels)
             numbers = read_numbers(cells.where(np.isnan(named)), origin, self.bounds)
@@ -207,6 +213,15 @@ class Column(Settings):
         else:
             _refuse_or_warn(f"{cell} is not one of its levels. {valid}", strict)
         return codes
+
+    def is_unreal(self, cells: pd.Series) -> Mask:
+        unreal = np.zeros(len(cells), np.bool_)
+        if self.missing:
+            unreal |= ~np.isnan(match_levels(cells, self.missing)[0])
+        if self.possible:
+            numbers = as_numbers(cells)
+            unreal |= (numbers < self.possible[0]) | (numbers > self.possible[1])
+        return unreal
 
     def wild(self, numbers: Floats) -> Mask:
         low, high = self.usual or (-np.inf, np.inf)
@@ -258,6 +273,9 @@ def fit_column(
     cells: pd.Series, people: People, name: str, spec: Variable, origin: str, covariate: bool
 ) -> Column:
     """Work out a column's coding from its training cells and what the user declared."""
+    real = _real_values(cells, name, spec)
+    if (unreal := real.is_unreal(cells)).any():
+        cells = cells.astype(object).mask(unreal)
     used = ~blank(cells)
     if not used.any():
         raise SominferError(f'{origin}: "{name}" has no value in any training row. Leave it out.')
@@ -271,7 +289,15 @@ def fit_column(
     kind = spec.kind or _infer_kind(filled, spec, origin, covariate)
     is_sparse = len(set(people)) < anonymity.FEWEST_PEOPLE
 
-    coding = partial(Column, name=name, kind=kind, bounds=spec.bounds, had_gaps=had_gaps)
+    coding = partial(
+        Column,
+        name=name,
+        kind=kind,
+        bounds=spec.bounds,
+        had_gaps=had_gaps,
+        missing=real.missing,
+        possible=real.possible,
+    )
     if kind in DISCRETE and spec.binarize is None:
         column = coding(levels=spec.levels or _learnt_levels(filled, people, kind, origin))
     else:
@@ -299,6 +325,23 @@ def fit_column(
     if is_sparse and not column.discrete:
         codes = anonymity.one_digit(codes)
     return _scaled(column, codes)
+
+
+def _real_values(cells: pd.Series, name: str, spec: Variable) -> Column:
+    """With only `missing` and `possible`. Declared levels or bounds are taken as meant."""
+    column = partial(Column, name=name, kind="continuous")
+    if spec.levels or None not in spec.bounds or cells.dtype == "category":
+        return column()
+    numbers = as_numbers(cells)
+    if np.isnan(numbers[~blank(cells)]).sum() > np.isfinite(numbers).sum():
+        words = {level_key(cell, fold=True) for cell in cells.dropna().unique()}
+        return column(missing=tuple(sorted(WORD_CODES.intersection(words))))
+    if spec.kind == "categorical":
+        return column()
+    numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+    coded = missing_codes(numbers, name) & ~may_be_real(numbers, name)
+    possible = possible_range(numbers[~coded], name) if spec.bounds == (None, None) else None
+    return column(missing=tuple(np.unique(numbers[coded]).tolist()), possible=possible)
 
 
 def _range(numbers: Floats, people: People) -> tuple[float, float]:

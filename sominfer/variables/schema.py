@@ -53,7 +53,7 @@ class Schema(Settings):
         owners = np.arange(len(table), dtype=object) if people is None else people
         specs = [validate(Variable, given, "variables") for given in variables]
         always = [validate(Variable, given, "covariates") for given in covariates]
-        _check_names(specs, always)
+        check_names(specs, always)
         specs = _topological(specs)
 
         def fit_all(group: list[Variable], covariate: bool) -> Iterator[Column]:
@@ -200,7 +200,7 @@ def _members(spec: Variable) -> tuple[str, ...]:
     return spec.columns or (spec.name,)
 
 
-def _check_names(variables: list[Variable], covariates: list[Variable]) -> None:
+def check_names(variables: list[Variable], covariates: list[Variable]) -> None:
     for what, group, least, most in (
         ("variables", variables, 1, MAX_VARIABLES),
         ("covariates", covariates, 0, MAX_COVARIATES),

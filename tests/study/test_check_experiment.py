@@ -63,9 +63,9 @@ def test_check_shows_two_cohorts_side_by_side_before_ingest_and_without_torch():
         table.to_csv(f"{name}.csv", index=False)
         Path(f"{name}.yaml").write_text(f"source: {name}\nlabels: {{table: {name}.csv, id: id}}\n")
     experiment(cohorts=["north.yaml", "south.yaml"], variables=["age"], covariates=["sex"])
-    script = "import sys, sominfer.cli as c; sys.exit(c.main() or 'torch' in sys.modules)"
+    script = "import sys, sominfer.cli as c; sys.exit(c.main() + ('torch' in sys.modules))"
     done = subprocess.run([sys.executable, "-c", script, "check", "e.yaml"], capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+    assert done.returncode == 2 and b"other codes or units" in done.stderr
     text = " ".join(done.stdout.decode().split())
     for expected in (
         "16 rows of 16 people",
@@ -87,7 +87,7 @@ def test_fit_names_a_wild_cell_and_a_persons_repeated_rows():
     table.loc[11, "c"] = 5230
     with pytest.warns(si.SominferWarning) as caught:
         si.fit(table, ["a"], ["c"], progress=False, **QUICK)
-    people, wild, _ = (str(w.message) for w in caught if w.category is si.SominferWarning)
+    people, wild, *_ = (str(w.message) for w in caught if w.category is si.SominferWarning)
     assert '"subject" repeats' in people and '"c" has an extreme value: "5230" in row 11' in wild
 
 
@@ -130,7 +130,10 @@ def test_the_report_names_a_wild_cell_and_another_coding_in_a_test_cohort(capsys
     test = noise(20, seed=1).replace({"smoker": {0: "No", 1: "Yes"}})
     test.loc[3, "a"] = 5230
     table = pd.concat([noise(40).assign(cohort="north"), test.assign(cohort="south")])
-    train(table, split={"test_cohorts": ["south"]})
+    settings = {"split": {"test_cohorts": ["south"]}}
+    assert main(["train", experiment(table, **settings), "--out", "model"]) == 2
+    assert '"smoker" seems to have other codes or units in south' in capsys.readouterr().err
+    train(table, variables=["a", "b", {"name": "smoker", "levels": [0, 1]}], **settings)
     in_training = capsys.readouterr().err
     assert 'values of "a", "smoker" look like' in " ".join(report()["flags"])
     for said in (in_training, " ".join(pd.read_csv("report/tables/warnings.csv")["warning"])):
@@ -159,3 +162,56 @@ def test_the_demos_people_raise_no_alarm(capsys):
     table = pd.DataFrame([{"age": one.age, "sex": one.sex, **one.scores} for one in people])
     assert main(["check", experiment(table, variables=SCORES, covariates=["age", "sex"])]) == 0
     assert "\n0 warnings" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
+@pytest.mark.parametrize(("name", "cell", "rows"), [("x", -9, 30), ("x", 99, 30), ("ess", 42, 5)])
+def test_a_missing_code_or_an_impossible_value_is_not_trained_on(name, cell, rows):
+    real = np.random.default_rng(0).binomial(24, 0.5, 200)
+    table = noise(200).assign(**{name: [*[cell] * rows, *real[rows:]]})
+    model = si.fit(table, [name], progress=False, **QUICK)
+    answers = model.infer(pd.DataFrame({name: [None, cell]}))
+    assert answers[name].tolist() == pytest.approx([real[rows:].mean()] * 2, abs=0.2)
+    assert answers["flags"][1] == f"{name}: {cell} is taken as unknown"
+
+    meant = si.fit(table, [{"name": name, "bounds": [-9, 99]}], progress=False, **QUICK)
+    assert meant.infer(pd.DataFrame({name: [cell]}))[name].item() == cell
+
+
+@pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
+def test_a_word_for_unknown_is_no_level():
+    table = noise(60).assign(sex=["F", "M", "Unknown"] * 20)
+    answers = si.fit(table, ["sex"], progress=False, **QUICK).infer(table[:1], ["sex"])
+    assert list(answers.filter(like="_p_")) == ["sex_p_F", "sex_p_M"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "said"),
+    [
+        (["F", "M", "Male"] * 20, "as different levels"),
+        ([*range(60, 100), *range(60_000, 80_000, 1000)], "two units"),
+    ],
+)
+def test_a_column_that_can_be_read_two_ways_is_refused(cells, said):
+    with pytest.raises(si.SominferError, match=said):
+        si.fit(noise(60).assign(x=cells), ["x"], progress=False, **QUICK)
+
+
+@pytest.mark.slow
+def test_a_patient_column_that_nobody_named_still_keeps_people_apart():
+    train(noise(120).assign(patient=np.arange(120) // 3))
+    assert load_model(Path("model")).record.people == {"train": 32, "validation": 0, "test": 8}
+    found = report()
+    assert (found["people"], found["rows"]) == (8, 24)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", ["variables=names[:257]", "variables='a', covariates=names"])
+def test_too_many_columns_are_refused_before_torch_is_imported(settings):
+    script = (
+        "import sys, pandas, sominfer as si; names = [f'x{n}' for n in range(8193)]\n"
+        f"try: si.fit(pandas.DataFrame(), {settings})\n"
+        "except si.SominferError as error: print(error, 'torch' in sys.modules)"
+    )
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "were given. A model takes" in said and said.endswith("False\n")

@@ -49,7 +49,7 @@ def test_a_threshold_comes_from_the_training_rows():
         ([4, 4], {}, "the same in every training row"),
         ([None, None], {}, "no value"),
         (["mild", "none", "severe"], {"kind": "ordinal"}, "lowest first"),
-        ([0, 1, 9], {"kind": "binary"}, "missing-value codes"),
+        ([0, 1, 2], {"kind": "binary"}, "missing-value codes"),
         ([0, 50, 999], {"bounds": [0, 100]}, "outside the declared bounds"),
         ([f"p{i}" for i in range(99)], {}, "99 different values"),
         ([f"p{i}" for i in range(30)], {}, "List its `levels`"),

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.pipeline.cohort.people import doubt_of_people
+from sominfer.pipeline.cohort.people import likely_people
 from sominfer.pipeline.values.findings import look_at
 from sominfer.tables.read import read_table
 from sominfer.variables.columns import Variable
@@ -235,9 +235,12 @@ def test_one_person_under_two_ids_is_found_by_values_or_by_spelling():
         ("patient_group", ["a", "b", "c"] * 20, None),
     ],
 )
-def test_signs_of_several_rows_for_one_person(column, cells, said):
-    doubt = doubt_of_people(pd.DataFrame({"id": range(len(cells)), column: cells}), "id")
-    assert said in doubt if said else doubt is None
+def test_rows_that_seem_to_be_one_persons_count_as_one_person(column, cells, said):
+    data, found = look(pd.DataFrame({"id": range(len(cells)), column: cells}), "id", id="id")
+    if said:
+        assert said in found[0] and len(set(data.people)) == min(len(cells) // 2, 6)
+    else:
+        assert len(set(data.people)) == len(cells)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +256,7 @@ def test_signs_of_several_rows_for_one_person(column, cells, said):
 def test_a_clean_real_table_raises_no_alarm(shared, file, options, missing):
     table = read_table(shared / "data" / file, missing)
     assert look(table, **options)[1] == []
-    assert "person" in options or doubt_of_people(table, options["id"]) is None
+    assert "person" in options or likely_people(table, options["id"]) is None
 
 
 def test_ptbxl_has_only_its_known_age_of_300(shared):
