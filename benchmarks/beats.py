@@ -1,18 +1,17 @@
 """The beats found in drawn ECGs, against the real beat times that they were drawn on.
 
-    python benchmarks/beats.py [--shared FOLDER] [--nights 70] [--tolerance-ms 20]
+    python benchmarks/beats.py [--data FOLDER] [--nights 70] [--tolerance-ms 20]
 
-FOLDER/bench/draw_ecg.py draws a simulated waveform on each night of FOLDER/data/apnea-ecg-beats.
+experiments/real/draw_ecg.py draws a simulated waveform on each night of FOLDER/apnea-ecg-beats.
 """
 
 import argparse
 import importlib
-import os
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest.mock import patch
 
 import edfio
 import numpy as np
@@ -23,6 +22,8 @@ from sominfer.featurize.detectors.heart import find_beats
 from sominfer.featurize.forms import Heart
 from sominfer.featurize.waveform import LEAD_HZ
 
+DRAW_ECG = Path(__file__).parents[1] / "experiments/real/draw_ecg.py"
+
 
 def errors_s(times_s: NDArray[np.float64], others_s: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each time's distance from the nearest of the others."""
@@ -31,23 +32,20 @@ def errors_s(times_s: NDArray[np.float64], others_s: NDArray[np.float64]) -> NDA
     return np.minimum(times_s - padded[after - 1], padded[after] - times_s)
 
 
-def measure(shared: Path, scratch: Path, nights: int, tolerance_s: float) -> None:
-    sys.path.insert(0, str(shared / "bench"))
-    draw_ecg = importlib.import_module("draw_ecg")
+def measure(data: Path, scratch: Path, nights: int, tolerance_s: float) -> None:
     records = scratch / "records"
     records.mkdir()
-    paths = sorted(draw_ecg.RECORDS.glob("*.qrs"))
+    paths = sorted(data.absolute().glob("apnea-ecg-beats/records/*.qrs"))
     for path in paths[:: max(1, len(paths) // nights)][:nights]:
         (records / path.name).symlink_to(path)
-    with patch.object(draw_ecg, "RECORDS", records), patch("sys.argv", ["", str(scratch)]):
-        draw_ecg.main()
+    subprocess.run([sys.executable, DRAW_ECG, records, scratch], check=True)
     importlib.import_module("sleepecg")  # so that the first night is not charged for it
 
     print("night     beats  sensitivity  precision  median error  CPU for 8 h")
     totals = np.zeros(4)
     for path in sorted(scratch.glob("*.edf")):
         ecg_mv = edfio.read_edf(path).signals[0].data.astype(np.float32)
-        real_s = wfdb.rdann(str(records / path.stem), "qrs").sample / draw_ecg.RATE_HZ
+        real_s = wfdb.rdann(str(records / path.stem), "qrs").sample / LEAD_HZ
         seconds = ecg_mv.size // LEAD_HZ
         start = time.process_time()
         found_s = find_beats(ecg_mv, np.ones(seconds, np.bool_), Heart()).times_s
@@ -66,14 +64,12 @@ def measure(shared: Path, scratch: Path, nights: int, tolerance_s: float) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=os.environ.get("SOMINFER_SHARED"))
+    parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--nights", type=int, default=70)
     parser.add_argument("--tolerance-ms", type=float, default=20)
     args = parser.parse_args()
-    if args.shared is None:
-        parser.error("give --shared or set SOMINFER_SHARED")
     with tempfile.TemporaryDirectory() as scratch:
-        measure(args.shared, Path(scratch), args.nights, args.tolerance_ms / 1000)
+        measure(args.data, Path(scratch), args.nights, args.tolerance_ms / 1000)
 
 
 if __name__ == "__main__":

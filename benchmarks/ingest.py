@@ -1,10 +1,10 @@
 """Ingest of 8-hour nights on one core, beside MNE scripts and the floor, in one run.
 
-    python benchmarks/ingest.py [--shared FOLDER] [--nights 100]
+    python benchmarks/ingest.py [--data FOLDER] [--nights 100]
     python benchmarks/ingest.py --release CHECKOUT [--repeats 2]
 
-FOLDER/bench holds the generator of nights and the MNE scripts. Files are in the page cache.
-`--only short` times the ten-second WFDB records of FOLDER/data/ptbxl.
+The nights are simulated by make_night.py, and files are in the page cache. `--only short` times the
+ten-second WFDB records of FOLDER/ptbxl, as experiments/real/prepare.py lays them out.
 
 With --release it gives only the wall time of the whole command at its default flags, for nights
 and for short records, beside that of another checkout. Run that on an idle machine.
@@ -35,6 +35,7 @@ from sominfer.featurize.signals import PAPER  # noqa: E402
 from sominfer.pipeline.ingest.job import Job, JobSettings, run_job  # noqa: E402
 from sominfer.pipeline.recordings.channels import Channels  # noqa: E402
 
+HERE = Path(__file__).parent
 PARTS = ("shhs", "modern", "short")
 THREE_ARRAYS = ["--modalities", ",".join(PAPER)]
 CYCLE = ["W"] * 12 + ["N1"] * 10 + ["N2"] * 90 + ["N3"] * 40 + ["R"] * 40
@@ -119,16 +120,15 @@ def commands(night: Path, nights: int) -> dict[str, Row]:
     return rows | {"measures, every signal": Row(total_s / nights, mib)}
 
 
-def make_night(bench: Path, scratch: Path, montage: str) -> Path:
+def make_night(scratch: Path, montage: str) -> Path:
     night = scratch / f"{montage}.edf"
-    make = [sys.executable, bench / "make_night.py", night, "--montage", montage]
+    make = [sys.executable, HERE / "make_night.py", night, "--montage", montage]
     subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
     return night
 
 
 def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
-    bench = args.shared / "bench"
-    night = make_night(bench, scratch, montage)
+    night = make_night(scratch, montage)
     job = Job("night", str(night), None)
     paper, every = (
         JobSettings(recipe, Channels(), (), str(scratch))
@@ -144,8 +144,8 @@ def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
         **commands(night, args.nights),
     }
     if not args.no_mne:
-        rows["MNE, careful"] = Row(*peer(bench / "peer_mne.py", night, "careful", 3))
-        rows["MNE, plain"] = Row(*peer(bench / "peer_mne.py", night, "plain", 1))
+        rows["MNE, careful"] = Row(*peer(HERE / "peer_mne.py", night, "careful", 3))
+        rows["MNE, plain"] = Row(*peer(HERE / "peer_mne.py", night, "plain", 1))
     print(f"{montage}, {night.stat().st_size / 1e6:.0f} MB: {', '.join(entry.modalities)}")
     print(f"{'a night':25} CPU s  x 3 arrays  peak MiB  MB stored")
     for name, (seconds, mib, stored_mb) in rows.items():
@@ -155,8 +155,11 @@ def measure(args: argparse.Namespace, scratch: Path, montage: str) -> None:
 
 
 def measure_short(args: argparse.Namespace, scratch: Path) -> None:
-    records = args.shared / "data/ptbxl/records"
+    records = args.data / "ptbxl/records"
     count = len(list(records.rglob("*.hea")))
+    if not count:
+        print(f"{records} has no records, so short ones are not timed.")
+        return
     runs = {"ingest, 3 arrays": THREE_ARRAYS, "ingest, every signal": []}
     print(f"PTB-XL, {count:,} records of 10 s\n{'a record':25}CPU ms  records a CPU second")
     for number, (name, choice) in enumerate(runs.items()):
@@ -181,9 +184,9 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
     if not (args.release / "sominfer").is_dir():
         sys.exit(f"{args.release}: not a checkout of sominfer")
     checkouts = [args.release, Path(__file__).parents[1]]
-    night = make_night(args.shared / "bench", scratch, "shhs")
+    night = make_night(scratch, "shhs")
     nights = link_nights(night, args.nights, hypnogram=True)
-    records = args.shared / "data/ptbxl/records"
+    records = args.data / "ptbxl/records"
     sources = {
         f"{args.nights} simulated 8-hour nights": nights,
         f"{len(list(records.rglob('*.hea'))):,} PTB-XL records of 10 s": records,
@@ -202,15 +205,13 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=os.environ.get("SOMINFER_SHARED"))
+    parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--nights", type=int, default=100)
     parser.add_argument("--only", choices=PARTS, help="default: all three")
     parser.add_argument("--release", type=Path, help="another checkout, to compare this one with")
     parser.add_argument("--repeats", type=int, default=2, help="of each run under --release")
     parser.add_argument("--no-mne", action="store_true", help="leave out the MNE scripts")
     args = parser.parse_args()
-    if args.shared is None:
-        parser.error("give --shared or set SOMINFER_SHARED")
     if args.release:
         with tempfile.TemporaryDirectory() as scratch:
             compare(args, Path(scratch))
