@@ -30,9 +30,9 @@ def experiment(name: str, **content: object) -> str:
     return name
 
 
-def recording(folder: str, field: slice | None = None, value: str = "") -> str:
-    """A minute of EEG, with one field of its header changed."""
-    samples = np.random.default_rng(0).normal(0, 20, 6000)
+def recording(folder: str, field: slice | None = None, value: str = "", seconds: int = 60) -> str:
+    """An EEG, with one field of its header changed."""
+    samples = np.random.default_rng(0).normal(0, 20, 100 * seconds)
     edf = edfio.Edf([edfio.EdfSignal(samples, 100, label="C4-M1", physical_dimension="uV")])
     content = bytearray(edf.to_bytes())
     if field:
@@ -63,7 +63,7 @@ def cases() -> Iterator[tuple[str, list[str]]]:
     Path("cells.csv").write_text(",".join(names[:1000]) + "\n" + ("1," * 999 + "1\n") * 50_001)
     yield "over 50 million cells", ["train", "cells.csv", "--variables", "x1"]
 
-    yield "8 days", ["ingest", recording("days", _RECORD_SECONDS, "11520")]
+    yield "8 days", ["ingest", recording("days", _RECORD_SECONDS, "12", 57_600)]
     yield "1,025 channels", ["ingest", recording("channels", _CHANNELS, "1025")]
     yield "100,000 Hz", ["ingest", recording("rate", _RECORD_SECONDS, "0.001")]
     events = Path(recording("events"), "night_events.csv")
@@ -84,7 +84,9 @@ def main() -> int:
             lines = child.stdout.read().decode().splitlines()
             peak_mib = os.wait4(child.pid, 0)[2].ru_maxrss / 1024
             seconds = time.perf_counter() - start
-            said = next((line for line in lines if "limit" in line), lines[-1]).strip()
+            said = next(
+                (line for line in lines if "limit" in line or "most" in line), lines[-1]
+            ).strip()
             print(f"{name:26}{seconds:7.1f}{peak_mib:10.0f}  {said[:110]}", flush=True)
             missed |= seconds > MOST_SECONDS or peak_mib > MOST_MIB
     return int(missed)

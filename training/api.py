@@ -12,7 +12,7 @@ from sominfer.pipeline.cohort.dataset import Dataset, as_dataset
 from sominfer.pipeline.values.findings import looked_at
 from sominfer.settings import validate
 from sominfer.training.experiment import Plan
-from sominfer.variables.schema import Declared
+from sominfer.variables.schema import Declared, need_columns
 
 if TYPE_CHECKING:
     from sominfer.prediction.predictor import Predictor
@@ -63,15 +63,17 @@ def fit(
     <sominfer model of energy, pain; signals: eeg>
     """
     plan = _plan_of({"variables": variables, "covariates": covariates, "seed": seed, **settings})
+    data = as_dataset(data)
+    declared = (*plan.variables, *plan.covariates)
+    need_columns(data.table, declared, data.origin)
+    data = looked_at(data, declared)
 
-    # Only now, so that a mistake in the settings is told without the wait for torch.
+    # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.prediction.predictor import Predictor
     from sominfer.training.fit import fit_everyone
     from sominfer.training.tracking import tracking_for
 
     tracking = tracking_for(logger, callbacks, "fit", progress=progress)
-    data = as_dataset(data)
-    data = looked_at(data, (*plan.variables, *plan.covariates))
     return Predictor(fit_everyone(data, plan, tracking))
 
 

@@ -28,7 +28,7 @@ class Plan(Settings):
     cbin: train as CBIN; `cbin: true` takes its defaults.
     """
 
-    variables: Annotated[tuple[Variable, ...], Field(min_length=1)]
+    variables: tuple[Variable, ...]
     covariates: tuple[Variable, ...] = ()
     graph: Literal["chain", "none"] = "chain"
     modalities: tuple[str, ...] | None = None

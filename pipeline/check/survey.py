@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING
 from sominfer.errors import SominferError, listing
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.recording import Channel, NotARecording, Recording
+from sominfer.pipeline.annotations.find import find_annotations
+from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.check.annotations import AnnotationCheck
 from sominfer.pipeline.cohort.config import Cohort, load_cohort, load_preset
 from sominfer.pipeline.recordings.channels import Match
+from sominfer.pipeline.recordings.find import SUFFIXES, stem
 from sominfer.pipeline.recordings.formats import open_recording
 from sominfer.pipeline.recordings.read_night import plan
 from sominfer.pipeline.store.layout import name_fault
@@ -118,9 +121,15 @@ def check_files(
 
 
 def tables_in(folders: Sequence[str]) -> list[Path]:
-    """The tables that lie directly in these folders."""
+    """The tables that lie directly in these folders, apart from those of a recording's scoring."""
     files = [file for folder in map(Path, folders) if folder.is_dir() for file in folder.iterdir()]
-    return sorted(f for f in files if f.suffix.lower() in _TABLES and f.name[0] not in ".~")
+    recordings = {
+        stem(file.name): (file,) for file in files if file.name.lower().endswith(SUFFIXES)
+    }
+    located = find_annotations(recordings, Annotations()).files
+    scoring = {file.name for own in located.values() for file in own}
+    tables = (file for file in files if file.suffix.lower() in _TABLES)
+    return sorted(file for file in tables if file.name[0] not in ".~" and file.name not in scoring)
 
 
 def survey_headers(cohort: Cohort) -> Survey:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+SMALL_BYTES = 2**16
+
 # A worker's tasks share one copy of the function, and so whatever it has cached.
 _unpickle_once = lru_cache(maxsize=1)(pickle.loads)
 
@@ -28,7 +30,7 @@ def run(
 ) -> Generator[tuple[Item, Result | None]]:
     """Yield each item with its result, in any order. None means that it kills its worker.
 
-    A batch is one task. The function is sent once, so bind what the items share to it. What it
+    A batch is one task. The function is pickled once, so bind what the items share to it. What it
     raises is raised here. Without a client, it runs in this process.
     """
     if client is None:
@@ -49,19 +51,25 @@ def run(
         yield from _gather(client, sent, [[item]])
 
 
-def _send(client: "Client", function: object) -> "Future":
-    """As a task's result, which the scheduler can make again if the workers that hold it die."""
+def _send(client: "Client", function: object) -> "bytes | Future":
+    """A large one goes as a task's result, which Dask can make again if its workers die.
+
+    A small one goes with each task, since Dask favours the worker that holds a result.
+    """
     import numpy as np
 
+    content = cloudpickle.dumps(function)
+    if len(content) <= SMALL_BYTES:
+        return content
     # It may hold gigabytes, and Dask makes fewer copies of an array than of bytes.
-    pickled = np.frombuffer(cloudpickle.dumps(function), np.uint8)
+    pickled = np.frombuffer(content, np.uint8)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(bytes, pickled, key=f"send-{uuid.uuid4().hex}")
 
 
 def _gather(
-    client: "Client", function: "Future", batches: Sequence[Sequence[Item]]
+    client: "Client", function: "bytes | Future", batches: Sequence[Sequence[Item]]
 ) -> Generator[tuple[Item, Result | None]]:
     from distributed import as_completed
 

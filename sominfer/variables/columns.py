@@ -332,12 +332,12 @@ def _real_values(cells: pd.Series, name: str, spec: Variable) -> Column:
     column = partial(Column, name=name, kind="continuous")
     if spec.levels or None not in spec.bounds or cells.dtype == "category":
         return column()
-    numbers = as_numbers(cells)
-    if np.isnan(numbers[~blank(cells)]).sum() > np.isfinite(numbers).sum():
+    if _is_mostly_text(cells):
         words = {level_key(cell, fold=True) for cell in cells.dropna().unique()}
         return column(missing=tuple(sorted(WORD_CODES.intersection(words))))
     if spec.kind == "categorical":
         return column()
+    numbers = as_numbers(cells)
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
     coded = missing_codes(numbers, name) & ~may_be_real(numbers, name)
     possible = possible_range(numbers[~coded], name) if spec.bounds == (None, None) else None
@@ -411,8 +411,7 @@ def _infer_kind(filled: pd.Series, spec: Variable, origin: str, covariate: bool)
     if _is_ordered(filled):
         return "ordinal"
     # Mostly numbers means a number column, whose stray text must be named and not made a level.
-    is_mostly_text = np.isnan(as_numbers(filled)).mean() > 0.5
-    if is_mostly_text or filled.dtype == "category" or pd.api.types.is_bool_dtype(filled):
+    if _is_mostly_text(filled) or filled.dtype == "category" or pd.api.types.is_bool_dtype(filled):
         distinct = {level_key(cell, fold=True) for cell in filled.unique()}
         return "binary" if len(distinct) == 2 else "categorical"
     numbers = read_numbers(filled, origin)
@@ -434,17 +433,33 @@ def _is_ordered(cells: pd.Series) -> bool:
     return cells.dtype == "category" and cells.cat.ordered
 
 
+def has_levels(cells: pd.Series, spec: Variable) -> bool:
+    """Whether its levels would be taken from its cells."""
+    if spec.levels or spec.binarize is not None:
+        return False
+    return spec.kind in DISCRETE or (spec.kind is None and _is_mostly_text(cells))
+
+
+def _is_mostly_text(cells: pd.Series) -> bool:
+    return bool(np.isnan(as_numbers(cells)[~blank(cells)]).sum() > (~blank(cells)).sum() / 2)
+
+
+def check_levels(cells: pd.Series, origin: str) -> None:
+    distinct = cells.cat.categories if _is_ordered(cells) else cells.dropna().unique()
+    count = len({level_key(cell, fold=True) for cell in distinct})
+    if count > MAX_LEVELS:
+        raise SominferError(
+            f'{origin}: "{cells.name}" has {count} different values, and a column of levels may '
+            f"have {MAX_LEVELS}. Group them, or leave the column out."
+        )
+
+
 def _find_levels(filled: pd.Series, kind: Kind, origin: str) -> tuple[Level, ...]:
+    check_levels(filled, origin)
     ordered = _is_ordered(filled)
     spellings = defaultdict(list)  # of each level, the commonest first
     for cell in filled.astype(object).value_counts().index.tolist():
         spellings[level_key(cell, fold=True)].append(cell)
-    count = len(filled.cat.categories if ordered else spellings)
-    if count > MAX_LEVELS:
-        raise SominferError(
-            f'{origin}: "{filled.name}" has {count} different values, and a {kind} '
-            f"column may have {MAX_LEVELS}. Group them, or leave the column out."
-        )
     if ordered:
         return tuple(map(as_level, filled.cat.categories))
     numbers = sorted(key for key in spellings if isinstance(key, float))

@@ -15,7 +15,15 @@ from sominfer.settings import Settings, validate
 from sominfer.tables.names import UNNAMED, find_column
 from sominfer.variables import CENSORED
 from sominfer.variables.anonymity import People
-from sominfer.variables.columns import Column, Floats, Variable, fit_column, fit_survival
+from sominfer.variables.columns import (
+    Column,
+    Floats,
+    Variable,
+    check_levels,
+    fit_column,
+    fit_survival,
+    has_levels,
+)
 
 MAX_VARIABLES = 256
 MAX_COVARIATES = 8192
@@ -172,9 +180,12 @@ class Schema(Settings):
 
 
 def need_columns(table: pd.DataFrame, specs: Iterable[Variable], origin: str) -> None:
+    """Refuse a column that the table lacks, or that has too many levels."""
     for spec in specs:
         for name in spec.headers:
-            _cells(table, name, origin)
+            cells = _cells(table, name, origin)
+            if has_levels(cells, spec):
+                check_levels(cells, origin)
 
 
 def _standard(column: Column, numbers: Floats) -> Floats:

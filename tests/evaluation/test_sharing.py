@@ -25,7 +25,7 @@ pytestmark = [
     pytest.mark.xdist_group("sharing"),
 ]
 
-NAME, DAY, AGE, BMI, SLIP = "Zeldaquux", date(1993, 7, 19), 103.25, 61.375, 7351.5
+NAME, DAY, AGE, MASS, SLIP = "Zeldaquux", date(1993, 7, 19), 103.25, 61.375, 7351.5
 # Two people have each rare thing, so that one is trained on and the other is scored.
 IDS = [f"mrn{7304000 + 37 * number}" for number in range(60)]
 TRAINED, SCORED = 0, 59
@@ -45,14 +45,14 @@ def labels():
     table = pd.DataFrame({"id": IDS, "cohort": ["north"] * 40 + ["south"] * 20})
     table["site"] = random.choice(["east", "west"], 60)
     table["age"] = random.uniform(55, 80, 60).round(2)
-    table["bmi"] = random.normal(28, 4, 60).round(3)
+    table["mass"] = random.normal(28, 4, 60).round(3)
     table["visit"] = random.choice(["2020-01-06", "2020-01-07"], 60)
     table["note"] = "none"
     for row in (TRAINED, SCORED):
-        table.loc[row, ["site", "age", "bmi"]] = f"{NAME} {row}", AGE, BMI
+        table.loc[row, ["site", "age", "mass"]] = f"{NAME} {row}", AGE, MASS
         table.loc[row, ["visit", "note"]] = DAY.isoformat(), f"Ask {NAME}"
-    table.loc[[1, 58], "bmi"] = table.loc[55, "age"] = SLIP
-    table.loc[57, "bmi"] = None
+    table.loc[[1, 58], "mass"] = table.loc[55, "age"] = SLIP
+    table.loc[57, "mass"] = None
     return table
 
 
@@ -77,7 +77,7 @@ def made(tmp_path_factory):
             Path(f"{half}.yaml").write_text(json.dumps(cohort))
         experiment = {
             "cohorts": [str(home / "north.yaml"), str(home / "south.yaml")],
-            "variables": ["bmi"],
+            "variables": ["mass"],
             "covariates": ["age", "site", "visit"],
             "pretrained_encoder": str(home / "encoder"),
             "split": {"test_cohorts": ["south"]},
@@ -109,7 +109,7 @@ def shared_files(home):
 
 
 def test_no_name_id_date_or_value_is_in_what_is_shared(made):
-    secrets = [NAME, DAY.isoformat(), DAY.strftime("%d.%m.%y"), *IDS, *map(str, (AGE, BMI, SLIP))]
+    secrets = [NAME, DAY.isoformat(), DAY.strftime("%d.%m.%y"), *IDS, *map(str, (AGE, MASS, SLIP))]
     for id, algorithm in itertools.product(IDS, ("md5", "sha1", "sha256", "blake2b")):
         secrets.append(hashlib.new(algorithm, id.encode()).hexdigest()[:12])
     assert len(shared_files(made)) > 20
@@ -125,7 +125,7 @@ def test_no_name_id_date_or_value_is_in_what_is_shared(made):
 
 def test_no_weight_is_one_persons_value_and_a_signal_that_one_has_is_not_read(made):
     for weight in load_file(made / "model/weights.safetensors").values():
-        assert not np.isin(weight, [AGE, BMI, SLIP]).any()
+        assert not np.isin(weight, [AGE, MASS, SLIP]).any()
     model = si.load(made / "model")
     assert "breathing" not in repr(model)
     stored = si.Dataset(labels()[:1], made / "store.zarr", "id")
@@ -143,7 +143,7 @@ def test_the_tables_that_are_for_ids_and_cells_have_them(made):
 def test_every_method_is_scored_on_the_same_rows_whatever_it_would_take_for_a_slip(made):
     answers = pd.read_csv(made / "report/predictions.csv")
     errors = pd.read_csv(made / "report/tables/metrics.csv").query("metric == 'mae'")
-    assert BMI in answers["truth"].tolist()
+    assert MASS in answers["truth"].tolist()
     for method, error in zip(errors["method"], errors["value"], strict=True):
         assert error == pytest.approx((answers[method] - answers["truth"]).abs().mean())
 
@@ -163,7 +163,7 @@ def test_other_ids_on_the_same_rows_leave_no_trace_but_the_tables_hash(tmp_path)
     saved = []
     for prefix in ("a", "b"):
         table = labels()[2:50].assign(id=[f"{prefix}{number:02}" for number in range(48)])
-        model = si.fit(si.Dataset(table, id="id"), ["bmi"], ["age"], training={"epochs": 1})
+        model = si.fit(si.Dataset(table, id="id"), ["mass"], ["age"], training={"epochs": 1})
         model.save(tmp_path / prefix)
         manifest = json.loads((tmp_path / prefix / "model.json").read_text())
         del manifest["manifest_sha256"], manifest["training"]["hashes"]["table"]
@@ -186,7 +186,7 @@ def test_a_path_through_home_is_saved_without_the_users_name(tmp_path, monkeypat
     table = tmp_path / NAME / "labels.csv"
     table.parent.mkdir()
     labels()[2:50].to_csv(table, index=False)
-    settings = {"table": str(table), "variables": ["bmi"], "training": {"epochs": 1}}
+    settings = {"table": str(table), "variables": ["mass"], "training": {"epochs": 1}}
     table.with_name("e.yaml").write_text(json.dumps(settings))
     assert (
         main(["train", str(table.with_name("e.yaml")), "--out", str(tmp_path / "scratch/m")]) == 0

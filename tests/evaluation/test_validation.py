@@ -21,7 +21,7 @@ def test_validation_metrics_are_those_of_the_validation_rows_alone(tmp_path, mon
 
     def figures(rows):
         rows.to_csv("t.csv", index=False)
-        assert main(["train", "e.yaml", "--out", "m"]) == 0
+        assert main(["train", "e.yaml", "--out", "m", "--overwrite"]) == 0
         return json.loads(Path("m/validation.json").read_text())["validation"]
 
     first, model = figures(table), si.load("m")

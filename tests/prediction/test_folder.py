@@ -64,7 +64,7 @@ def infer(built, tmp_path, monkeypatch, capsys):
 
     def run(*arguments, status=0, out="filled.csv"):
         capsys.readouterr()
-        assert main(["infer", "model", *arguments, "--out", out]) == status
+        assert main(["infer", "model", *arguments, "--overwrite", "--out", out]) == status
         said = capsys.readouterr().err
         return said if status == 2 else (pd.read_csv(out), said)
 

@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -130,16 +131,8 @@ def test_a_kill_while_saving_over_a_model_leaves_one_of_the_two(trained, tmp_pat
     old, found = si.load(RELEASED), []
     for step in itertools.count():
         folder = shutil.copytree(RELEASED, tmp_path / str(step))
-        was_killed = killed_at(step, trained.save, folder)
+        was_killed = killed_at(step, partial(trained.save, overwrite=True), folder)
         found.append(repr(si.load(folder)))
         if not was_killed:
             break
     assert [key for key, _ in itertools.groupby(found)] == [repr(old), repr(trained)]
-
-
-def test_an_edited_card_outlives_the_next_save(trained, tmp_path):
-    trained.save(tmp_path)
-    (tmp_path / "README.md").write_text("My notes")
-    with pytest.warns(si.SominferWarning, match="was changed"):
-        trained.save(tmp_path)
-    assert (tmp_path / "README.edited.md").read_text() == "My notes"

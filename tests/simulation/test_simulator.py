@@ -135,7 +135,8 @@ def test_a_larger_cohort_begins_with_the_smaller_and_another_seed_shares_nobody(
     simulate(tmp_path, people=2, seed=3)
     for file in (tmp_path / "edf").iterdir():
         assert file.read_bytes() == (cohort / "edf" / file.name).read_bytes()
-    ours, theirs = pd.read_csv(cohort / "labels.csv"), simulate(tmp_path, 2, seed=4, minutes=2)
+    ours = pd.read_csv(cohort / "labels.csv")
+    theirs = simulate(tmp_path, 2, seed=4, minutes=2, overwrite=True)
     assert not set(ours.id) & set(theirs.id)
     assert not np.allclose(ours[list(SCORES)][:2], theirs[list(SCORES)])
 
@@ -143,7 +144,9 @@ def test_a_larger_cohort_begins_with_the_smaller_and_another_seed_shares_nobody(
 def test_simulating_again_replaces_its_own_files_and_no_others(tmp_path):
     simulate(tmp_path, people=3, minutes=2)
     (tmp_path / "edf" / "mine.edf").write_text("keep")
-    assert main(["simulate", "--out", str(tmp_path), "--people", "1", "--minutes", "2"]) == 0
+    assert (
+        main(["simulate", "--out", str(tmp_path), "--people=1", "--minutes=2", "--overwrite"]) == 0
+    )
     names = sorted(file.name for file in (tmp_path / "edf").iterdir())
     assert names == ["mine.edf", "simulated0-200001-nsrr.xml", "simulated0-200001.edf"]
 
@@ -169,6 +172,9 @@ def test_a_cohort_too_large_for_the_disk_is_refused_and_the_old_one_kept(
 ):
     simulate(tmp_path, people=1, minutes=2)
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 10**9}))
-    assert main(["simulate", "--out", str(tmp_path), "--people", "100", "--minutes", "480"]) == 2
+    assert (
+        main(["simulate", "--out", str(tmp_path), "--people=100", "--minutes=480", "--overwrite"])
+        == 2
+    )
     assert "needs 3.2 GB, and 1.0 GB is free" in capsys.readouterr().err
     assert len(pd.read_csv(tmp_path / "labels.csv")) == 1

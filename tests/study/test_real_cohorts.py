@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 from demo_study import edit_yaml
 
@@ -31,7 +32,8 @@ def test_a_real_cohort_runs_from_ingest_to_infer(
     assert main(["train", str(experiment), "--out", "model"]) == 0
     assert main(["evaluate", "model", "--out", "report", "--workers=1"]) == 0
     report = json.loads((tmp_path / "report/report.json").read_text())
-    unlabelled = len(report["tables"]["excluded"])
+    excluded = tmp_path / "report/tables/excluded.csv"
+    unlabelled = len(pd.read_csv(excluded)) if excluded.exists() else 0
     assert report["people"] + unlabelled == people and not report["simulated"]
     capsys.readouterr()
     night = str(shared / "data" / name / recording)

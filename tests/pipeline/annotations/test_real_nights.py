@@ -22,7 +22,7 @@ def measure(folder, **cohort):
         folder / "s.zarr",
     )
     assert main(["ingest", str(file), "--out", str(store), "--workers", "1"]) == 0
-    assert main(["measures", str(store), "--out", str(folder / "measures.csv")]) == 0
+    assert main(["measures", str(store), "--overwrite", "--out", str(folder / "measures.csv")]) == 0
     return pd.read_csv(folder / "measures.csv", index_col="id", dtype={"id": str})
 
 
