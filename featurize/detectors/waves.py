@@ -10,7 +10,6 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 
 from sominfer.featurize.detectors.artefacts import local_median
 from sominfer.featurize.forms import Waves
@@ -83,7 +82,7 @@ def _spectrum(chunk: NDArray[np.float32]) -> Spectrum:
     """The chunk's Fourier transform, padded with a line from its last sample back to its first."""
     padded_s = 64 * (1 + (chunk.size // LEAD_HZ + MARGIN_S) // 64)
     line = np.linspace(chunk[-1], chunk[0], padded_s * LEAD_HZ - chunk.size, dtype=np.float32)
-    spectrum = fft.rfft(np.append(chunk, line) - chunk[0], norm="forward")
+    spectrum = np.fft.rfft(np.append(chunk, line) - chunk[0], norm="forward")
     return spectrum.astype(np.complex64, copy=False)
 
 
@@ -108,10 +107,12 @@ def _frame_power(
     spectrum: Spectrum, low_hz: float, high_hz: float, seconds: int
 ) -> NDArray[np.float32]:
     """A band's mean square. Moved down to 0 Hz, it has the same envelope in far fewer samples."""
+    from scipy.fft import ifft  # four times as fast as numpy's, but slow to import
+
     band, padded_s = _band(spectrum, low_hz, high_hz, EDGE_HZ)
     band = band[int((low_hz - EDGE_HZ / 2) * padded_s) :]
     in_frame = math.ceil(band.size / padded_s / FRAME_HZ)
-    analytic = fft.ifft(band, padded_s * FRAME_HZ * in_frame, norm="forward")
+    analytic = ifft(band, padded_s * FRAME_HZ * in_frame, norm="forward")
     squares = np.square(analytic.view(np.float32)).reshape(-1, 2 * in_frame)[: seconds * FRAME_HZ]
     power = squares @ np.full(2 * in_frame, 2 / in_frame, np.float32)
     return np.convolve(power, np.full(3, 1 / 3, np.float32), "same")
@@ -147,7 +148,7 @@ def _spindles(spectrum: Spectrum, valid: Mask, rules: Waves) -> Events:
 def _slow_waves(spectrum: Spectrum, valid: Mask, rules: Waves) -> tuple[Events, Events]:
     """Those of the lead as it is, and those of its inverse. A wave is a trough and then a crest."""
     band, padded_s = _band(spectrum, 0.2, 1.6, 0.2)
-    slow = fft.irfft(band, padded_s * SLOW_RATE_HZ, norm="forward")[: valid.size * SLOW_RATE_HZ]
+    slow = np.fft.irfft(band, padded_s * SLOW_RATE_HZ, norm="forward")[: valid.size * SLOW_RATE_HZ]
     is_negative, sizes = slow < 0, np.abs(slow)
     crossings = np.append(0, np.flatnonzero(is_negative[1:] != is_negative[:-1]) + 1)
     heights = np.maximum.reduceat(sizes, crossings)

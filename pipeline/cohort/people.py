@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import accumulate
 
 import pandas as pd
 
@@ -128,7 +127,7 @@ def likely_people(table: pd.DataFrame, id_column: str | None) -> tuple[list[str]
             return cells, f'"{name}" repeats'
         if _PERSON_ID.fullmatch(name):
             empty = listing(table.index[[not cell for cell in cells]], 5)
-            filled = list(accumulate(cells, lambda above, cell: cell or above))
+            filled = pd.Series([cell or None for cell in cells]).ffill().fillna("").tolist()
             return filled, f'"{name}" is empty in row {empty}, as if for the person above'
     if not id_column:
         return None

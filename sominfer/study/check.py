@@ -60,7 +60,9 @@ def check(
     >>> si.check("edf", labels="labels.csv").set_aside
     0
     """
-    sources = [fspath(source)] if isinstance(source, str | PathLike) else list(map(fspath, source))
+    if isinstance(source, str | PathLike):
+        source = [source]
+    sources = [fspath(one) for one in source]
     if any(map(is_cohort_file, sources)):
         if len(sources) > 1 or out or any(options.values()):
             raise SominferError("A YAML file is checked alone, without options: it holds them all.")
