@@ -71,6 +71,8 @@ def qc(
     >>> si.qc("nights.zarr", "quality").splitlines()[-1]
     'Wrote quality/qc.html, quality/qc.csv'
     """
+    if isinstance(nights, str):
+        nights = [nights]
     location = load_cohort(Path(store)).store if is_cohort_file(store) else store
     return _write(FeatureStore(location), Path(out), list(dict.fromkeys(nights)), overwrite)
 

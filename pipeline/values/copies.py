@@ -10,12 +10,13 @@ import pandas as pd
 from sominfer.errors import listing
 from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.pipeline.cohort.people import copies, likely_people, merge_people
-from sominfer.pipeline.values.cells import Finding, Positions, cohort_names
+from sominfer.pipeline.values.cells import Cells, Finding, Positions, cohort_names
 from sominfer.pipeline.values.headers import match_headers
 from sominfer.pipeline.values.repeats import nearly_repeated_rows, repeated_rows
 from sominfer.tables.names import find_column, plain_text
 
 MOST_OTHER_COLUMNS = 100
+LEAST_CORRELATION, STANDARD_ERRORS = 0.3, 3.0
 TOGETHER = "They count as one person, and stay on one side of every split."
 
 
@@ -27,14 +28,20 @@ def join_copies(data: Dataset, names: Collection[str]) -> tuple[Dataset, list[Fi
     people, found = data.people.tolist(), []
     for groups, sign in _unnamed_people(data):
         people = _joined(people, groups)
-        remedy = "To say yourself whose each row is, give --person or labels.person."
+        remedy = "To say yourself whose each row is, name a column as the `person`."
         text = f"No column is named as the person, but {sign}. {TOGETHER} {remedy}"
         found.append(Finding(text, np.concatenate(groups)))
     if groups := _ids_in_several_cohorts(data):
-        people = _joined(people, groups)
-        shared = listing((data.persons[rows[0]] for rows in groups), 3)
-        remedy = "If they are other people, give each cohort its own labels.population."
-        text = f"Several cohorts have the person {shared}. {TOGETHER} {remedy}"
+        verdict = "Their facts do not show it, so they count as different people."
+        first, last = ([rows[end] for rows in groups] for end in (0, -1))
+        if facts_agree(data.table.iloc[first], data.table.iloc[last], names):
+            people = _joined(people, groups)
+            verdict = f"Their facts agree. {TOGETHER}"
+        shared = listing(data.persons[first], 3)
+        remedy = (
+            "To say so yourself, give the cohorts the same labels.population, or different ones."
+        )
+        text = f"Several cohorts may have the person {shared}. {verdict} {remedy}"
         found.append(Finding(text, np.concatenate(groups)))
     if groups := _alike_ids(data):
         people = _joined(people, groups)
@@ -116,6 +123,22 @@ def _ids_in_several_cohorts(data: Dataset) -> list[Positions]:
         for rows in pd.Series(populations).groupby(data.persons).indices.values()
         if len(set(populations[rows])) > 1 and not declared[data.cohort_of[rows]].all()
     ]
+
+
+def facts_agree(first: pd.DataFrame, second: pd.DataFrame, names: Collection[str]) -> bool:
+    """Whether rows that were paired by their ids go together in some column, far beyond chance."""
+    for name in names:
+        headers = [find_column(table.columns, name) for table in (first, second)]
+        if None in headers:
+            continue
+        cells = Cells(pd.concat([first[headers[0]], second[headers[1]]]))
+        codes = cells.numbers if cells.numeric else pd.factorize(cells.levels)[0].astype(float)
+        pairs = pd.DataFrame(np.where(cells.filled, codes, np.nan).reshape(2, -1).T).dropna()
+        correlation = pairs.corr("spearman").iloc[0, 1]
+        standard_error = 1 / np.sqrt(max(len(pairs) - 1, 1))
+        if correlation > max(LEAST_CORRELATION, STANDARD_ERRORS * standard_error):
+            return True
+    return False
 
 
 def _alike_ids(data: Dataset) -> list[Positions]:

@@ -10,7 +10,7 @@ from sominfer.pipeline.values.cells import Cells, Floats, Mask, span
 from sominfer.tables.names import plain_text
 from sominfer.variables.columns import Variable
 from sominfer.variables.extremes import FEWEST_NUMBERS, extreme
-from sominfer.variables.missing import WORD_CODES, may_be_real, missing_codes, possible_range
+from sominfer.variables.missing import WORD_CODES, missing_codes, possible_range
 
 SYNONYMS: tuple[set[str | float], ...] = (
     {"m", "male", "man"},
@@ -23,7 +23,6 @@ MOST_WORDS = 30
 _DECLARE = "declare it as a missing-value code (labels.missing, or missing for a table)"
 _IF_ABSENT = f'If it means "absent", {_DECLARE}.'
 _IF_RIGHT = "If it is right, give the column its two `bounds`, or its `levels`."
-_AS_CODE = "It is taken for a missing-value code, and counts as unknown."
 
 
 class Suspect(NamedTuple):
@@ -43,10 +42,7 @@ def suspect_cells(cells: Cells, spec: Variable) -> Suspects:
     for word in cells.counts:
         if word in WORD_CODES and word not in declared:
             rows = cells.words == word
-            remedy = _IF_ABSENT
-            if not (cells.numeric or spec.levels):
-                remedy = f"{_AS_CODE} If it is right, list the column's `levels`."
-            yield Suspect(f'"{cells.name}" has {cells.places(rows)}. {remedy}', rows)
+            yield Suspect(f'"{cells.name}" has {cells.places(rows)}. {_IF_ABSENT}', rows)
     if spec.levels:
         return
     if not cells.numeric:
@@ -69,18 +65,14 @@ def _suspect_numbers(cells: Cells, spec: Variable) -> Suspects:
         numbers[coded] = np.nan
         for code in np.unique(cells.numbers[coded]):
             rows = cells.numbers == code
-            remedy = f"{_AS_CODE} {_IF_RIGHT}"
-            if may_be_real(cells.numbers, cells.name)[rows].any():
-                remedy = _IF_ABSENT
-            yield Suspect(f"has {among_others(rows)}. {remedy}", rows)
+            yield Suspect(f"has {among_others(rows)}. {_IF_ABSENT} {_IF_RIGHT}", rows)
 
     low, high = np.array(spec.bounds, float)  # nothing lies beyond NaN, an open end
-    remedy = f"Mend the cell, or {_DECLARE}."
     if spec.bounds == (None, None) and (possible := possible_range(numbers, cells.name)):
         low, high = possible
-        remedy = f"It counts as unknown. {_IF_RIGHT}"
     rows = (numbers < low) | (numbers > high)
     if rows.any():
+        remedy = f"Mend the cell, or {_DECLARE}."
         yield Suspect(f"has {cells.places(rows)}, which is impossible. {remedy}", rows)
     numbers[rows] = np.nan
 
@@ -125,7 +117,7 @@ def _mixed_spellings(cells: Cells) -> Suspects:
             rarer = np.array([level in found[1:] for level in cells.levels])
             both = cells.take(rarer | (cells.levels == found[0])).describe()
             cause = f'"{cells.name}" has {both} as different levels: {cells.places(rarer)}.'
-            remedy = "If they are one, mend the cells or use labels.replace; if not, list `levels`."
+            remedy = "Mend the cells or use a cohort's labels.replace, or else list the `levels`."
             yield Suspect(f"{cause} {remedy}", rarer, is_ambiguous=names in SYNONYMS)
 
 

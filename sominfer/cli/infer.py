@@ -131,6 +131,8 @@ def _checked_question(args: argparse.Namespace) -> "Question":
         raise SominferError(f"--json goes with one person, not with {question.form.value}.")
     variables = [*question.targets, *filter(None, [args.next])]
     check_question(args.model, variables, roles=question.channels, store=args.signals)
+    if args.out and args.plot and args.out.resolve() == args.plot.resolve():
+        raise SominferError(f"{args.out}: is both --out and --plot. Name two files.")
     if args.out:
         check_table(args.out, args.overwrite, chain([args.model], question.inputs(args.out)))
     if args.plot:

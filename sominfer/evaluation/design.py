@@ -11,7 +11,7 @@ from sominfer.evaluation.flags import copies_of_training_rows, signal_flags, val
 from sominfer.evaluation.scoring.verdicts import FEWEST_PEOPLE_TO_JUDGE
 from sominfer.evaluation.sources import UNSAVED, Sources, changes, read_scored, read_training
 from sominfer.pipeline.cohort.dataset import Dataset
-from sominfer.pipeline.values.copies import join_copies
+from sominfer.pipeline.values.copies import facts_agree, join_copies
 from sominfer.pipeline.values.findings import texts
 from sominfer.prediction.model import Model
 from sominfer.prediction.recognition import (
@@ -175,6 +175,8 @@ def _other_people(model: Model, data: Dataset, met: Mask, training: Dataset | No
         train = _training_rows(training, recognise(model.record, model.schema, training).splits)
     if train:
         barred[IN_TRAINING] |= copies_of_training_rows(model.schema, data, train)
+        if _namesakes_are_the_same(model, data.take(found.namesakes), train):
+            barred[IN_TRAINING] |= found.namesakes
     everyone = np.ones(len(data), np.bool_)
     design, scored = _leaving_out("external", model, data, everyone, barred)
     design.train = train
@@ -192,6 +194,14 @@ def _other_people(model: Model, data: Dataset, met: Mask, training: Dataset | No
             "trained on is left out only if their recording or their finely measured values say so."
         )
     return design
+
+
+def _namesakes_are_the_same(model: Model, namesakes: Dataset, train: Dataset) -> bool:
+    """Equal ids in another cohort are a later visit if their facts agree with those of training."""
+    in_training = {person: row for row, person in enumerate(train.persons)}
+    own = {person: row for row, person in enumerate(namesakes.persons) if person in in_training}
+    theirs = train.table.iloc[[in_training[person] for person in own]]
+    return facts_agree(namesakes.table.iloc[list(own.values())], theirs, model.schema.headers)
 
 
 def _barred(splits: Splits, met: Mask) -> dict[str, Mask]:

@@ -63,6 +63,8 @@ def check(
     if isinstance(source, str | PathLike):
         source = [source]
     sources = [fspath(one) for one in source]
+    if not isinstance(options.get("labels"), str | PathLike | None):
+        raise SominferError("labels: give the table's file, since the cohort's YAML must name it.")
     if any(map(is_cohort_file, sources)):
         if len(sources) > 1 or out or any(options.values()):
             raise SominferError("A YAML file is checked alone, without options: it holds them all.")

@@ -178,7 +178,10 @@ class Column(Settings):
         levels, it is one of those.
         """
         if (unreal := self.is_unreal(cells)).any():
-            warn(f"{place(cells, unreal, origin)} cannot be real, so it counts as unknown.")
+            warn(
+                f"{place(cells, unreal, origin)} cannot be real, so it counts as unknown. "
+                "If it is right, train with the column's two `bounds`, or its `levels`."
+            )
             cells = cells.astype(object).mask(unreal)
         if self.threshold is not None:
             named, _ = match_levels(cells, self.levels)
@@ -339,7 +342,8 @@ def _real_values(cells: pd.Series, name: str, spec: Variable) -> Column:
         return column()
     numbers = as_numbers(cells)
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
-    coded = missing_codes(numbers, name) & ~may_be_real(numbers, name)
+    coded = missing_codes(numbers, name)
+    coded &= ~may_be_real(numbers, coded, name)
     possible = possible_range(numbers[~coded], name) if spec.bounds == (None, None) else None
     return column(missing=tuple(np.unique(numbers[coded]).tolist()), possible=possible)
 

@@ -24,10 +24,16 @@ def missing_codes(numbers: Floats, name: str) -> Mask:
     return _far_codes(numbers) | _zero_ages(numbers, name)
 
 
-def may_be_real(numbers: Floats, name: str) -> Mask:
-    """Of the codes: a zero may mean none, and -1 beside 0 may be the end of a scale."""
-    is_zero = numbers == 0
-    return (is_zero & ~_zero_ages(numbers, name)) | ((numbers == -1) & is_zero.any())
+def may_be_real(numbers: Floats, coded: Mask, name: str) -> Mask:
+    """Of the codes: a zero may mean none, and one near the others may be the end of their scale."""
+    others = numbers[~coded & ~np.isnan(numbers)]
+    if not coded.any() or not len(others):
+        return coded
+    others = others[~extreme(others)]
+    low, high = others.min(), others.max()
+    is_near = np.maximum(low - numbers, numbers - high) < max((high - low) / 2, 1.5)
+    has_wrong_sign = (low >= 0) & (numbers < min(low - 1, 0))
+    return coded & ((is_near & ~has_wrong_sign) | (numbers == 0)) & ~_zero_ages(numbers, name)
 
 
 def _far_codes(numbers: Floats) -> Mask:
@@ -87,6 +93,9 @@ def possible_range(numbers: Floats, name: str) -> tuple[float, float] | None:
         return None
     outside = known[(known < quantity.low) | (known > quantity.high)]
     share = len(outside) / len(known)
+    beyond = np.maximum(quantity.low - outside, outside - quantity.high)
+    if len(np.unique(beyond[beyond <= 3])) > 1:
+        return None  # the scale runs on, as that of a change does
     # Many different values out of range mean another scale, such as a standardised one.
     if share <= 0.03 or (share <= 1 / 3 and len(np.unique(outside)) <= 3):
         return quantity.low, min(quantity.high, MAX_MAGNITUDE)

@@ -37,7 +37,8 @@ _QUANTITIES = (
 # With one of these, the name is of something computed from the quantity, or in another unit.
 _DERIVED = re.compile(
     r"\b(z|zscore|std|sd|scaled|cent(er|r)ed|norm\w*|log\w*|ln|sqrt|sq\w*|diff\w*|delta|change|gap"
-    r"|gain|loss|resid\w*|error|slope|ratio|group|cat\w*|class|band|high|low|over|under|below|above"
+    r"|gain|loss|reduction|improvement|increase|decrease|drop|fall|rise|response"
+    r"|resid\w*|error|slope|ratio|group|cat\w*|class|band|high|low|over|under|below|above"
     r"|is|has|x|days?|weeks?|months?|percentile|time|samples?|sampling|survey)\b"
 )
 

@@ -215,3 +215,38 @@ def test_too_many_columns_are_refused_before_torch_is_imported(settings):
     )
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "were given. A model takes" in said and said.endswith("False\n")
+
+
+@pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("ess_now_less_before", [-1, -2, -3, *(row % 15 for row in range(97))]),
+        ("x", [-9, *(row % 11 - 6 for row in range(99))]),
+        ("x", [99, *(50 + row % 36 for row in range(99))]),
+        ("x", [0, 0, *range(150, 248)]),
+    ],
+)
+def test_a_value_that_may_be_real_is_kept(name, cells):
+    model = si.fit(noise(100).assign(**{name: cells}), [name, "a"], progress=False, **QUICK)
+    assert model.infer(pd.DataFrame({name: cells[:1], "a": None}))["given"].item() == name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_second_visit", [True, False])
+def test_equal_ids_in_two_cohorts_are_one_person_if_their_facts_agree(is_second_visit):
+    tables = {"north": noise(40), "south": noise(40, seed=1)}
+    if is_second_visit:
+        tables["south"]["a"] = tables["north"]["a"] + tables["south"]["b"] / 2
+    for seed, (name, table) in enumerate(tables.items()):
+        ids = range(1, 41)
+        table.assign(id=ids).to_csv(f"{name}.csv", index=False)
+        for id in ids:
+            write_edf(Path(name, f"{id}.edf"), {"C4-M1": "uV"}, seed=100 * seed + id, seconds=4)
+        Path(f"{name}.yaml").write_text(f"source: {name}\nlabels: {{table: {name}.csv, id: id}}\n")
+        si.ingest(f"{name}.yaml")
+    settings = {"variables": ["a", "b"], "modalities": []}
+    pooled = si.check(experiment(cohorts=["north.yaml", "south.yaml"], **settings))
+    assert f"80 rows of {40 if is_second_visit else 80} people" in pooled.text
+    train(None, cohorts=["north.yaml"], **settings)
+    assert report("south.yaml")["people"] == (8 if is_second_visit else 40)

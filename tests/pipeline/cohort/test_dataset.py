@@ -43,11 +43,11 @@ def test_nights_of_one_row_and_copies_of_one_night_are_one_person(folder):
     assert data.people.tolist() == ["007", "007", "012", "012"]
 
 
-def test_pooled_cohorts_share_columns_and_copies_and_keep_equal_ids_together(folder):
+def test_pooled_cohorts_share_columns_and_copies_but_not_ids(folder):
     data = load_cohorts([folder / "north.yaml", folder / "south.yaml"])
     with pytest.warns(SominferWarning) as caught:
-        assert len(set(looked_at(data, []).people[data.persons == "007"])) == 1
-    assert "Several cohorts have the person 007" in str(caught[0].message)
+        assert len(set(looked_at(data, []).people[data.persons == "007"])) == 2
+    assert "Several cohorts may have the person 007" in str(caught[0].message)
     assert data.table["Age"].tolist()[-2:] == ["30", "31"]
     assert data.table["cohort"].tolist() == ["north"] * 4 + ["south"] * 2
     assert pd.factorize(data.people)[0].tolist() == [0, 0, 1, 1, 2, 0]
