@@ -12,14 +12,14 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("name", "people", "recording", "known", "unknown"),
+    ("name", "recordings", "recording", "known", "unknown"),
     [
-        ("eegmat", 36, "edf/Subject00_1.edf", "Gender=F", {"Age", "Number of subtractions"}),
-        ("bidmc", 46, "bidmc01.hea", "age=90+", {"sex"}),
+        ("eegmat", 72, "edf/Subject00_1.edf", "Gender=F", {"Age", "Number of subtractions"}),
+        ("bidmc", 53, "bidmc01.hea", "age=90+", {"sex"}),
     ],
 )
 def test_a_real_cohort_runs_from_ingest_to_infer(
-    shared, tmp_path, monkeypatch, capsys, name, people, recording, known, unknown
+    shared, tmp_path, monkeypatch, capsys, name, recordings, recording, known, unknown
 ):
     monkeypatch.chdir(tmp_path)
     assert main(["init", "."]) == 0
@@ -32,9 +32,9 @@ def test_a_real_cohort_runs_from_ingest_to_infer(
     assert main(["train", str(experiment), "--out", "model"]) == 0
     assert main(["evaluate", "model", "--out", "report", "--workers=1"]) == 0
     report = json.loads((tmp_path / "report/report.json").read_text())
-    excluded = tmp_path / "report/tables/excluded.csv"
-    unlabelled = len(pd.read_csv(excluded)) if excluded.exists() else 0
-    assert report["people"] + unlabelled == people and not report["simulated"]
+    scored = pd.read_csv("report/predictions.csv")["id"].nunique()
+    excluded = len(pd.read_csv("report/tables/excluded.csv"))
+    assert scored + excluded == recordings and not report["simulated"]
     capsys.readouterr()
     night = str(shared / "data" / name / recording)
     assert main(["infer", "model", night, "--known", known, "--json"]) == 0

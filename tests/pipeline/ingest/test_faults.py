@@ -232,5 +232,5 @@ def test_a_real_scheduler_with_two_workers_gives_the_local_store(source, undistu
             arguments = ["ingest", str(source), "--out", str(tmp_path / "store")]
             assert main([*arguments, "--scheduler", address]) == 0
             done = client.run(lambda dask_worker: dask_worker.state.executed_count)
-    assert sum(done.values()) == 1 + 7 and min(done.values()) > 0  # one task sends the settings
+    assert sum(done.values()) == 7 and min(done.values()) > 0
     assert contents(tmp_path / "store") == undisturbed
