@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from sominfer.featurize.detectors.heart import find_beats
 from sominfer.featurize.forms import Heart
-from sominfer.featurize.waveform import LEAD_HZ
+from sominfer.featurize.resampling import LEAD_HZ
 
 DRAW_ECG = Path(__file__).parents[1] / "experiments/real/draw_ecg.py"
 

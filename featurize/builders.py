@@ -29,8 +29,9 @@ from sominfer.featurize.muscle import emg_amplitude
 from sominfer.featurize.night import Beats
 from sominfer.featurize.oximetry import LIMIT_MARGIN, spo2_by_second, spo2_dropouts
 from sominfer.featurize.recording import Mix, Recording, Samples
+from sominfer.featurize.resampling import LEAD_HZ, Resampler, robust_scale
 from sominfer.featurize.spectrogram import power_db, window_starts
-from sominfer.featurize.waveform import LEAD_HZ, Resampler, robust_scale
+from sominfer.featurize.waveforms import BREATHING_HZ, Quantised, beat_rate, quantise
 
 F = TypeVar("F", bound=Form)
 # With its sign set, as the store takes a plain NaN for a missing chunk.
@@ -46,6 +47,7 @@ class Trace:
     beats: Beats | None = None
     beyond_range_s: int = 0  # seconds with samples outside the range that the header gives
     faults: tuple[str, ...] = ()  # the reasons to flag it
+    waveform: Quantised | None = None
 
 
 class Source:
@@ -63,6 +65,13 @@ class Source:
         count = 1 if len(self.channels) == 1 else len(self.channels) + 1
         self.extremes = [Extremes.empty(self.seconds) for _ in range(count)]
         self.hum: dict[float, Mask] = {}
+        self.resamplers: dict[int, Resampler] = {}
+
+    def watch_samples(self, rate_hz: int) -> Resampler:
+        """All traces that need the mix at one rate share the work."""
+        if rate_hz not in self.resamplers:
+            self.resamplers[rate_hz] = Resampler(self.rate_hz, rate_hz)
+        return self.resamplers[rate_hz]
 
     def watch_hum(self, fraction: float) -> Mask:
         """A mask that is filled in as the blocks arrive."""
@@ -82,6 +91,8 @@ class Source:
         signal = masks.bridge_gaps(signal)
         for fraction, hum in self.hum.items():
             hum[at] = mains_hum(signal, edges, self.rate_hz, fraction, self.mix.weights[0])
+        for resampler in self.resamplers.values():
+            resampler.add(signal[edges[0] : edges[-1]])
         return signal
 
 
@@ -97,14 +108,27 @@ class Builder(ABC, Generic[F]):
 
     margin_s = 2  # how far beyond a block it must see
     source_type = Source
+    highest_hz = LEAD_HZ  # of its waveform
 
     def __init__(self, source: Source, form: F) -> None:
-        self.form, self.seconds = form, source.seconds
+        self.source, self.form, self.seconds = source, form, source.seconds
         self.gain, self.offset = source.mix.weights[0], source.mix.offset
         self.channels, self.extremes = source.channels, source.extremes
         self.rate_hz, self.step = source.rate_hz, source.channels[0].step
+        self.waveform_hz = min(math.ceil(self.rate_hz), self.highest_hz)
+        self.live = np.ones(self.seconds, np.bool_)  # usable, or masked only for movement
 
-    @abstractmethod
+    def watch_waveform(self) -> None:
+        """Call it before the first block, to be able to call `waveform` after `finish`."""
+        self.source.watch_samples(self.waveform_hz)
+
+    def waveform(self, trace: Trace) -> Quantised:
+        """Movement is kept, since it tells of wake and arousal."""
+        resampler = self.source.resamplers[self.waveform_hz]
+        raw = resampler.finish(self.waveform_hz * self.seconds)
+        offset = self.offset + self.gain * resampler.origin
+        return quantise(raw, self.live, self.gain, offset, self.step)
+
     def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
         """Take in the seconds `at`. Second i of them is signal[edges[i]:edges[i + 1]]."""
 
@@ -134,6 +158,8 @@ class Builder(ABC, Generic[F]):
             if count := int(np.count_nonzero(flags & usable)):
                 masked_s[cause] = count
                 usable &= ~flags
+            if cause != "movement":
+                self.live &= ~flags
         ranges = np.sort((self.extremes[-1].high - self.extremes[-1].low)[usable])
         amplitude = ranges[ranges.size // 2] * abs(self.gain) if ranges.size else 0
         values = self.values(usable).astype(np.float16, copy=False)
@@ -171,12 +197,11 @@ class SpectrogramBuilder(Builder[Spectrogram]):
 
 
 class WaveformBuilder(Builder[Waveform]):
+    highest_hz = BREATHING_HZ
+
     def __init__(self, source: Source, form: Waveform) -> None:
         super().__init__(source, form)
-        self.resampler = Resampler(self.rate_hz, form.rate_hz)
-
-    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
-        self.resampler.add(signal[edges[0] : edges[-1]])
+        self.resampler = source.watch_samples(form.rate_hz)
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
         return masks.waveform_faults(extremes, self.step, self.form)
@@ -184,13 +209,23 @@ class WaveformBuilder(Builder[Waveform]):
     def values(self, usable: Mask) -> NDArray[np.floating]:
         trace = self.resampler.finish(self.form.rate_hz * self.seconds)
         if self.gain < 0:
-            np.negative(trace, out=trace)
+            trace = -trace
         scaled = robust_scale(trace, usable, self.form.limit)
         scaled.reshape(self.seconds, -1)[np.isnan(self.extremes[-1].low)] = 0
         return scaled[None]
 
 
-class LevelBuilder(Builder[Level]):
+class BySecondBuilder(Builder[F]):
+    """Its waveform is its trace, since resampling would blend a drop-out with readings."""
+
+    def watch_waveform(self) -> None:
+        pass
+
+    def waveform(self, trace: Trace) -> Quantised:
+        return quantise(trace.values.astype(np.float32), trace.usable)
+
+
+class LevelBuilder(BySecondBuilder[Level]):
     def __init__(self, source: Source, form: Level) -> None:
         super().__init__(source, form)
         self.means = np.empty(self.seconds)
@@ -207,7 +242,7 @@ class LevelBuilder(Builder[Level]):
         return np.where(usable, self.means, 0)[None]
 
 
-class OximetryBuilder(Builder[Oximetry]):
+class OximetryBuilder(BySecondBuilder[Oximetry]):
     source_type = Readings
 
     def __init__(self, source: Source, form: Oximetry) -> None:
@@ -272,11 +307,8 @@ class LeadBuilder(Builder[F]):
 
     def __init__(self, source: Source, form: F) -> None:
         super().__init__(source, form)
-        self.resampler = Resampler(self.rate_hz, LEAD_HZ)
+        self.resampler = source.watch_samples(LEAD_HZ)
         self.hum = source.watch_hum(self.rules.hum_fraction)
-
-    def transform(self, signal: Samples, origin: int, edges: Samples, at: slice) -> None:
-        self.resampler.add(signal[edges[0] : edges[-1]])
 
     def faults(self, extremes: Extremes) -> dict[str, Mask]:
         return masks.electrical_faults(extremes, self.gain, self.step, self.rules)
@@ -288,10 +320,8 @@ class LeadBuilder(Builder[F]):
         return np.zeros((1, self.seconds), np.float16)
 
     def lead(self, unit_uv: float = 1.0) -> NDArray[np.float32]:
-        """The samples, (LEAD_HZ * seconds,). They can be taken once."""
-        samples = self.resampler.finish(LEAD_HZ * self.seconds)
-        samples *= np.float32(self.gain / unit_uv)
-        return samples
+        """The samples, (LEAD_HZ * seconds,)."""
+        return self.resampler.finish(LEAD_HZ * self.seconds) * np.float32(self.gain / unit_uv)
 
 
 class WavesBuilder(LeadBuilder[Waves]):
@@ -301,6 +331,13 @@ class WavesBuilder(LeadBuilder[Waves]):
 
 class HeartBuilder(LeadBuilder[Heart]):
     rules = ECG_SPECTROGRAM
+
+    def watch_waveform(self) -> None:
+        pass
+
+    def waveform(self, trace: Trace) -> Quantised:
+        assert trace.beats is not None
+        return beat_rate(trace.beats, self.live)
 
     def finish(self) -> Trace:
         lead = super().finish()
@@ -322,6 +359,16 @@ class HeartBuilder(LeadBuilder[Heart]):
         )
 
 
+class PlainBuilder(Builder[Form]):
+    """For a channel of no known kind, of which only the waveform is kept."""
+
+    def faults(self, extremes: Extremes) -> dict[str, Mask]:
+        return {"missing": np.isnan(extremes.low)}
+
+    def values(self, usable: Mask) -> NDArray[np.floating]:
+        return np.zeros((1, self.seconds), np.float16)
+
+
 BUILDERS: dict[type[Form], type[Builder[Any]]] = {
     Spectrogram: SpectrogramBuilder,
     Waveform: WaveformBuilder,
@@ -329,5 +376,6 @@ BUILDERS: dict[type[Form], type[Builder[Any]]] = {
     Oximetry: OximetryBuilder,
     Muscle: MuscleBuilder,
     Heart: HeartBuilder,
+    Form: PlainBuilder,
     Waves: WavesBuilder,
 }

@@ -1,7 +1,8 @@
 """Features and masks of chosen channels, computed block by block in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,17 @@ from sominfer.featurize.builders import BUILDERS, Builder, LeadBuilder, Source, 
 from sominfer.featurize.forms import Form
 from sominfer.featurize.masks import bridge_gaps
 from sominfer.featurize.recording import Mix, Recording, sample_at
-from sominfer.featurize.waveform import LEAD_HZ, Resampler
+from sominfer.featurize.resampling import LEAD_HZ, Resampler
 from sominfer.native import reuse_freed_memory
 
 BLOCK_SAMPLES = 2**18
 LEAST_STAGED_HZ = 50
 
 
-def extract(recording: Recording, wanted: Mapping[str, tuple[Mix, Form]]) -> dict[str, Trace]:
-    """Each named trace, from one pass over the recording."""
+def extract(
+    recording: Recording, wanted: Mapping[str, tuple[Mix, Form]], waveforms: Collection[str] = ()
+) -> dict[str, Trace]:
+    """Each named trace, from one pass over the recording. Some come with their `waveforms`."""
     sources: dict[object, Source] = {}
     fed: dict[Source, list[Builder[Any]]] = defaultdict(list)
     builders = {}
@@ -30,8 +33,13 @@ def extract(recording: Recording, wanted: Mapping[str, tuple[Mix, Form]]) -> dic
         source = sources.setdefault(key, builder.source_type(recording, mix))
         builders[name] = builder(source, form)
         fed[source].append(builders[name])
+        if name in waveforms:
+            builders[name].watch_waveform()
     _feed(recording, fed)
-    return {name: builder.finish() for name, builder in builders.items()}
+    traces = {name: one.finish() for name, one in builders.items()}
+    for name in waveforms:
+        traces[name] = replace(traces[name], waveform=builders[name].waveform(traces[name]))
+    return traces
 
 
 def whole_lead(recording: Recording, mix: Mix) -> NDArray[np.float32]:

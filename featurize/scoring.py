@@ -56,6 +56,7 @@ APNOEAS: tuple[EventKind, ...] = ("obstructive_apnoea", "central_apnoea", "mixed
 RESPIRATORY: tuple[EventKind, ...] = (*APNOEAS, "hypopnoea")
 
 FILE_UNREAD = Flag("annotations", "a file could not be read")
+AUTOMATIC_EVENTS = Flag("events", "scored automatically")
 STAGES_CUT_SHORT = Flag("stages", "they stop during sleep, long before the recording does")
 
 

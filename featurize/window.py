@@ -8,8 +8,8 @@ import numpy as np
 from sominfer.featurize.forms import Waveform
 from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
+from sominfer.featurize.resampling import robust_scale
 from sominfer.featurize.scoring import Scoring, Stage
-from sominfer.featurize.waveform import robust_scale
 
 
 class Window(NamedTuple):

@@ -14,6 +14,7 @@ __all__ = [
     "SominferWarning",
     "TGGMClassifier",
     "TGGMRegressor",
+    "Windows",
     "check",
     "evaluate",
     "fit",
@@ -22,6 +23,7 @@ __all__ = [
     "measures",
     "pretrain",
     "qc",
+    "score",
 ]
 
 if TYPE_CHECKING:
@@ -32,10 +34,12 @@ if TYPE_CHECKING:
     from sominfer.pipeline.measures import measures
     from sominfer.pipeline.qc.page import qc
     from sominfer.prediction.predictor import Predictor, load
+    from sominfer.prediction.score import score
     from sominfer.study.check import check
     from sominfer.tggm.estimators import TGGMClassifier, TGGMRegressor
     from sominfer.training.api import fit
     from sominfer.training.pretraining.run import pretrain
+    from sominfer.waveforms.windows import Windows
 else:
     # Loaded on first use, so that `sominfer --help` imports no torch, mne or dask.
     _HOMES = {
@@ -46,6 +50,7 @@ else:
         "TGGMClassifier": "sominfer.tggm.estimators",
         "TGGMRegressor": "sominfer.tggm.estimators",
         "check": "sominfer.study.check",
+        "Windows": "sominfer.waveforms.windows",
         "evaluate": "sominfer.evaluation.api",
         "fit": "sominfer.training.api",
         "ingest": "sominfer.pipeline.ingest.update",
@@ -53,6 +58,7 @@ else:
         "measures": "sominfer.pipeline.measures",
         "pretrain": "sominfer.training.pretraining.run",
         "qc": "sominfer.pipeline.qc.page",
+        "score": "sominfer.prediction.score",
     }
 
     def __getattr__(name: str) -> object:

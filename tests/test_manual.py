@@ -28,7 +28,7 @@ from demo_study import demo_study, repro_here, study_environment  # noqa: F401
 from sominfer.cli import main
 from sominfer.pipeline.cohort.config import Cohort, load_cohort
 from sominfer.settings import Settings
-from sominfer.training.experiment import Experiment
+from sominfer.training.experiment import Experiment, Pretraining
 
 # ruff: noqa: F811
 
@@ -235,7 +235,7 @@ def keys_of(block):
 
 def test_the_settings_page_names_every_key():
     quoted = " ".join(re.findall(r"`(.+?)`", (ROOT / "docs/settings.md").read_text()))
-    keys = keys_of(Cohort) | keys_of(Experiment)
+    keys = keys_of(Cohort) | keys_of(Experiment) | keys_of(Pretraining)
     keys.remove("pretrained")  # training sets it
     assert {"lights_off", "binarize", "inner_rate"} < keys
     assert keys - set(re.findall(r"\w+", quoted)) == set()

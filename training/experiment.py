@@ -11,6 +11,7 @@ from sominfer.pipeline.cohort.dataset import Dataset
 from sominfer.prediction.recognition import Met, met_by
 from sominfer.prediction.saved.data_source import DataSource
 from sominfer.settings import Location, Settings, read_yaml, study_folder, validate
+from sominfer.training.encoder_settings import EncoderTraining
 from sominfer.training.settings import Training
 from sominfer.training.splits import Positions, Split, set_test_aside
 from sominfer.variables.columns import Variable
@@ -165,6 +166,7 @@ class Pretraining(Tracked):
     pretrain_on: stores, or the YAML files of cohorts. Every stored recording is used.
     modalities, window, seed, training: as in an experiment.
     encoder_width: the length of what it learns of a night.
+    encoder: of the waveforms, which learns from the nights that have stages or events.
     """
 
     pretrain_on: tuple[Location, ...] = ()
@@ -172,6 +174,7 @@ class Pretraining(Tracked):
     window: Literal["sleep", "recording"] = "sleep"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     encoder_width: Annotated[int, Field(ge=1, le=4096)] = 64
+    encoder: EncoderTraining = EncoderTraining()
     training: Training = Training()
 
 

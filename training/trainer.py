@@ -209,6 +209,11 @@ class LoopbackDDP(DDPStrategy):
     """For ranks on one machine. Their sockets have no password, so no other may reach them."""
 
     def setup_distributed(self) -> None:
+        if not torch.distributed.is_initialized():  # as it is in a process's second training
+            self._join_on_loopback()
+        super().setup_distributed()
+
+    def _join_on_loopback(self) -> None:
         loopback = socket.if_indextoname(1)
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
         self.set_world_ranks()
@@ -225,7 +230,6 @@ class LoopbackDDP(DDPStrategy):
             backend, store=store, rank=rank, world_size=self.world_size
         )
         atexit.register(torch.distributed.destroy_process_group)
-        super().setup_distributed()
 
 
 def _cluster_and_strategy(machine: Machine) -> tuple[ClusterEnvironment, DDPStrategy | str]:

@@ -158,3 +158,99 @@ stages:
       - training
     outs:
       - out/real/survival.csv
+
+  hugcdn_store:
+    wdir: ../..
+    cmd:
+      - python experiments/real/draw_hugcdn.py "${data}/hugcdn-oxi/records" out/real/hugcdn
+      - sominfer ingest out/real/hugcdn --out out/real/hugcdn.zarr
+    deps:
+      - ${data}/hugcdn-oxi/records
+    outs:
+      - out/real/hugcdn:
+          cache: false
+      - out/real/hugcdn.zarr:
+          cache: false
+
+  minutes_ecg:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/epochs.py out/real/hugcdn.zarr "${data}/hugcdn-oxi"
+      --cohort hugcdn --seeds 1 --out out/real/minutes_ecg.csv
+    deps:
+      - out/real/hugcdn.zarr
+      - experiments/real/epochs.py
+      - experiments/real/peer_epochs.py
+      - sominfer/models
+      - sominfer/waveforms
+      - training
+    outs:
+      - out/real/minutes_ecg.csv
+
+  minutes_spo2:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/epochs.py out/real/hugcdn.zarr "${data}/hugcdn-oxi"
+      --cohort hugcdn --with-spo2 --seeds 1 --out out/real/minutes_spo2.csv
+    deps:
+      - out/real/hugcdn.zarr
+      - experiments/real/epochs.py
+      - experiments/real/peer_epochs.py
+      - sominfer/models
+      - sominfer/waveforms
+      - training
+    outs:
+      - out/real/minutes_spo2.csv
+
+  apnea_store:
+    wdir: ../..
+    cmd:
+      - python experiments/real/draw_ecg.py "${data}/apnea-ecg-beats/records" out/real/apnea --minutes
+      - sominfer ingest out/real/apnea --out out/real/apnea.zarr
+    deps:
+      - ${data}/apnea-ecg-beats/records
+    outs:
+      - out/real/apnea:
+          cache: false
+      - out/real/apnea.zarr:
+          cache: false
+
+  minutes_apnea_ecg:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/epochs.py out/real/apnea.zarr "${data}/apnea-ecg-beats"
+      --cohort apnea-ecg --seeds 1 --out out/real/minutes_apnea_ecg.csv
+    deps:
+      - out/real/apnea.zarr
+      - experiments/real/epochs.py
+      - experiments/real/peer_epochs.py
+      - sominfer/models
+      - sominfer/waveforms
+      - training
+    outs:
+      - out/real/minutes_apnea_ecg.csv
+
+  sleep_edf_store:
+    wdir: ../..
+    cmd:
+      - sominfer ingest "${data}/sleep-edf-20hz/edf" --out out/real/sleep_edf.zarr
+    deps:
+      - ${data}/sleep-edf-20hz/edf
+    outs:
+      - out/real/sleep_edf.zarr:
+          cache: false
+
+  stages:
+    wdir: ../..
+    cmd: >-
+      python experiments/real/epochs.py out/real/sleep_edf.zarr "${data}/sleep-edf-20hz"
+      --cohort sleep-edf --seeds 1 --out out/real/stages.csv
+    deps:
+      - out/real/sleep_edf.zarr
+      - experiments/real/epochs.py
+      - experiments/real/peer_epochs.py
+      - sominfer/models
+      - sominfer/waveforms
+      - training
+    outs:
+      - out/real/stages.csv

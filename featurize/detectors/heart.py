@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from sominfer.featurize.forms import Heart
 from sominfer.featurize.masks import Mask, runs
 from sominfer.featurize.night import Beats
+from sominfer.featurize.resampling import LEAD_HZ
 from sominfer.featurize.scoring import EPOCH_S
-from sominfer.featurize.waveform import LEAD_HZ
 
 SHAPE_BEFORE = 30  # samples before the R peak, and so its index in a shape
 SHAPE_SAMPLES = 80

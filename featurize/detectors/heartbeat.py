@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sominfer.featurize.detectors.heart import beat_times, normal_intervals
 from sominfer.featurize.forms import Heart
 from sominfer.featurize.masks import Mask
-from sominfer.featurize.waveform import LEAD_HZ
+from sominfer.featurize.resampling import LEAD_HZ
 
 LEAST_BEATS = 30
 SPIKY = 5.0  # a second's largest step over its median step. In noise it is 4

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from sominfer.errors import SominferError
 from sominfer.featurize.masks import Mask
+from sominfer.featurize.resampling import LEAD_HZ
 from sominfer.featurize.scoring import EPOCH_S, Stage
-from sominfer.featurize.waveform import LEAD_HZ
 
 MIN_SECONDS = 300
 PIECE_S = 5

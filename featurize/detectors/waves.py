@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sominfer.featurize.detectors.artefacts import local_median
 from sominfer.featurize.forms import Waves
 from sominfer.featurize.masks import Mask, runs
-from sominfer.featurize.waveform import LEAD_HZ
+from sominfer.featurize.resampling import LEAD_HZ
 
 ROWS = ("spindles", "slow_waves")
 FRAME_HZ = 10  # spindles are judged this often, on the three frames around

@@ -183,7 +183,7 @@ def _with_possible_duration(event: Event) -> Event:
     return event._replace(duration_s=0)
 
 
-def family(kind: EventKind) -> str:
+def family(kind: str) -> str:
     """Two events of one family cannot happen at once."""
     return "respiratory" if kind in RESPIRATORY else kind
 

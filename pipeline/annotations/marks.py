@@ -86,7 +86,8 @@ class Marks:
     for_events: bool = True  # it is where events would be, had there been any
     by_epoch: bool = False  # an event has its epoch's times, so two may be alike
     wider: bool = False  # it is expected to hold events from outside the recording
-    automatic: bool = False
+    automatic: bool = False  # its stages are a classifier's
+    automatic_events: bool = False
     declared: list[Mark] = field(default_factory=list)  # labels that it says were looked for
     faults: list[Fault] = field(default_factory=list)
 

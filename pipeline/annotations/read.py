@@ -13,6 +13,7 @@ import numpy as np
 from sominfer.errors import SominferError
 from sominfer.featurize.flags import Flag
 from sominfer.featurize.scoring import (
+    AUTOMATIC_EVENTS,
     EPOCH_S,
     EVENT_KINDS,
     FILE_UNREAD,
@@ -72,6 +73,7 @@ class _Part:
     stages: Hypnogram | None = None
     staged_until_s: float = 0
     automatic: bool = False
+    automatic_events: bool = False
     events: list[Event] = field(default_factory=list)
     sought: set[str] = field(default_factory=set)
     switches: list[Switch] = field(default_factory=list)
@@ -95,6 +97,7 @@ def read_scoring(
     used = list(files)
     parts = [_read_part(path, night, settings, used) for path in (*files, None)]
     staged = _hypnogram(parts)
+    _prefer_a_scorers_events(parts)
     events = _events(parts)
     switches = [switch for part in parts for switch in part.switches]
     off_s, on_s, light_faults = night_between(switches, staged.stages, night.seconds)
@@ -105,7 +108,9 @@ def read_scoring(
     sought = _sought(parts, flags, settings)
     scoring = Scoring(staged.stages, events, sought, off_s, on_s, staged.automatic, flags)
     sources = list(dict.fromkeys(part.name for part in parts if not part.is_empty))
-    warnings = [f"{part.name}: {fault.message}" for part in parts for fault in part.faults]
+    warnings = [
+        f"{part.name}: {fault.message}" for part in parts for fault in part.faults if fault.message
+    ]
     return Read(scoring, sources, list(dict.fromkeys(used)), warnings)
 
 
@@ -165,6 +170,7 @@ def _interpret(name: str, source: Marks, seconds: int, settings: Annotations) ->
     events = event_reader.read(others, stage_marks[-1].end_s if stage_marks else 0)
     if events is not None:
         part.events = events
+        part.automatic_events = source.automatic_events
         kinds = {event.kind for event in events} | set(map(meanings.event, source.declared))
         part.sought = {kind for kind in EVENT_KINDS if kind in kinds and kind != "other"}
         if source.for_events:
@@ -248,6 +254,17 @@ def _check_whole(staged: _Part, end_s: float) -> None:
     elif unscored_s > allowed_s:
         message = f"gaps: {length(unscored_s)} of the night have no stage. Check that it is whole."
         staged.faults.append(Fault(MUCH_UNSCORED, message))
+
+
+def _prefer_a_scorers_events(parts: list[_Part]) -> None:
+    """A classifier's events are used only for what no person scored, and are then flagged."""
+    scored = {family(kind) for part in parts if not part.automatic_events for kind in part.sought}
+    for part in parts:
+        if part.automatic_events:
+            part.events = [event for event in part.events if family(event.kind) not in scored]
+            part.sought = {kind for kind in part.sought if family(kind) not in scored}
+            if part.sought:
+                part.faults.append(Fault(AUTOMATIC_EVENTS, ""))
 
 
 def _events(parts: list[_Part]) -> tuple[Event, ...]:

@@ -53,6 +53,7 @@ _EVENTS = {
         for name, word in _TYPES.items()
     },
     "apnoea": f"{_RESP}(?:unclassified)?{_APNOEA}{_WITH}",
+    "apnoea_minute": f"{_APNOEA}minute",
     "hypopnoea": rf"{_RESP}{_ANY_TYPE}{_HYPOPNOEA}{_ANY_TYPE}\d*{_WITH}"
     f"|h(?:{'|'.join(_TYPES.values())})",
     "rera": f"(?:arousal|{_RESP})rera(?:arousal)?|respiratoryeffortrelatedarousal",

@@ -1,7 +1,7 @@
 """A cohort YAML: where the recordings are, and how to read them."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
@@ -12,6 +12,7 @@ from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.recordings.find import Found, find_recordings
 from sominfer.pipeline.recordings.parts import check_pattern
+from sominfer.pipeline.store.layout import WAVEFORMS
 from sominfer.settings import Location, Settings, as_list, read_yaml, study_folder, validate
 from sominfer.tables.table_format import Labels
 
@@ -29,6 +30,7 @@ class Cohort(Settings):
     channels: Channels = Channels()
     require: Annotated[tuple[str, ...], _OneOrMany] = ()
     modalities: Annotated[tuple[str, ...], _OneOrMany] = ()
+    waveforms: Literal["used", "all"] = "used"
     annotations: Annotations = Annotations()
     features: Location | None = None
     store: Location
@@ -36,6 +38,15 @@ class Cohort(Settings):
     truth: Location | None = None
     physionet: str | None = None
     labels: Labels | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _waveforms_are_named_among_the_channels(cls, given: Any) -> Any:
+        channels = given.get("channels") if isinstance(given, dict) else None
+        if not (isinstance(channels, dict) and WAVEFORMS in channels):
+            return given
+        roles = {role: leads for role, leads in channels.items() if role != WAVEFORMS}
+        return given | {"channels": roles, WAVEFORMS: channels[WAVEFORMS]}
 
     @model_validator(mode="after")
     def _names_are_in_the_table(self) -> Self:
@@ -46,13 +57,21 @@ class Cohort(Settings):
                     f"channels.{role}: unknown key. {choices(role, known.roles)} "
                     "A further lead is named like eeg2 or eeg_frontal"
                 )
-        for key, names in (("require", self.require), ("modalities", self.modalities)):
-            for name in names:
-                if name not in known.signals:
-                    raise ValueError(f'{key}: no signal "{name}". {choices(name, known.signals)}')
+        for key, valid in ("require", known.signals), ("modalities", [*known.signals, WAVEFORMS]):
+            for name in getattr(self, key):
+                if name not in valid:
+                    raise ValueError(f'{key}: no signal "{name}". {choices(name, valid)}')
+        if set(self.modalities) == {WAVEFORMS}:
+            raise ValueError("modalities: name the signals too whose waveforms are to be stored")
         if self.modalities and (absent := set(self.require) - set(self.modalities)):
             raise ValueError(f"require: {listing(sorted(absent))} is not among the modalities")
         return self
+
+    @property
+    def stored_waveforms(self) -> str:
+        if self.modalities and WAVEFORMS not in self.modalities:
+            return "none"
+        return self.waveforms
 
     def recipe(self) -> Recipe:
         blocks = read_yaml(Path(self.features)) if self.features else {}

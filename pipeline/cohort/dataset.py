@@ -249,13 +249,16 @@ class Dataset:
         other._redefined, other.feature_caches = frozenset(redefined), {}
         return other
 
+    def store_of(self, position: int) -> Nights:
+        return self._stores[self.cohort_of[position]]
+
     def night(
         self, position: int, modalities: Collection[str] | None = None, window: str = "recording"
     ) -> Night | None:
         """With the window "sleep", it is cut to that, and so may be shorter than `seconds`."""
         if (name := self.ids[position]) is None:
             return None
-        store = self._stores[self.cohort_of[position]]
+        store = self.store_of(position)
         night = store.load(name, modalities)
         if left_out := sorted(self._redefined.intersection(night.signals)):
             flags = [

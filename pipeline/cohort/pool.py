@@ -129,8 +129,8 @@ def _stack(parts: list[_Joined]) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def all_nights(sources: Sequence[str]) -> Dataset:
-    """A row for each recording of each store."""
+def all_nights(sources: Sequence[str], with_people: bool = False) -> Dataset:
+    """A row for each recording of each store. A cohort's YAML may say whose each is."""
     if not sources:
         raise SominferError("pretrain_on: name at least one store or cohort YAML.")
     places = [load_cohort(Path(one)).store if is_cohort_file(one) else one for one in sources]
@@ -142,6 +142,26 @@ def all_nights(sources: Sequence[str]) -> Dataset:
                     f"{place}: was made with other feature settings than {other.location} "
                     f"({listing(differences, 3)}). Give both the same `features` and ingest again."
                 )
-    parts = [Part(CohortRecord(), store, store.ids, None) for store in stores]
+    people = [_people(*pair) for pair in zip(sources, stores, strict=True)] if with_people else []
+    if not any(people):
+        parts = [Part(CohortRecord(), store, store.ids, None) for store in stores]
+    else:
+        parts = [
+            Part(CohortRecord(), store, store.ids, own or store.ids)
+            for store, own in zip(stores, people, strict=True)
+        ]
     table = pd.DataFrame(index=range(sum(len(store.ids) for store in stores)))
     return Dataset.of_parts(table, " + ".join(map(str, places)), parts)
+
+
+def _people(source: str, store: FeatureStore) -> list[str] | None:
+    """Whose each stored recording is. One that has no row is its own person."""
+    labels = load_cohort(Path(source)).labels if is_cohort_file(source) else None
+    if labels is None:
+        return None
+    table = match_rows.read_labels(labels)
+    rows = match_rows.match_rows(table, labels, store.ids).rows
+    matched = table.iloc[list(rows.values())]
+    persons = people_of(matched, labels.table_format, list(rows), labels.table) or list(rows)
+    person_of = dict(zip(rows, persons, strict=True))
+    return [person_of.get(id, id) for id in store.ids]

@@ -14,7 +14,7 @@ from sominfer.pipeline.annotations.settings import Annotations
 from sominfer.pipeline.ingest.cache import Record, group_checksum, group_stamp, stamp_of
 from sominfer.pipeline.recordings.channels import Channels
 from sominfer.pipeline.recordings.wfdb_header import named_files
-from sominfer.pipeline.store.layout import DEPTHS, EVENTS, STAGES, Entry
+from sominfer.pipeline.store.layout import DEPTHS, EVENTS, STAGES, WAVEFORMS, Entry
 
 if TYPE_CHECKING:
     from sominfer.pipeline.annotations.read import Read
@@ -32,6 +32,7 @@ class JobSettings:
     staging: str
     store: str = ""
     annotations: Annotations = field(default_factory=Annotations)
+    waveforms: str = "none"
 
 
 @dataclass(frozen=True)
@@ -140,18 +141,35 @@ def _read(
     from sominfer.pipeline.annotations import night
     from sominfer.pipeline.recordings.formats import open_recording
     from sominfer.pipeline.recordings.read_night import extract_night
-    from sominfer.pipeline.store.group import content_hash, night_arrays
+    from sominfer.pipeline.recordings.waveforms import other_waveforms, used_waveforms
+    from sominfer.pipeline.store.group import content_hash, night_arrays, waveform_array
 
     recording = open_recording(job.files or job.source)
     read = night.read_annotations(job.id, recording, job.annotations, settings.annotations)
     needs_stages = night.wants_stages(read, settings.annotations)
     if job.stored and job.same_samples and not needs_stages:
         return recording.files, job.stored, {}, read
-    result = extract_night(recording, settings.recipe, settings.channels, settings.require)
+    with_waveforms = settings.waveforms != "none"
+    result = extract_night(
+        recording, settings.recipe, settings.channels, settings.require, with_waveforms
+    )
     if needs_stages:
         read = night.with_automatic_stages(read, recording, result)
     arrays = night_arrays(result.night, settings.recipe)
-    return recording.files, entry_of(result, content_hash(arrays), recording.start), arrays, read
+    # The hash leaves the waveforms out, so that a night is known with them and without.
+    entry = entry_of(result, content_hash(arrays), recording.start)
+    waveforms = used_waveforms(settings.recipe, result.picks, result.traces)
+    if settings.waveforms == "all":
+        waveforms |= other_waveforms(recording, result.picks.values())
+    if waveforms:
+        arrays[WAVEFORMS] = waveform_array(waveforms)
+    for name, (header, _) in waveforms.items():
+        entry.waveforms[name] = {
+            "kind": header.kind,
+            "rate_hz": header.rate_hz,
+            "unit": header.unit,
+        }
+    return recording.files, entry, arrays, read
 
 
 def entry_of(result: "Extracted", signal_hash: str, start: datetime | None) -> Entry:

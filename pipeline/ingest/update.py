@@ -85,7 +85,8 @@ def ingest(
     join : str or list of str
         Patterns that say which files make one night, such as "{id}_part*" or "{id}/*".
     modalities : list of str
-        The signals to store, such as ``["eeg", "spo2"]``. The default is all that are found.
+        The signals to store, such as ``["eeg", "spo2"]``, and "waveforms" for their leads'
+        samples. The default is all that are found, with waveforms.
     stage_missing : bool
         Stage the nights that have no hypnogram with YASA. Such stages are marked as automatic.
     allow_removal : bool
@@ -134,6 +135,7 @@ def update_store(
         mode="json", exclude_defaults=True
     )
     catalog = Catalog(recipe.blocks(), leads, cohort.simulated, recipe.rows(), annotation_settings)
+    catalog.waveforms = cohort.stored_waveforms
     annotations = annotation_files(cohort, recordings)
     summary = Summary(Path(out), cohort.simulated, skipped=skipped)
     try:
@@ -147,6 +149,7 @@ def update_store(
                 str(writer.staging),
                 str(writer.root),
                 cohort.annotations,
+                catalog.waveforms,
             )
             only_recording = len(recordings) == 1
             with closing(run_jobs(jobs, settings, workers, scheduler, only_recording)) as outcomes:

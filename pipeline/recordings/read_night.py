@@ -18,6 +18,7 @@ from sominfer.native import one_blas_thread
 from sominfer.pipeline.recordings.channels import Channels, Match, Pick, match_channels
 from sominfer.pipeline.recordings.flags import CPAP, LIVE_FRACTION, is_split_night, role_flags
 from sominfer.pipeline.recordings.formats import unreadable
+from sominfer.pipeline.recordings.waveforms import waveform_kinds
 
 DEAD_FRACTION = 0.1  # a lead that is usable for less gives way to one that is mostly usable
 MOST_STAND_INS = 3
@@ -65,7 +66,11 @@ def plan(
 
 @one_blas_thread()
 def extract_night(
-    recording: Recording, recipe: Recipe, channels: Channels, require: Sequence[str] = ()
+    recording: Recording,
+    recipe: Recipe,
+    channels: Channels,
+    require: Sequence[str] = (),
+    waveforms: bool = False,
 ) -> Extracted:
     match = plan(recording, recipe, channels, require)
     picks = match.picks
@@ -75,15 +80,16 @@ def extract_night(
     flags = [*recording.flags]
     for role in match.refused:
         flags.append(Flag(role, reasons.STAND_IN if role in picks else reasons.REFUSED))
+    with_waveform = list(waveform_kinds(recipe)) if waveforms else []
     cpap_picks = match_channels(recording.channels, Channels(), CPAP).picks
     try:
-        traces = _traces(recording, picks | cpap_picks, recipe.joined([CPAP]))
+        traces = _traces(recording, picks | cpap_picks, recipe.joined([CPAP]), with_waveform)
         cpap = {name: traces.pop(name) for name in cpap_picks}
         for role, name in judged.items():
             if traces[name].usable.mean() >= DEAD_FRACTION:
                 continue
             for pick in match.candidates[role][1 : 1 + MOST_STAND_INS]:
-                others = _traces(recording, {role: pick}, recipe)
+                others = _traces(recording, {role: pick}, recipe, with_waveform)
                 if others[name].usable.mean() >= LIVE_FRACTION:
                     verdict = _verdict(name, recipe.traces[name], picks[role], traces[name])
                     warnings.append(f'{verdict}, so "{pick.label}" is used.')
@@ -137,14 +143,16 @@ def _trace_of(role: str, recipe: Recipe) -> str:
     return next(name for name in recipe.traces if recipe.role_of(name) == role)
 
 
-def _traces(recording: Recording, picks: Mapping[str, Pick], recipe: Recipe) -> dict[str, Trace]:
+def _traces(
+    recording: Recording, picks: Mapping[str, Pick], recipe: Recipe, with_waveform: Sequence[str]
+) -> dict[str, Trace]:
     """Every trace that these roles' channels are sampled fast enough for."""
     wanted = {
         name: (pick, kind.form)
         for name, kind in recipe.traces.items()
         if (pick := picks.get(recipe.role_of(name))) and pick.rate_hz >= kind.form.least_hz
     }
-    return extract(recording, wanted)
+    return extract(recording, wanted, [name for name in with_waveform if name in wanted])
 
 
 def _verdict(name: str, kind: SignalKind, pick: Pick, trace: Trace) -> str:

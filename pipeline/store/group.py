@@ -1,10 +1,12 @@
-"""One recording's group of Zarr v3 arrays, written directly with one chunk each.
+"""One recording's group of Zarr v3 arrays, written directly with one file of data each.
 
 The zarr package takes milliseconds for each array, which is longer than a short night's features
 take. Stores are read through zarr, so every test of a store holds these bytes to it.
 """
 
+import itertools
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from sominfer.featurize.night import Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Scoring
 from sominfer.featurize.signals import SignalKind
+from sominfer.featurize.waveforms import WaveformHeader
 from sominfer.pipeline.store.layout import (
     DEPTHS,
     EVENTS,
@@ -26,6 +29,7 @@ from sominfer.pipeline.store.layout import (
     MASK_ROWS,
     METADATA,
     STAGES,
+    WAVEFORMS_FILL,
     Entry,
     SavedScoring,
     group_metadata,
@@ -36,6 +40,18 @@ from sominfer.pipeline.store.layout import (
 blosc.use_threads = False
 
 NO_STAGE = -128
+# Five minutes of one fast lead.
+WAVEFORM_CHUNK = (300, 100)
+
+
+class _Compression(NamedTuple):
+    name: str
+    level: int
+
+
+_WHOLE, _CHUNKED = _Compression("lz4", 5), _Compression("zstd", 1)
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CHECKSUM = {"name": "crc32c"}
 
 
 class Array(NamedTuple):
@@ -43,6 +59,7 @@ class Array(NamedTuple):
     dimensions: tuple[str, ...]
     attributes: dict[str, JsonValue]
     fill: JsonValue = "NaN"  # what zarr gives for a missing chunk, so never a true value
+    chunk: tuple[int, ...] | None = None  # if it is read in pieces. They share one file, a shard
 
 
 def night_arrays(night: Night, recipe: Recipe) -> dict[str, Array]:
@@ -76,6 +93,27 @@ def scoring_arrays(scoring: Scoring) -> dict[str, Array]:
     if depths_pct.any():
         arrays[DEPTHS] = Array(depths_pct, ("event",), {"unit": "%"})
     return arrays
+
+
+def waveform_array(waveforms: dict[str, tuple[WaveformHeader, NDArray[np.int16]]]) -> Array:
+    """The fastest come first, so that each of them has chunks of its own."""
+    names = sorted(waveforms, key=lambda name: -waveforms[name][0].rate_hz)
+    channels: list[JsonValue] = []
+    for name in names:
+        kind, label, unit, rate_hz, scale = waveforms[name][0]
+        about: dict[str, Any] = {
+            "name": name,
+            "kind": kind,
+            "label": label,
+            "unit": unit,
+            "rate_hz": rate_hz,
+        }
+        channels.append(about | scale._asdict())
+    steps = np.hstack([waveforms[name][1] for name in names])
+    chunk = tuple(map(min, steps.shape, WAVEFORM_CHUNK))
+    return Array(
+        steps, ("second", "waveform_sample"), {"channels": channels}, WAVEFORMS_FILL, chunk
+    )
 
 
 def saved_scoring(scoring: Scoring, sources: list[str]) -> SavedScoring | None:
@@ -132,17 +170,56 @@ def write_group(folder: Path, arrays: dict[str, Array], entry: Entry) -> None:
     for name, array in arrays.items():
         (folder / name).mkdir()
         if array.values.size:
-            packed = blosc.compress(np.ascontiguousarray(array.values), b"lz4", 5, blosc.SHUFFLE)
-            checksum = google_crc32c.value(packed).to_bytes(4, "little")
-            (folder / name / f"c{'.0' * array.values.ndim}").write_bytes(packed + checksum)
+            (folder / name / f"c{'.0' * array.values.ndim}").write_bytes(_data(array))
         (folder / name / METADATA).write_bytes(_metadata(array))
     (folder / METADATA).write_bytes(group_metadata(vars(entry)))
 
 
+def _data(array: Array) -> bytes:
+    if array.chunk is None:
+        return _packed(array.values, _WHOLE)
+    height, width = array.chunk
+    rows, columns = array.values.shape
+    chunks = []
+    for top, left in itertools.product(range(0, rows, height), range(0, columns, width)):
+        part = array.values[top : top + height, left : left + width]
+        whole = np.zeros(array.chunk, part.dtype)
+        whole[: part.shape[0], : part.shape[1]] = part
+        chunks.append(_packed(whole, _CHUNKED))
+    sizes = np.array([len(chunk) for chunk in chunks], "<u8")
+    index = np.column_stack([sizes.cumsum() - sizes, sizes])
+    return b"".join([*chunks, _with_checksum(index.tobytes())])
+
+
+def _packed(values: NDArray[Any], compression: _Compression) -> bytes:
+    name, level = compression
+    content = np.ascontiguousarray(values)
+    return _with_checksum(blosc.compress(content, name.encode(), level, blosc.SHUFFLE))
+
+
+def _with_checksum(content: bytes) -> bytes:
+    return content + google_crc32c.value(content).to_bytes(4, "little")
+
+
+def _codecs(values: NDArray[Any], compression: _Compression) -> list[Any]:
+    settings = {"typesize": values.itemsize, "cname": compression.name, "clevel": compression.level}
+    settings |= {"shuffle": "shuffle", "blocksize": 0}
+    return [_BYTES, {"name": "blosc", "configuration": settings}, _CHECKSUM]
+
+
 def _metadata(array: Array) -> bytes:
     values = array.values
-    compression = {"typesize": values.itemsize, "cname": "lz4", "clevel": 5, "shuffle": "shuffle"}
     chunk = [max(size, 1) for size in values.shape]
+    codecs = _codecs(values, _WHOLE)
+    if array.chunk:
+        chunk = [math.ceil(size / own) * own for size, own in zip(chunk, array.chunk, strict=True)]
+        sharding = {
+            "chunk_shape": array.chunk,
+            "codecs": _codecs(values, _CHUNKED),
+            "index_codecs": [_BYTES, _CHECKSUM],
+            "index_location": "end",
+        }
+        codecs = [{"name": "sharding_indexed", "configuration": sharding}]
     metadata = {
         "zarr_format": 3,
         "node_type": "array",
@@ -151,11 +228,7 @@ def _metadata(array: Array) -> bytes:
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "fill_value": array.fill,
-        "codecs": [
-            {"name": "bytes", "configuration": {"endian": "little"}},
-            {"name": "blosc", "configuration": {**compression, "blocksize": 0}},
-            {"name": "crc32c"},
-        ],
+        "codecs": codecs,
         "dimension_names": array.dimensions,
         "attributes": array.attributes,
     }

@@ -9,6 +9,8 @@ STORE/ID/SIGNAL_shapes/ float16, (epochs, samples): the median beat of each 30 s
 STORE/ID/stages/        int8, (seconds,): -1 unscored, 0 wake, 1 to 3 N1 to N3, 4 REM
 STORE/ID/events/        float64, (events, 3): onset, duration, and a row of the attribute `labels`
 STORE/ID/event_depths/  float64, (events,): the points of SpO2 that each desaturation loses, or 0
+STORE/ID/waveforms/     int16, (seconds, samples): each channel has a column for each sample of a
+                        second. The attribute `channels` gives their order and scales
 """
 
 import json
@@ -24,6 +26,8 @@ METADATA = "zarr.json"
 MASK = "mask"
 MASK_ROWS = ("eeg", "ecg", "airflow", "abdomen", "thorax")
 STAGES, EVENTS, DEPTHS = "stages", "events", "event_depths"
+WAVEFORMS = "waveforms"
+WAVEFORMS_FILL = 32767
 
 
 class SavedScoring(TypedDict):
@@ -40,6 +44,14 @@ class SavedScoring(TypedDict):
     # Since format 3:
     flags: NotRequired[list[str]]
     has_depths: NotRequired[bool]
+
+
+class SavedChannel(TypedDict):
+    """What a batch must know of a waveform before its array is opened."""
+
+    kind: str
+    rate_hz: int
+    unit: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,7 @@ class Entry:
     scoring: SavedScoring | None = None
     signal_flags: list[str] = field(default_factory=list)
     files: int = 1  # how many were joined
+    waveforms: dict[str, SavedChannel] = field(default_factory=dict)
 
     @property
     def flags(self) -> list[str]:
@@ -106,6 +119,7 @@ class Catalog:
     simulated: bool = False
     signals: dict[str, SavedRow] | None = None  # its rows of the table of signals, since format 2
     annotations: dict[str, Any] = field(default_factory=dict)  # how they were read, without paths
+    waveforms: str = "none"  # which channels have one: "none", "used" or "all"
     complete: bool = False
     entries: dict[str, Entry] = field(default_factory=dict)
     set_aside: dict[str, str] = field(default_factory=dict)

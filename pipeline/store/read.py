@@ -22,8 +22,18 @@ from sominfer.featurize.night import Beats, Night
 from sominfer.featurize.recipe import Recipe
 from sominfer.featurize.scoring import Event, EventKind, Scoring, Stage
 from sominfer.featurize.signals import SignalKind
+from sominfer.featurize.waveforms import Scale, WaveformHeader
 from sominfer.pipeline.recordings.channels import Channels
-from sominfer.pipeline.store.layout import DEPTHS, EVENTS, METADATA, STAGES, Catalog, mask_place
+from sominfer.pipeline.store.layout import (
+    DEPTHS,
+    EVENTS,
+    METADATA,
+    STAGES,
+    WAVEFORMS,
+    WAVEFORMS_FILL,
+    Catalog,
+    mask_place,
+)
 from sominfer.pipeline.store.remote import open_url
 
 # zarr takes longer to open a short night's arrays than a training step takes to use them.
@@ -62,12 +72,13 @@ class FeatureStore:
         self.ids = list(catalog.entries)
         self._kept: dict[tuple[str, str], NDArray[Any]] = {}
         self._kept_bytes = 0
+        self._waveforms: dict[str, zarr.Array[Any]] = {}
         self._unconfirmed: set[str] = set()
         self._labels: dict[str, list[tuple[EventKind, str]]] = {}
 
     def __getstate__(self) -> dict[str, object]:
         state = {name: value for name, value in vars(self).items() if name != "_root"}
-        return state | {"_kept": {}, "_kept_bytes": 0}
+        return state | {"_kept": {}, "_kept_bytes": 0, "_waveforms": {}}
 
     @cached_property
     def _root(self) -> zarr.Group:
@@ -113,6 +124,51 @@ class FeatureStore:
         scoring = self._scoring(id)
         self._confirm(id)
         return scoring
+
+    def waveform_headers(self, id: str) -> dict[str, WaveformHeader]:
+        """In the order of their columns."""
+        if not self.entries[id].waveforms:
+            return {}
+        headers = {}
+        for one in cast(list[dict[str, Any]], self._waveform_array(id).attrs["channels"]):
+            scale = Scale(one["median"], one["spread"], one["step"])
+            header = WaveformHeader(one["kind"], one["label"], one["unit"], one["rate_hz"], scale)
+            headers[one["name"]] = header
+        return headers
+
+    def waveforms(
+        self, id: str, names: Collection[str], start_s: int, stop_s: int
+    ) -> dict[str, NDArray[np.int16]]:
+        """Those of the named that the night has, each (seconds, rate), in steps of its scale."""
+        columns, end = {}, 0
+        for name, header in self.waveform_headers(id).items():
+            if name in names:
+                columns[name] = range(end, end + header.rate_hz)
+            end += header.rate_hz
+        if not columns:
+            return {}
+        first = min(own.start for own in columns.values())
+        last = max(own.stop for own in columns.values())
+        try:
+            steps: Any = self._waveform_array(id)[start_s:stop_s, first:last]
+        except (ValueError, RuntimeError, OSError) as error:
+            steps = error
+        steps = self._checked(id, WAVEFORMS, steps)
+        self._unconfirmed.add(id)
+        self._confirm(id)
+        return {
+            name: steps[:, own.start - first : own.stop - first] for name, own in columns.items()
+        }
+
+    def _waveform_array(self, id: str) -> "zarr.Array[Any]":
+        if id not in self._waveforms:
+            try:
+                self._waveforms[id] = zarr.open_array(
+                    self._root.store_path / id / WAVEFORMS, mode="r"
+                )
+            except FileNotFoundError:
+                raise self._damaged(id, WAVEFORMS, "the array is missing") from None
+        return self._waveforms[id]
 
     def _confirm(self, id: str) -> None:
         """What was just read must be what `fingerprint` stands for."""
@@ -230,6 +286,8 @@ def _has_fill(name: str, values: NDArray[Any]) -> bool:
         return bool(np.isinf(values).any())
     if values.dtype == np.float16:
         return bool(values.view(np.int16).max() > 0x7C00)  # NaN, found far quicker as integers
+    if name == WAVEFORMS:
+        return bool(values.max(initial=0) == WAVEFORMS_FILL)
     if name == STAGES:
         return bool(values.min() < Stage.UNSCORED)
     return values.dtype == np.float64 and bool(np.isnan(values).any())

@@ -20,6 +20,7 @@ from sominfer.cli import (
     ingest,
     measures,
     pretrain,
+    score,
     simulate,
     study,
     train,
@@ -35,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"sominfer {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    making, asking = (study, cohorts, ingest, measures, pretrain, train), (infer, embed)
+    making, asking = (study, cohorts, ingest, measures, pretrain, train), (infer, score, embed)
     for module in (*making, evaluate, explain, *asking, simulate):
         module.register(commands)
     return parser

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sominfer.cli.flags import add_accelerator, add_overwrite, comma_list
+from sominfer.cli.flags import add_accelerator, add_overwrite, comma_list, named_values
 from sominfer.errors import SominferError, count, recorded_warnings, warn
 
 if TYPE_CHECKING:
@@ -121,9 +121,9 @@ def _checked_question(args: argparse.Namespace) -> "Question":
     question = Question(
         args.source,
         args.targets,
-        known=_pairs("known", args.known),
-        channels=_pairs("channel", args.channel),
-        stages=_pairs("stages", args.stages),
+        known=named_values("known", args.known),
+        channels=named_values("channel", args.channel),
+        stages=named_values("stages", args.stages),
         plot=args.plot,
         **{name: getattr(args, name) for name in same_names.split()},
     )
@@ -138,20 +138,6 @@ def _checked_question(args: argparse.Namespace) -> "Question":
     if args.plot:
         check_picture(args.plot, args.overwrite, chain([args.model], question.inputs(args.plot)))
     return question
-
-
-def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts:
-        name, equals, value = text.rpartition("=")
-        if not (equals and value.strip()):
-            raise SominferError(
-                f'--{flag} {text}: write it as NAME=VALUE, with no space at "=". '
-                f"A recording goes before --{flag}."
-            )
-        if pairs.setdefault(name, value) != value:
-            raise SominferError(f'--{flag}: "{name}" is given twice. Keep one.')
-    return pairs
 
 
 def _text(cell: object) -> object:

@@ -30,7 +30,7 @@ def register(commands: Any) -> None:
         type=comma_list,
         metavar="A,B",
         default=[],
-        help="store only these signals, such as eeg,ecg,breathing (default: all that are found)",
+        help="store only these signals, such as eeg,ecg,waveforms (default: all that are found)",
     )
     parser.add_argument(
         "--stage-missing",

@@ -18,7 +18,6 @@ from sominfer.training.experiment import Pretraining
 def pretrain_sources(
     sources: list[str],
     overrides: dict[str, Any],
-    epochs: int | None,
     out: Path,
     machine: Machine,
     overwrite: bool,
@@ -34,21 +33,27 @@ def pretrain_sources(
         origin = "sominfer pretrain"
         content = {"pretrain_on": sources}
         study = None
-    content |= overrides
-    if epochs is not None:
-        content["training"] = (content.get("training") or {}) | {"epochs": epochs}
+    for key, value in overrides.items():
+        if isinstance(value, dict):
+            value = (content.get(key) or {}) | value
+        content[key] = value
     plan = validate(Pretraining, content, origin, study)
     check_launch(machine)
     check_folders(out, machine)
     refuse_trained_model(out)
-    data = all_nights(plan.pretrain_on)
+    data = all_nights(plan.pretrain_on, with_people=True)
 
     # Only now, so that a mistake above is told without the wait for torch.
     from sominfer.training.pretraining.run import run_pretraining
     from sominfer.training.tracking import tracking_for
+    from sominfer.waveforms.agreement import agreement_lines
 
     tracking = tracking_for(plan.logger, plan.callbacks, origin, machine.logs)
-    if record := run_pretraining(data, plan, out, machine, tracking, overwrite):
-        noun = "simulated recording" if record.simulated else "recording"
-        nights = count(len(record.recordings), noun)
-        print(f"Pretrained on {nights}, and kept epoch {record.kept_epoch}.\nSaved {out}")
+    if learnt := run_pretraining(data, plan, out, machine, tracking, overwrite):
+        record, scorer = learnt
+        kind = "simulated recording" if record.simulated else "recording"
+        print(f"Pretrained on {count(len(record.recordings), kind)}.")
+        if scorer and scorer.agreement:
+            print(f"Agreement with the scorer, on {scorer.held_out}:")
+            print(*agreement_lines(scorer.agreement), sep="\n")
+        print(f"Saved {out}")

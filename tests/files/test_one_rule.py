@@ -64,6 +64,7 @@ COMMANDS = {
     "embed model cohort.yaml --out": [*MODEL, *OF_COHORT],
     "pretrain store --out": [*FILES, *FOLDERS],
     "pretrain cohort.yaml --out": [*FILES, *FOLDERS],
+    "score model store --out": [*FILES, *FOLDERS],
     "measures cohort.yaml --out": OF_COHORT,
     "measures store --out": ["store"],
     "qc store --out": [*FILES, "store"],

@@ -1,6 +1,7 @@
 """From stores to a pretrained encoder's folder."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from os import PathLike, fspath
 from pathlib import Path
@@ -19,6 +20,7 @@ from sominfer.prediction.feature_cache import feature_cache_for
 from sominfer.prediction.saved.data_source import absolute, portable
 from sominfer.prediction.saved.manifest import MODEL_FOLDER, refuse_trained_model
 from sominfer.prediction.saved.pretrained import PretrainingRecord, new_encoder, save_encoder
+from sominfer.prediction.saved.scorer import TrainedScorer
 from sominfer.settings import validate
 from sominfer.training.checkpoint import resumable_run
 from sominfer.training.cluster.machine import Machine, one_device
@@ -26,6 +28,7 @@ from sominfer.training.experiment import Pretraining
 from sominfer.training.feed.datamodule import NightsDataModule
 from sominfer.training.feed.dataset import Source
 from sominfer.training.pretraining.module import PretrainingModule, with_defaults
+from sominfer.training.pretraining.scorer import ScorerTraining, scored_rows
 from sominfer.training.splits import hold_out
 from sominfer.training.tracking import OneOrMany, refuse_writing_in, tracking_for
 from sominfer.training.trainer import Tracking
@@ -41,6 +44,8 @@ def pretrain(
     modalities: Sequence[str] | None = None,
     window: Literal["sleep", "recording"] = "sleep",
     encoder_width: int = 64,
+    size: Literal["tiny", "small", "base", "large"] | None = None,
+    encoder: dict[str, Any] | None = None,
     training: dict[str, Any] | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -48,7 +53,7 @@ def pretrain(
     callbacks: OneOrMany = None,
     overwrite: bool = False,
 ) -> Path:
-    """Learn an encoder from recordings that need no labels.
+    """Learn an encoder from recordings, and from whatever stages and events they have.
 
     Parameters
     ----------
@@ -62,6 +67,10 @@ def pretrain(
         The part of each recording that is read.
     encoder_width : int
         The length of what it learns of a night.
+    size : {"tiny", "small", "base", "large"}, optional
+        Of the encoder of waveforms. By default tiny, which suits a laptop.
+    encoder : dict, optional
+        Its other settings, such as ``{"steps": 2000, "learning_rate": 0.001}``.
     training : dict, optional
         As in an experiment, such as ``{"epochs": 50}``.
     seed : int
@@ -76,7 +85,7 @@ def pretrain(
     Returns
     -------
     pathlib.Path
-        `out`, to be given to `fit` as `pretrained_encoder` or `frozen_encoder`.
+        `out`, to be given to `score`, or to `fit` as `pretrained_encoder` or `frozen_encoder`.
 
     Examples
     --------
@@ -94,12 +103,13 @@ def pretrain(
         "modalities": modalities,
         "window": window,
         "encoder_width": encoder_width,
+        "encoder": (encoder or {}) | ({"size": size} if size else {}),
         "training": training or {},
         "seed": seed,
     }
     plan = validate(Pretraining, given, "pretrain")
     tracking = tracking_for(logger, callbacks, "pretrain", progress=progress)
-    data = stores if isinstance(stores, Dataset) else all_nights(plan.pretrain_on)
+    data = stores if isinstance(stores, Dataset) else all_nights(plan.pretrain_on, with_people=True)
     run_pretraining(data, plan, Path(out), one_device(), tracking, overwrite)
     return Path(out)
 
@@ -111,8 +121,8 @@ def run_pretraining(
     machine: Machine,
     tracking: Tracking,
     overwrite: bool,
-) -> PretrainingRecord | None:
-    """The record, on the rank that saved the encoder."""
+) -> tuple[PretrainingRecord, TrainedScorer | None] | None:
+    """What was learnt, on the rank that saved the encoder."""
     refuse_trained_model(out)
     check_folder(out, MODEL_FOLDER, overwrite, plan.pretrain_on)
     refuse_writing_in(out, tracking)
@@ -141,11 +151,18 @@ def run_pretraining(
     )
     module = PretrainingModule(model, feed)
     identity = {**record.plan, "data": data.fingerprint["signals"], "sominfer": __version__}
-    with resumable_run(module.job(), tracking, identity) as is_first_rank:
+    scored = scored_rows(data, recipe)
+    # A logger or a callback follows one training, and that of the waveforms is the long one.
+    own_tracking = Tracking(progress=tracking.progress) if len(scored) else tracking
+    scoring = ScorerTraining(scored, recipe, plan, machine) if len(scored) else None
+    with ExitStack() as runs:
+        is_first_rank = runs.enter_context(resumable_run(module.job(), own_tracking, identity))
         record = record.model_copy(update=module.outcome())
-        if is_first_rank:
-            save_encoder(out, model.encoder, recipe, record, overwrite)
-    return record if is_first_rank else None
+        scorer = runs.enter_context(scoring.run(tracking, identity)) if scoring else None
+        if not is_first_rank:
+            return None
+        save_encoder(out, model.encoder, recipe, record, scorer, overwrite)
+    return record, scorer
 
 
 def _source(data: Dataset, model: Pretext, window: str) -> Source:

@@ -29,6 +29,7 @@ _COLUMNS = {
     4: ("class", "instance", "start", "stop"),
     6: ("class", "instance", "channel", "start", "stop", "meta"),
 }
+AUTOMATIC = "automatic"  # a class that the preamble declares in a file that no person scored
 _LIGHTS_ON = "L"
 _UNSCORED = ("M", "U", "G")  # movement, unscored and a gap
 
@@ -138,7 +139,11 @@ def read_annot(text: str, night: NightHeader, settings: Annotations) -> Marks:
         values = row.cells | dict(re.findall(r"(\w+)=([^;|]*)", row.cells.get("meta", "")))
         name, instance = row.cells["class"], row.cells.get("instance", "")
         marks.append(luna_mark(onset_s, end_s - onset_s, name, instance, values))
-    return Marks(with_lights(marks), declared=[Mark(0, 0, name) for name in classes])
+    declared = [Mark(0, 0, name) for name in classes]
+    automatic = AUTOMATIC in classes
+    return Marks(
+        with_lights(marks), automatic=automatic, automatic_events=automatic, declared=declared
+    )
 
 
 def _rows(text: str) -> tuple[list[_Row], list[str]]:

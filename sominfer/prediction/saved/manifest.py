@@ -20,6 +20,8 @@ MODEL_FOLDER = FolderKind(
     "a sominfer model", (MANIFEST, WEIGHTS, CARD, VALIDATION), keeps_list=False
 )
 PRETRAINING = "pretraining"
+SCORER = "scorer"
+SCORES_FOLDER = FolderKind("a folder of scores", ("epochs.csv", "events.csv", "nights.csv"))
 
 
 def file_content(folder: Path, name: str) -> bytes:
@@ -46,6 +48,14 @@ def refuse_bare_encoder(folder: Path, manifest: Mapping[str, Any]) -> None:
         raise SominferError(
             f"{folder}: is a pretrained encoder, which knows no variable. Train a model with it as "
             "`pretrained_encoder`, and name that model."
+        )
+
+
+def refuse_without_scorer(folder: Path) -> None:
+    if SCORER not in read_manifest(folder):
+        raise SominferError(
+            f"{folder}: has learnt no stages or events. Name what `sominfer pretrain` made of "
+            "nights that have waveforms, and a scorer's stages or events."
         )
 
 

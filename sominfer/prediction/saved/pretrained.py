@@ -1,5 +1,6 @@
 """An encoder that another training may start from: a pretrained one, or a trained model's."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ from sominfer.models.encoders.base import Encoder
 from sominfer.models.encoders.summary import SummaryEncoder
 from sominfer.prediction.model import Model, signal_input
 from sominfer.prediction.record import Round
-from sominfer.prediction.saved.manifest import MANIFEST, PRETRAINING, read_manifest
+from sominfer.prediction.saved.manifest import MANIFEST, PRETRAINING, SCORER, read_manifest
 from sominfer.prediction.saved.saving import load_model, read_model, write_model
+from sominfer.prediction.saved.scorer import PREFIX, TrainedScorer
 from sominfer.prediction.saved.untrusted import Allowance
+from sominfer.waveforms.agreement import agreement_lines
 
 
 class PretrainingRecord(BaseModel):
@@ -68,6 +71,7 @@ def save_encoder(
     encoder: SummaryEncoder,
     recipe: Recipe,
     record: PretrainingRecord,
+    scorer: TrainedScorer | None,
     overwrite: bool,
 ) -> None:
     description = {
@@ -76,19 +80,29 @@ def save_encoder(
         "recipe": recipe.blocks(),
         PRETRAINING: record.model_dump(mode="json"),
     }
+    kind = "simulated recordings" if record.simulated else "recordings"
     card = (
-        "# Pretrained encoder\n\n"
-        f"sominfer learnt it from {len(record.recordings):,} {'simulated ' * record.simulated}"
-        "recordings, with no labels. It answers no question by itself: name this folder as an "
-        "experiment's `pretrained_encoder` or `frozen_encoder`.\n"
+        f"# Pretrained encoder\n\nsominfer learnt it from {len(record.recordings):,} {kind}. Name "
+        "this folder as an experiment's `pretrained_encoder` or `frozen_encoder`.\n"
     )
-    write_model(folder, overwrite, description, encoder.state_dict(), card)
+    weights = encoder.state_dict()
+    validation = ""
+    if scorer:
+        description[SCORER] = scorer.block()
+        weights |= scorer.weights()
+        card += "\n`sominfer score` gives a new night its stages or events with it.\n"
+    if scorer and scorer.agreement:
+        validation = json.dumps({"agreement": scorer.agreement}, indent=1) + "\n"
+        lines = "\n".join(agreement_lines(scorer.agreement))
+        card += f"\nIts agreement with the scorer, on {scorer.held_out}:\n\n```\n{lines}\n```\n"
+    write_model(folder, overwrite, description, weights, card, validation)
 
 
 def load_pretrained(folder: Path) -> PretrainedEncoder:
     if PRETRAINING not in read_manifest(folder):
         return as_pretrained(load_model(folder))
     saved, weights, _ = read_model(folder)
+    weights = {name: one for name, one in weights.items() if not name.startswith(PREFIX)}
     try:
         record = PretrainingRecord.model_validate(saved[PRETRAINING])
         recipe = Recipe.from_saved(saved["recipe"], saved["signals"], folder / MANIFEST)

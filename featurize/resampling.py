@@ -7,35 +7,41 @@ from numpy.typing import NDArray
 from sominfer.featurize.recording import Samples
 
 LEAD_HZ = 100
-"""The rate at which every detector takes its lead."""
+"""The rate at which every detector takes its lead, and the highest of a stored waveform."""
 
 
 class Resampler:
-    """Anti-aliased resampling of a trace that arrives in consecutive blocks."""
+    """Anti-aliased resampling of a trace that arrives in consecutive blocks.
+
+    origin: the first sample, which is subtracted from all.
+    """
 
     def __init__(self, from_hz: float, to_hz: int) -> None:
         self._stream = None if from_hz == to_hz else soxr.ResampleStream(from_hz, to_hz, 1)
         self._parts: list[NDArray[np.float32]] = []
-        self._origin: float | None = None
+        self.origin = 0.0
         self._hold = round(from_hz) + 1
         self._last = np.float32(0)
 
     def add(self, samples: Samples) -> None:
         # The filter assumes zeros before the start, so an offset would ring there.
-        if self._origin is None:
-            self._origin = float(samples[0])
+        if not self._parts:
+            self.origin = float(samples[0])
         block = samples.astype(np.result_type(samples, np.float32))
-        block -= self._origin
+        block -= self.origin
         block = block.astype(np.float32, copy=False)
         self._last = block[-1]
         self._parts.append(self._stream.resample_chunk(block) if self._stream else block)
 
     def finish(self, length: int) -> NDArray[np.float32]:
+        """The same array at every call."""
         if self._stream:
             tail = np.full(max(self._hold, 64), self._last)
             self._parts.append(self._stream.resample_chunk(tail, last=True))
-        parts, self._parts = self._parts, []
-        return np.concatenate(parts)[:length]
+            self._stream = None
+        if len(self._parts) > 1:
+            self._parts = [np.concatenate(self._parts)]
+        return self._parts[0][:length]
 
 
 def robust_scale(

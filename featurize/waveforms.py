@@ -1,0 +1,82 @@
+"""A channel's samples as the store keeps them: whole steps from the night's median."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sominfer.featurize.masks import Mask
+from sominfer.featurize.night import Beats
+
+BREATHING_HZ = 32
+HEART_RATE_HZ = 2
+MASKED = -32768
+LARGEST = 32766
+# Finer steps than this would hold only noise, which does not compress.
+STEPS_IN_SPREAD = 128
+QUANTILE_SAMPLES = 50_000
+SHORTEST_BEAT_S, LONGEST_BEAT_S = 0.3, 2.0
+LONGEST_PAUSE_S = 10
+
+
+class Scale(NamedTuple):
+    """A sample is `median + step * stored`. `spread` is the night's interquartile range."""
+
+    median: float
+    spread: float
+    step: float
+
+
+class Quantised(NamedTuple):
+    """steps: (seconds, rate), MASKED throughout each unusable second."""
+
+    steps: NDArray[np.int16]
+    scale: Scale
+
+
+class WaveformHeader(NamedTuple):
+    """kind: eeg, eog, emg, ecg, airflow, abdomen, thorax, spo2, heart or other."""
+
+    kind: str
+    label: str
+    unit: str
+    rate_hz: int
+    scale: Scale
+
+
+def quantise(
+    raw: NDArray[np.floating], usable: Mask, gain: float = 1, offset: float = 0, raw_step: float = 0
+) -> Quantised:
+    """A physical value is `gain * raw + offset`. `raw_step` is the converter's, if it is known."""
+    seconds = raw.reshape(usable.size, -1)
+    if not usable.any():
+        return Quantised(np.full(seconds.shape, MASKED, np.int16), Scale(0, 1, 1))
+    kept = np.flatnonzero(usable)
+    stride = 1 + kept.size * seconds.shape[1] // QUANTILE_SAMPLES
+    sample = np.sort(seconds[kept[::stride]], axis=None)
+    low, median, high = (float(sample[quarter * (sample.size - 1) // 4]) for quarter in (1, 2, 3))
+    # Half of a coarse trace can lie on one level, and its quartiles then meet.
+    spread = high - low or float(sample.std()) or 1.0
+
+    centred = seconds - np.float32(median)
+    centred[~usable] = 0
+    peak = float(max(centred.max(), -centred.min()))
+    step = max(raw_step, spread / STEPS_IN_SPREAD, peak / LARGEST)
+    centred *= np.float32(np.sign(gain) / step)
+    steps = np.rint(centred, out=centred).astype(np.int16)
+    steps[~usable] = MASKED
+    return Quantised(steps, Scale(gain * median + offset, abs(gain) * spread, abs(gain) * step))
+
+
+def beat_rate(beats: Beats, usable: Mask) -> Quantised:
+    """Beats a minute, from every interval. Early beats and pauses say much about a night too."""
+    times_s = beats.times_s
+    if times_s.size < 2:
+        return quantise(np.zeros(usable.size * HEART_RATE_HZ), np.zeros_like(usable))
+    intervals_s = np.diff(times_s)
+    middles_s = times_s[:-1] + intervals_s / 2
+    grid_s = np.arange(usable.size * HEART_RATE_HZ) / HEART_RATE_HZ
+    bpm = np.interp(grid_s, middles_s, 60 / intervals_s.clip(SHORTEST_BEAT_S, LONGEST_BEAT_S))
+    gaps_s = np.diff(times_s, prepend=0, append=usable.size)
+    own_gap_s = gaps_s[np.searchsorted(times_s, np.arange(usable.size) + 0.5)]
+    return quantise(bpm, usable & (own_gap_s <= LONGEST_PAUSE_S))

@@ -1,0 +1,54 @@
+"""What an encoder of waveforms is told of its channels, and what it is given."""
+
+from typing import NamedTuple, TypedDict
+
+from torch import Tensor
+
+
+class Channel(NamedTuple):
+    """kind: eeg, eog, emg, ecg, airflow, abdomen, thorax, spo2, heart or other."""
+
+    kind: str
+    rate_hz: int
+    unit: str
+
+
+class Waveforms(TypedDict):
+    """Windows of equal length, by channel. In a batch, each tensor has a first axis for the window.
+
+    signals: (seconds * rate_hz,) in the channel's unit, and 0 where it is not usable.
+    usable: (seconds,), False where the channel is masked or absent, and past the night's end.
+    median, spread: the whole night's median and interquartile range, in the channel's unit.
+    """
+
+    signals: dict[str, Tensor]
+    usable: dict[str, Tensor]
+    median: dict[str, Tensor]
+    spread: dict[str, Tensor]
+
+
+class Window(TypedDict):
+    """Waveforms with their scoring. What a scorer did not say is -1.
+
+    stages: (seconds,), from 0 to 4 for wake, N1, N2, N3 and REM.
+    events: for each kind, (seconds,), 1 within an event and 0 outside one.
+    """
+
+    id: str
+    onset_s: int
+    signals: dict[str, Tensor]
+    usable: dict[str, Tensor]
+    median: dict[str, Tensor]
+    spread: dict[str, Tensor]
+    stages: Tensor
+    events: dict[str, Tensor]
+
+
+def waveforms_of(window: Window) -> Waveforms:
+    """Without the scoring, which an encoder must never see."""
+    return Waveforms(
+        signals=window["signals"],
+        usable=window["usable"],
+        median=window["median"],
+        spread=window["spread"],
+    )

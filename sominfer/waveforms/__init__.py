@@ -1,0 +1,1 @@
+"""Windows of the stored waveforms, and what an encoder makes of them."""
