@@ -108,4 +108,5 @@ def event_named(label: str) -> str | None:
 
 def is_remark(label: str) -> bool:
     """Whether a label reads as a technician's sentence, and not as the name of anything scored."""
-    return len(re.findall(r"\w+", label)) > MOST_WORDS and not _SCORED_WORD.search(key(label))
+    words = re.findall(r"\w+", unicodedata.normalize("NFC", label))
+    return len(words) > MOST_WORDS and not _SCORED_WORD.search(key(label))

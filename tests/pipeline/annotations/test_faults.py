@@ -1,5 +1,6 @@
 """Scoring as laboratories export it gives the right measure, or an empty one with its reason."""
 
+import unicodedata
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from scored_nights import HYPOPNOEA, OFF, ON, Row, joined, write
 
 import sominfer as si
 from sominfer.cli import main
+from sominfer.pipeline.annotations.vocabulary import is_remark
 
 pytestmark = pytest.mark.filterwarnings("ignore::sominfer.errors.SominferWarning")
 NIGHT = replace(nights.random_night(np.random.default_rng(0), 70), start=datetime(2021, 2, 9, 22))
@@ -224,3 +226,7 @@ def test_the_cases_from_public_reports_come_out_right(bench, tmp_path, monkeypat
     monkeypatch.setattr(cases, "subprocess", SimpleNamespace(run=in_this_process))
     wrong = [case.__name__ for case in cases.CASES if not case(tmp_path / case.__name__)]
     assert wrong == []
+
+
+def test_an_accent_that_is_saved_apart_does_not_make_a_label_a_sentence():
+    assert not is_remark(unicodedata.normalize("NFD", "Sommeil très léger"))
